@@ -1,0 +1,66 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/opencontainers/cgroups"
+	cgroupv1 "github.com/opencontainers/cgroups/fs"
+	cgroupv2 "github.com/opencontainers/cgroups/fs2"
+)
+
+// Cgroup is the directory of a container's cgroup in the hierarchy that has the freezer.
+//
+// Containers are frozen here and not through containerd. That way thawing needs no
+// containerd, a killed CRIU cannot leave the two at odds, and a containerd that
+// restarts meanwhile does not find a paused task, which it would report as lost.
+type Cgroup string
+
+// FindCgroup returns the cgroup of the container with the given ID and first process.
+func FindCgroup(id string, pid int) (Cgroup, error) {
+	paths, err := cgroups.ParseCgroupFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if err != nil {
+		return "", fmt.Errorf("find cgroup: %w", err)
+	}
+	mount, path := "/sys/fs/cgroup", paths[""]
+	if !cgroups.IsCgroup2UnifiedMode() {
+		mount, path = "/sys/fs/cgroup/freezer", paths["freezer"]
+	}
+	// An init system inside the container may have moved itself further down.
+	for ; len(path) > 1; path = filepath.Dir(path) {
+		if strings.Contains(filepath.Base(path), id) {
+			return Cgroup(filepath.Join(mount, path)), nil
+		}
+	}
+	return "", fmt.Errorf("find cgroup: process %d is in no freezer cgroup of its container", pid)
+}
+
+// Freeze stops every process in the cgroup.
+func (c Cgroup) Freeze() error { return c.set(cgroups.Frozen) }
+
+// Thaw lets them run. A cgroup that is gone needs no thawing.
+func (c Cgroup) Thaw() error {
+	err := c.set(cgroups.Thawed)
+	if _, gone := os.Stat(string(c)); errors.Is(gone, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (c Cgroup) set(state cgroups.FreezerState) error {
+	if !cgroups.IsCgroup2UnifiedMode() {
+		return new(cgroupv1.FreezerGroup).Set(string(c), &cgroups.Resources{Freezer: state})
+	}
+	manager, err := cgroupv2.NewManager(&cgroups.Cgroup{Resources: &cgroups.Resources{}}, string(c))
+	if err != nil {
+		return err
+	}
+	return manager.Freeze(state)
+}
+
+// Pids lists the processes in the cgroup and below it.
+func (c Cgroup) Pids() ([]int, error) { return cgroups.GetAllPids(string(c)) }

@@ -1,0 +1,105 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+const (
+	runcShim = "io.containerd.runc.v2"
+
+	// InstallDropIn is the remedy for a missing or stale twin.
+	InstallDropIn = "run `cri-shim containerd-config > /etc/containerd/conf.d/cri-shim.toml`, " +
+		"make sure that containerd's config.toml imports that folder, and restart containerd"
+)
+
+// Handlers are the runtime handlers that the running containerd has loaded.
+type Handlers struct {
+	Default  string             `json:"defaultRuntimeName"`
+	Runtimes map[string]handler `json:"runtimes"`
+}
+
+type handler struct {
+	Type    string `json:"runtimeType"`
+	Options struct {
+		BinaryName string
+		Root       string
+	} `json:"options"`
+	// settings is the whole entry, of which a twin must stay a copy.
+	settings table
+}
+
+func (h *handler) UnmarshalJSON(data []byte) error {
+	type fields handler
+	if err := json.Unmarshal(data, (*fields)(h)); err != nil {
+		return err
+	}
+	return json.Unmarshal(data, &h.settings)
+}
+
+// Handlers asks containerd for its handlers. The answer is not cached, because
+// a restart of containerd may change it.
+func (c *Client) Handlers(ctx context.Context) (*Handlers, error) {
+	resp, err := c.Status(ctx, &cri.StatusRequest{Verbose: true})
+	if err != nil {
+		return nil, fmt.Errorf("ask containerd for its runtime handlers: %w", err)
+	}
+	var config struct {
+		Containerd Handlers `json:"containerd"`
+	}
+	if err := json.Unmarshal([]byte(resp.GetInfo()["config"]), &config); err != nil {
+		return nil, fmt.Errorf("read containerd's configuration: %w", err)
+	}
+	return &config.Containerd, nil
+}
+
+// Runc returns the binary of each handler that runs runc, by handler name.
+func (h *Handlers) Runc() map[string]string {
+	binaries := map[string]string{}
+	for name, r := range h.Runtimes {
+		if !IsTwin(name) && isRunc(r.Type, r.Options.BinaryName) {
+			binaries[name] = cmp.Or(r.Options.BinaryName, "runc")
+		}
+	}
+	return binaries
+}
+
+// Twin returns the twin of a handler, or of the default one if name is empty,
+// after checking that its wrapper will find the records in stateDir.
+func (h *Handlers) Twin(name, stateDir string) (string, error) {
+	name = cmp.Or(name, h.Default)
+	original, ok := h.Runtimes[name]
+	if !ok || IsTwin(name) {
+		known := slices.DeleteFunc(slices.Sorted(maps.Keys(h.Runtimes)), IsTwin)
+		return "", fault.New(codes.InvalidArgument, "runtime handler %q is unknown; containerd has %s", name, strings.Join(known, ", "))
+	}
+	if !isRunc(original.Type, original.Options.BinaryName) {
+		return "", fault.New(codes.FailedPrecondition, "runtime handler %q runs %s, and only pods on runc can be checkpointed and restored; use a runc handler",
+			name, cmp.Or(original.Options.BinaryName, original.Type))
+	}
+	twin, ok := h.Runtimes[name+twinSuffix]
+	if !ok {
+		return "", fault.New(codes.FailedPrecondition, "containerd has not loaded cri-shim's drop-in for runtime handler %q; %s", name, InstallDropIn)
+	}
+	if why := staleness(original, twin, stateDir); why != "" {
+		return "", fault.New(codes.FailedPrecondition, "cri-shim's drop-in for runtime handler %q is stale: %s; %s", name, why, InstallDropIn)
+	}
+	return name + twinSuffix, nil
+}
+
+// isRunc tells runc from other runtimes that borrow its shim, such as crun and runsc.
+func isRunc(runtimeType, binary string) bool {
+	base := filepath.Base(cmp.Or(binary, "runc"))
+	return runtimeType == runcShim && (strings.HasPrefix(base, "runc") || strings.HasSuffix(base, "-runc"))
+}

@@ -1,0 +1,107 @@
+package runtime
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	// A RuntimeClass's handler cannot hold a dot, so no pod can ask for a twin
+	// even when kubelet talks to containerd directly.
+	twinSuffix = ".cri-shim"
+
+	// A pod on a twin carries these, and callers never see them.
+	internalPrefix    = "internal.cri-shim/"
+	handlerAnnotation = internalPrefix + "handler"
+	tokenAnnotation   = internalPrefix + "token"
+
+	// twinRoots is outside /run/cri-shim, which systemd removes with the service.
+	twinRoots = "/run/containerd/cri-shim"
+)
+
+// IsTwin reports whether a handler is one of those that the drop-in adds.
+func IsTwin(handler string) bool { return strings.HasSuffix(handler, twinSuffix) }
+
+// MayNameTwin is a cheap test on an encoded message. It has no false negatives.
+func MayNameTwin(message []byte) bool { return bytes.Contains(message, []byte(twinSuffix)) }
+
+// OnTwin returns a copy of a request that runs the pod on a twin. The token
+// lets HasToken find the pod even if the reply that holds its ID is lost.
+func OnTwin(req *cri.RunPodSandboxRequest, twin, token string) *cri.RunPodSandboxRequest {
+	moved := proto.CloneOf(req)
+	moved.RuntimeHandler = twin
+	if moved.Config.Annotations == nil {
+		moved.Config.Annotations = map[string]string{}
+	}
+	dropInternalAnnotations(moved.Config.Annotations)
+	moved.Config.Annotations[handlerAnnotation] = req.GetRuntimeHandler()
+	moved.Config.Annotations[tokenAnnotation] = token
+	return moved
+}
+
+// HasToken reports whether a pod was made from OnTwin with the given token.
+func HasToken(pod *cri.PodSandbox, token string) bool {
+	return IsTwin(pod.GetRuntimeHandler()) && pod.GetAnnotations()[tokenAnnotation] == token
+}
+
+// HideTwin gives a pod on a twin the handler and annotations that its creator
+// asked for, and reports whether it was on one.
+func HideTwin(handler *string, annotations map[string]string) bool {
+	if !IsTwin(*handler) {
+		return false
+	}
+	asked, ok := annotations[handlerAnnotation]
+	if !ok {
+		asked = strings.TrimSuffix(*handler, twinSuffix)
+	}
+	*handler = asked
+	dropInternalAnnotations(annotations)
+	return true
+}
+
+func dropInternalAnnotations(annotations map[string]string) {
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, internalPrefix) })
+}
+
+// twinRoot is what a twin's Root option spells out. The wrapper is given runc's
+// arguments and nothing else, so this path is all the configuration that it has.
+type twinRoot struct {
+	runc     string
+	stateDir string
+}
+
+func (r twinRoot) path() (string, error) {
+	const maxName = 255
+	runc, state := "runc="+url.PathEscape(r.runc), "state="+url.PathEscape(r.stateDir)
+	if len(runc) > maxName || len(state) > maxName {
+		return "", fmt.Errorf("the paths %s and %s must each fit in %d bytes once escaped; use shorter ones", r.runc, r.stateDir, maxName)
+	}
+	return filepath.Join(twinRoots, "v1", runc, state), nil
+}
+
+// parseTwinRoot also takes a path below the Root: the shim appends its namespace.
+func parseTwinRoot(path string) (twinRoot, bool) {
+	rest, ok := strings.CutPrefix(path, twinRoots+"/v1/")
+	parts := strings.Split(rest, "/")
+	if !ok || len(parts) < 2 {
+		return twinRoot{}, false
+	}
+	root := twinRoot{runc: rootSetting(parts[0], "runc="), stateDir: rootSetting(parts[1], "state=")}
+	return root, root.runc != "" && root.stateDir != ""
+}
+
+func rootSetting(part, prefix string) string {
+	escaped, ok := strings.CutPrefix(part, prefix)
+	value, err := url.PathUnescape(escaped)
+	if !ok || err != nil {
+		return ""
+	}
+	return value
+}
