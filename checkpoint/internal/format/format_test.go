@@ -1,0 +1,109 @@
+package format
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+const pages = "containers/0/checkpoint/pages-1.img"
+
+func sealed(t testing.TB, size int64) string {
+	dir := t.TempDir()
+	require.NoError(t, os.MkdirAll(filepath.Join(dir, filepath.Dir(pages)), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, pages), []byte("start"), 0o644))
+	require.NoError(t, os.Truncate(filepath.Join(dir, pages), size))
+	require.NoError(t, Seal(t.Context(), dir, &Manifest{ID: "one", Containers: []Container{{Name: "app"}}}))
+	return dir
+}
+
+func open(t *testing.T, dir string) *Checkpoint {
+	c, err := Open(dir)
+	require.NoError(t, err)
+	t.Cleanup(c.Close)
+	return c
+}
+
+func overwrite(t *testing.T, dir string, offset int64) {
+	f, err := os.OpenFile(filepath.Join(dir, pages), os.O_WRONLY, 0)
+	require.NoError(t, err)
+	_, err = f.WriteAt([]byte{1}, offset)
+	require.NoError(t, err)
+	require.NoError(t, f.Close())
+}
+
+func TestDamageIsFoundInEveryChunk(t *testing.T) {
+	for _, offset := range []int64{0, chunkSize - 1, chunkSize} {
+		dir := sealed(t, chunkSize+1)
+		c := open(t, dir)
+		pinned, err := c.Pin(t.Context(), pages)
+		require.NoError(t, err)
+
+		overwrite(t, dir, offset)
+		_, err = pinned.Open()
+		require.ErrorContains(t, err, "changed after it was checked")
+		_, err = c.Pin(t.Context(), pages)
+		require.Equal(t, codes.DataLoss, fault.Code(err))
+	}
+}
+
+func TestPinRefusesAFileThatIsOpenForWriting(t *testing.T) {
+	dir := sealed(t, 10)
+	writer, err := os.OpenFile(filepath.Join(dir, pages), os.O_RDWR, 0)
+	require.NoError(t, err)
+	defer writer.Close()
+	_, err = open(t, dir).Pin(t.Context(), pages)
+	require.ErrorContains(t, err, "open for writing")
+}
+
+func TestDiscardRemovesOnlyItsOwnCheckpoint(t *testing.T) {
+	dir := sealed(t, 10)
+	require.NoError(t, os.WriteFile(dir+"/notes", nil, 0o600))
+	require.NoError(t, Discard(dir, "another"))
+	require.FileExists(t, filepath.Join(dir, pages))
+	require.NoError(t, Discard(dir, "one"))
+	left, _ := filepath.Glob(dir + "/*")
+	require.Equal(t, []string{dir + "/notes"}, left)
+}
+
+func TestManifestIsRefused(t *testing.T) {
+	good, err := os.ReadFile(filepath.Join(sealed(t, 10), ManifestFile))
+	require.NoError(t, err)
+	for _, c := range []struct{ old, edited, word string }{
+		{`"version":1`, `"version":2`, "upgrade cri-shim"},
+		{pages, "../" + pages, "not allowed"},
+		{pages, "/etc/shadow", "not allowed"},
+		{pages, "containers/0/checkpoint/..", "not allowed"},
+		{`"size":10`, `"size":-1`, "size -1"},
+		{`"size":10`, `"size":99999999999`, "1 checksums"},
+		{`"name":"app"`, `"name":""`, "empty"},
+		{`"files"`, `"volumes":[{"mounts":[{"container":"x"}]}],"files"`, "unknown container"},
+	} {
+		_, err := parseManifest(bytes.Replace(good, []byte(c.old), []byte(c.edited), 1))
+		require.ErrorContains(t, err, c.word)
+	}
+}
+
+func FuzzManifest(f *testing.F) {
+	good, err := os.ReadFile(filepath.Join(sealed(f, 10), ManifestFile))
+	require.NoError(f, err)
+	f.Add(good)
+	f.Add(bytes.Replace(good, []byte("checkpoint"), []byte("../.."), 1))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		m, err := parseManifest(data)
+		if err != nil {
+			return
+		}
+		require.NotEmpty(t, m.Containers)
+		require.GreaterOrEqual(t, m.Size(), int64(0))
+		for _, file := range m.Files {
+			require.True(t, filepath.IsLocal(file.Path) && filepath.Clean(file.Path) == file.Path, file.Path)
+		}
+	})
+}

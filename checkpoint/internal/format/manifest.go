@@ -1,0 +1,118 @@
+// Package format reads and writes a checkpoint directory. Whatever it reads is
+// bounded, is a root-owned regular file inside the directory, and matches the
+// manifest's checksums. docs/checkpoint-format.md describes the layout.
+package format
+
+import (
+	"path"
+	"strconv"
+	"time"
+)
+
+// Version is the format that this release writes.
+const Version = 1
+
+// Limits on what a manifest may describe.
+const (
+	MaxContainers   = 256
+	maxVolumes      = 1024
+	maxFiles        = 250_000
+	maxManifestSize = 64 << 20
+	maxFileSize     = 1 << 44
+	// maxDocumentSize bounds the JSON files that are read into memory.
+	maxDocumentSize = 32 << 20
+)
+
+// Names within a checkpoint.
+const (
+	ManifestFile  = "manifest.json"
+	PodConfigFile = "pod.json"
+	ContainersDir = "containers"
+	VolumesDir    = "volumes"
+)
+
+// Names within a container's directory. All but the first are checkpointctl's.
+const (
+	CRIConfigFile = "container.json"
+	ImagesDir     = "checkpoint"
+	ConfigFile    = "config.dump"
+	SpecFile      = "spec.dump"
+	LayerFile     = "rootfs-diff.tar"
+	StatsFile     = "stats-dump"
+)
+
+// Manifest describes a checkpoint. It is written last, so its presence means
+// that the checkpoint is complete.
+type Manifest struct {
+	Version int           `json:"version"`
+	ID      string        `json:"id"`
+	Created time.Time     `json:"created"`
+	Frozen  time.Duration `json:"frozenNanoseconds"`
+	Node    Node          `json:"node"`
+	// Handler is the runtime handler that the pod asked for.
+	Handler string `json:"runtimeHandler"`
+	// IPs are the addresses that the pod had.
+	IPs        []string    `json:"podIPs,omitempty"`
+	Containers []Container `json:"containers"`
+	Volumes    []Volume    `json:"volumes,omitempty"`
+	// LeftOut names the containers that were running and not selected.
+	LeftOut []string `json:"leftOut,omitempty"`
+	Files   []File   `json:"files"`
+}
+
+// Node is what the saved processes assume about the machine.
+type Node struct {
+	Architecture string   `json:"architecture"`
+	CPUFeatures  []string `json:"cpuFeatures"`
+	CRIUVersion  int      `json:"criuVersion"`
+}
+
+// Container describes the directory that ContainerPath gives for its index.
+type Container struct {
+	Name    string `json:"name"`
+	ImageID string `json:"imageID"`
+	// MountPoints maps a mount's destination to the place that symlinks in the
+	// image made of it, where the two differ.
+	MountPoints map[string]string `json:"mountPoints,omitempty"`
+	// Relinks maps the deleted name under which a file was open to a name that it still has.
+	Relinks map[string]string `json:"relinks,omitempty"`
+}
+
+// Volume describes the archive that VolumePath gives for its index.
+type Volume struct {
+	// Name is the emptyDir's name, or "/dev/shm".
+	Name string `json:"name"`
+	// Mounts say where the volume was seen. No host path is recorded.
+	Mounts []VolumeMount `json:"mounts"`
+}
+
+// VolumeMount is one place where a container had a volume.
+type VolumeMount struct {
+	Container   string `json:"container"`
+	Destination string `json:"destination"`
+}
+
+// File is one file of the checkpoint.
+type File struct {
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+	// Checksums holds a CRC-32C for each chunkSize bytes.
+	Checksums []uint32 `json:"crc32c"`
+}
+
+// ContainerPath returns the path of a name in the directory of the i-th container.
+// Directories are numbered because a container's name may be any text.
+func ContainerPath(i int, name string) string {
+	return path.Join(ContainersDir, strconv.Itoa(i), name)
+}
+
+// VolumePath returns the path of the i-th volume's archive.
+func VolumePath(i int) string { return path.Join(VolumesDir, strconv.Itoa(i)+".tar") }
+
+// Size returns the total size of the files.
+func (m *Manifest) Size() (size int64) {
+	for _, f := range m.Files {
+		size += f.Size
+	}
+	return size
+}

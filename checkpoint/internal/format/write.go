@@ -1,0 +1,116 @@
+package format
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+)
+
+// syncWorkers lets the file system fold many small syncs into few commits.
+const syncWorkers = 16
+
+// WriteJSON adds a document to a checkpoint that is being written.
+func WriteJSON[T any](dir, name string, document T) error {
+	data, err := json.MarshalIndent(document, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o600)
+}
+
+// Seal completes a checkpoint: it makes every file in dir root-only and durable,
+// lists it in m with its checksums, and only then writes m.
+func Seal(ctx context.Context, dir string, m *Manifest) error {
+	files, dirs, err := listTree(dir)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(syncWorkers)
+	for i := range files {
+		group.Go(fault.Contain(func() error { return sealFile(ctx, dir, &files[i]) }))
+	}
+	for _, name := range dirs {
+		group.Go(func() error { return statefile.Sync(filepath.Join(dir, name)) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	m.Version, m.Files = Version, files
+	data, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	// What could not be read back must not be reported as saved.
+	if err := m.validate(); err != nil {
+		return fmt.Errorf("the pod does not fit the checkpoint format: %w", err)
+	}
+	if len(data) >= maxManifestSize {
+		return fmt.Errorf("the manifest takes %d bytes, over the limit of %d", len(data), maxManifestSize)
+	}
+	return statefile.Replace(filepath.Join(dir, ManifestFile), append(data, '\n'), true)
+}
+
+func listTree(dir string) (files []File, dirs []string, err error) {
+	err = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir():
+			dirs = append(dirs, name)
+		case entry.Type().IsRegular():
+			files = append(files, File{Path: name})
+		default:
+			return fmt.Errorf("%s in the output directory is not a regular file", name)
+		}
+		return nil
+	})
+	return files, dirs, err
+}
+
+func sealFile(ctx context.Context, dir string, file *File) error {
+	f, err := os.OpenFile(filepath.Join(dir, file.Path), os.O_RDONLY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := f.Chmod(0o600); err != nil {
+		return err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	// The disk writes while the CPU sums.
+	synced := make(chan error, 1)
+	go func() { synced <- f.Sync() }()
+	file.Size = info.Size()
+	file.Checksums, err = checksums(ctx, f, file.Size)
+	return errors.Join(err, <-synced)
+}
+
+// Discard removes the checkpoint with the given ID from dir, complete or not,
+// and leaves the directory and anything else in it.
+func Discard(dir, id string) error {
+	if other, err := Open(dir); err == nil {
+		defer other.Close()
+		if other.ID != id {
+			return nil
+		}
+	}
+	var errs []error
+	for _, name := range []string{ManifestFile, ManifestFile + ".tmp", PodConfigFile, ContainersDir, VolumesDir} {
+		errs = append(errs, os.RemoveAll(filepath.Join(dir, name)))
+	}
+	return errors.Join(errs...)
+}
