@@ -1,0 +1,222 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	goruntime "runtime"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/criulog"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/sleepers"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/survey"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+const (
+	// drainLimit is how long a checkpoint waits for an exec probe or a stop that is under way.
+	drainLimit = 10 * time.Second
+	// holdMargin keeps connections held past the deadline, while CRIU is being stopped.
+	holdMargin = 30 * time.Second
+)
+
+// capture is one checkpoint being taken. If run fails, its intent must be undone.
+type capture struct {
+	*source
+	options
+	claim    *gate.Claim
+	intent   *checkpointIntent
+	manifest format.Manifest
+}
+
+func (c *capture) path(name string) string { return filepath.Join(c.intent.Output, name) }
+
+func (c *capture) job(i int) runtime.Job {
+	job := runtime.Job{
+		CRIU:    c.criu,
+		Images:  c.path(format.ContainerPath(i, format.ImagesDir)),
+		WorkDir: filepath.Join(c.intent.WorkDir, strconv.Itoa(i)),
+		Options: []string{"ghost-limit 1G"},
+	}
+	if c.closeTCP {
+		job.Options = append(job.Options, "tcp-close")
+	}
+	return job
+}
+
+func (c *capture) run(ctx context.Context) error {
+	for i := range c.containers {
+		if err := os.MkdirAll(c.job(i).Images, 0o700); err != nil {
+			return err
+		}
+	}
+	if err := os.Mkdir(c.path(format.VolumesDir), 0o700); err != nil {
+		return err
+	}
+	if err := c.drain(ctx); err != nil {
+		return err
+	}
+	c.manifest.Created = time.Now()
+	if err := c.whileFrozen(ctx); err != nil {
+		return err
+	}
+	if err := c.intent.release(); err != nil {
+		return err
+	}
+	c.manifest.Frozen = time.Since(c.manifest.Created)
+	c.claim.Open()
+	if err := c.describe(); err != nil {
+		return err
+	}
+	return format.Seal(ctx, c.intent.Output, &c.manifest)
+}
+
+func (c *capture) drain(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, drainLimit,
+		fault.New(codes.Aborted, "an exec, stop or resize in the pod did not end within %s; try again when it has", drainLimit))
+	defer cancel()
+	return c.claim.Close(ctx, c.selectedIDs())
+}
+
+func (c *capture) whileFrozen(ctx context.Context) error {
+	for _, ctr := range c.containers {
+		pids, err := ctr.cgroup.Pids()
+		if err == nil {
+			err = sleepers.Protect(pids, ctr.cgroup.Freeze)
+		}
+		if err != nil {
+			return inContainer(ctr.Name(), fmt.Errorf("freeze: %w", err))
+		}
+	}
+	surveys, err := c.survey()
+	if err != nil {
+		return err
+	}
+	if !c.closeTCP {
+		connections, err := survey.Connections(surveys)
+		if err != nil {
+			return err
+		}
+		deadline, _ := ctx.Deadline()
+		if err := c.intent.Hold.Place(connections, min(time.Until(deadline), time.Hour)+holdMargin); err != nil {
+			return err
+		}
+	}
+	// To save a relinked file CRIU makes a link beside it. The archives must not
+	// catch those, and two containers might choose the same name.
+	if slices.ContainsFunc(surveys, func(s *survey.Survey) bool { return len(s.Relinks) > 0 }) {
+		return runAll(ctx, 1, slices.Concat(c.archives(), c.dumps()))
+	}
+	return runAll(ctx, goruntime.GOMAXPROCS(0)+1, slices.Concat(c.dumps(), c.archives()))
+}
+
+// survey refuses what would come back split in two, or would write to a volume that is not the pod's.
+func (c *capture) survey() ([]*survey.Survey, error) {
+	var surveys []*survey.Survey
+	holders := map[survey.Inode]string{}
+	for _, ctr := range c.containers {
+		s, err := ctr.survey()
+		if err != nil {
+			return nil, inContainer(ctr.Name(), err)
+		}
+		for inode, name := range s.Nameless {
+			if other, ok := holders[inode]; ok {
+				return nil, fault.New(codes.FailedPrecondition, "containers %q and %q share %q, a SysV segment or deleted file, and CRIU would give each its own; "+
+					"share a named file in /dev/shm instead", other, ctr.Name(), name)
+			}
+			holders[inode] = ctr.Name()
+		}
+		surveys = append(surveys, s)
+	}
+	return surveys, nil
+}
+
+func (c *sourceContainer) survey() (*survey.Survey, error) {
+	pids, err := c.cgroup.Pids()
+	if err != nil {
+		return nil, err
+	}
+	s, err := survey.Take(c.Pid, pids)
+	if err != nil {
+		return nil, err
+	}
+	c.saved.Relinks = s.Relinks
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(s.Relinks)), slices.Collect(maps.Values(s.Nameless))) {
+		m, _ := c.mounts.Locate(name)
+		if _, scratch := c.owner.Scratch(m); mounts.IsBind(m) && !scratch {
+			return nil, fault.New(codes.FailedPrecondition, "the deleted file %q is open on a volume that is not saved, and a restore would have to write there; "+
+				"close it, or keep temporary files in an emptyDir", name)
+		}
+	}
+	return s, nil
+}
+
+type step func(context.Context) error
+
+// runAll returns the first failure, but only once every step has ended.
+func runAll(ctx context.Context, limit int, steps []step) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for _, run := range steps {
+		group.Go(fault.Contain(func() error {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			return run(ctx)
+		}))
+	}
+	return group.Wait()
+}
+
+func (c *capture) dumps() (steps []step) {
+	for i, ctr := range c.containers {
+		steps = append(steps, func(ctx context.Context) error {
+			job := c.job(i)
+			err := ctr.runc.Dump(ctx, ctr.Status.GetId(), job, len(ctr.saved.Relinks) > 0)
+			if err != nil && ctx.Err() == nil {
+				err = criulog.Explain(err, filepath.Join(job.WorkDir, "dump.log"))
+			}
+			return inContainer(ctr.Name(), err)
+		})
+	}
+	return steps
+}
+
+func (c *capture) archives() (steps []step) {
+	for i, ctr := range c.containers {
+		steps = append(steps, func(ctx context.Context) error {
+			err := layer.WriteRootfs(ctx, c.path(format.ContainerPath(i, format.LayerFile)), ctr.overlay)
+			return inContainer(ctr.Name(), saveError("its writable layer", err))
+		})
+	}
+	for i, v := range c.volumes {
+		steps = append(steps, func(ctx context.Context) error {
+			return saveError(fmt.Sprintf("volume %q", v.saved.Name), layer.WriteVolume(ctx, c.path(format.VolumePath(i)), v.dir))
+		})
+	}
+	return steps
+}
+
+func saveError(what string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, syscall.ENOSPC):
+		return fmt.Errorf("save %s: %w; free some space or choose another directory", what, err)
+	}
+	return fmt.Errorf("save %s: %w", what, err)
+}

@@ -1,0 +1,61 @@
+package compat
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	goruntime "runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// x86Instructions picks, from the flags in /proc/cpuinfo, the instruction sets
+// that a program detects once and then relies on. The rest concern the kernel.
+var x86Instructions = regexp.MustCompile(`^(sse.*|ssse3|pni|avx.*|amx_.*|apx|bmi\d|fma4?|f16c|v?aes|v?pclmulqdq|sha_ni|sha512|gfni|adx|abm|popcnt|movbe|cx16|` +
+	`rdrand|rdseed|rdtscp|rdpid|fsgsbase|xsave|xsavec|xsaveopt|clflushopt|clwb|rtm|waitpkg|movdir.*|serialize)$`)
+
+var cpuFeatures = sync.OnceValues(func() ([]string, error) {
+	info, err := os.ReadFile("/proc/cpuinfo")
+	for line := range strings.Lines(string(info)) {
+		switch key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) {
+		case "flags":
+			return slices.DeleteFunc(strings.Fields(value), func(flag string) bool { return !x86Instructions.MatchString(flag) }), nil
+		case "Features":
+			return strings.Fields(value), nil
+		}
+	}
+	return nil, err
+})
+
+// ThisNode describes the machine for a manifest.
+func ThisNode(criu runtime.CRIU) (format.Node, error) {
+	features, err := cpuFeatures()
+	if err != nil {
+		return format.Node{}, fmt.Errorf("read the CPU's features: %w", err)
+	}
+	return format.Node{Architecture: goruntime.GOARCH, CPUFeatures: features, CRIUVersion: criu.Version}, nil
+}
+
+// Node refuses a checkpoint that this machine or its CRIU cannot run.
+func Node(saved, here format.Node) error {
+	if saved.Architecture != here.Architecture {
+		return fault.New(codes.FailedPrecondition, "the checkpoint is for the %q architecture and this node is %s; restore it on a matching node", saved.Architecture, here.Architecture)
+	}
+	missing := slices.DeleteFunc(slices.Clone(saved.CPUFeatures), func(f string) bool { return slices.Contains(here.CPUFeatures, f) })
+	if len(missing) > 0 {
+		return fault.New(codes.FailedPrecondition, "this node's CPU lacks %.100q, which the saved processes may use; restore on a CPU that has them", missing[:min(len(missing), 20)])
+	}
+	// Patch releases do not change the images.
+	if saved.CRIUVersion/100 > here.CRIUVersion/100 {
+		return fault.New(codes.FailedPrecondition, "the checkpoint was written by CRIU %s and this node has %s; upgrade CRIU",
+			runtime.FormatCRIUVersion(saved.CRIUVersion), runtime.FormatCRIUVersion(here.CRIUVersion))
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+// Package gate keeps calls that would disturb a checkpoint away from its pod.
+// Calls for other pods pass without waiting.
+package gate
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+// Gate tracks the pods being checkpointed and the calls under way. Its zero value is ready.
+type Gate struct {
+	mu     sync.Mutex
+	claims []*Claim
+	calls  []*call
+}
+
+// call is under way on the pod or container whose ID starts with target.
+type call struct {
+	target string
+	dump   bool
+	done   chan struct{}
+}
+
+func (c *call) concerns(ids []string) bool {
+	return c.target != "" && slices.ContainsFunc(ids, func(id string) bool { return strings.HasPrefix(id, c.target) })
+}
+
+// Claim is the sole right to checkpoint a pod.
+type Claim struct {
+	gate *Gate
+	// ids are those of the pod and all its containers; closed, those that calls wait for.
+	ids, closed []string
+	opened      chan struct{}
+}
+
+var errBusy = fault.New(codes.Aborted, "the pod is already being checkpointed; try again when that is done")
+
+// Claim reserves a pod, given its ID and those of all its containers.
+func (g *Gate) Claim(podID string, containerIDs []string) (*Claim, error) {
+	claim := &Claim{gate: g, ids: append([]string{podID}, containerIDs...), opened: make(chan struct{})}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if slices.ContainsFunc(g.claims, func(other *Claim) bool { return other.ids[0] == podID }) ||
+		slices.ContainsFunc(g.calls, func(c *call) bool { return c.dump && c.concerns(claim.ids) }) {
+		return nil, errBusy
+	}
+	g.claims = append(g.claims, claim)
+	return claim, nil
+}
+
+// Close makes new calls for the pod and the given containers wait, and itself
+// waits for those under way. It may be called once.
+func (c *Claim) Close(ctx context.Context, containerIDs []string) error {
+	c.gate.mu.Lock()
+	c.closed = append([]string{c.ids[0]}, containerIDs...)
+	busy := slices.DeleteFunc(slices.Clone(c.gate.calls), func(other *call) bool { return !other.concerns(c.closed) })
+	c.gate.mu.Unlock()
+	for _, other := range busy {
+		select {
+		case <-other.done:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// Open lets the waiting calls go on. The pod stays claimed.
+func (c *Claim) Open() {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	if c.closed != nil {
+		c.closed = nil
+		close(c.opened)
+	}
+}
+
+// Release gives the pod up.
+func (c *Claim) Release() {
+	c.Open()
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	c.gate.claims = slices.DeleteFunc(c.gate.claims, func(other *Claim) bool { return other == c })
+}
+
+// Enter waits until no checkpoint holds the pod or container with the given ID
+// or ID prefix, and keeps any from freezing it until leave is called.
+func (g *Gate) Enter(ctx context.Context, target string) (leave func(), err error) {
+	c := &call{target: target, done: make(chan struct{})}
+	for {
+		g.mu.Lock()
+		i := slices.IndexFunc(g.claims, func(claim *Claim) bool { return c.concerns(claim.closed) })
+		if i < 0 {
+			defer g.mu.Unlock()
+			return g.admit(c), nil
+		}
+		opened := g.claims[i].opened
+		g.mu.Unlock()
+		select {
+		case <-opened:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// EnterDump is Enter for a call that itself checkpoints a container. It is
+// refused instead of made to wait.
+func (g *Gate) EnterDump(target string) (leave func(), err error) {
+	c := &call{target: target, dump: true, done: make(chan struct{})}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if slices.ContainsFunc(g.claims, func(claim *Claim) bool { return c.concerns(claim.ids) }) ||
+		slices.ContainsFunc(g.calls, func(other *call) bool {
+			return other.dump && (c.concerns([]string{other.target}) || other.concerns([]string{target}))
+		}) {
+		return nil, errBusy
+	}
+	return g.admit(c), nil
+}
+
+func (g *Gate) admit(c *call) (leave func()) {
+	g.calls = append(g.calls, c)
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.calls = slices.DeleteFunc(g.calls, func(other *call) bool { return other == c })
+		close(c.done)
+	}
+}

@@ -1,0 +1,33 @@
+package images
+
+import (
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/regfile"
+	remap "github.com/checkpoint-restore/go-criu/v7/crit/images/remap-file-path"
+)
+
+// Files returns the files that CRIU will open by name, for the caller to edit, and
+// the links that it expects: for each, the deleted name that it stands in for.
+func (s *Set) Files() (byName []*regfile.RegFileEntry, links map[string]string, err error) {
+	remaps, err := read[remap.RemapFilePathEntry](s.dir, "remap-fpath.img", "REMAP_FPATH")
+	if err != nil {
+		return nil, nil, err
+	}
+	names := map[uint32]string{}
+	for _, f := range s.files {
+		names[f.GetId()] = f.GetReg().GetName()
+	}
+	remapped, links := map[uint32]bool{}, map[string]string{}
+	for _, r := range remaps {
+		remapped[r.GetOrigId()] = true
+		if r.GetRemapType() == remap.RemapType_LINKED {
+			remapped[r.GetRemapId()] = true
+			links[names[r.GetRemapId()]] = names[r.GetOrigId()]
+		}
+	}
+	for _, f := range s.files {
+		if f.GetReg() != nil && !remapped[f.GetId()] {
+			byName = append(byName, f.GetReg())
+		}
+	}
+	return byName, links, nil
+}

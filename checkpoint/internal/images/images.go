@@ -1,0 +1,116 @@
+// Package images reads a private copy of one container's CRIU images, and edits
+// it so that what belongs to the old pod gives way to the new one. CRIU restores
+// what the images say, so they, and not the manifest, are what must be checked.
+package images
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/inventory"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/mnt"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/pstree"
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// maxThreads bounds the threads of one container.
+const maxThreads = 65536
+
+// IsBulk reports whether an image holds plain data, which may be of any size and
+// is never decoded or edited here.
+func IsBulk(name string) bool {
+	return strings.HasPrefix(name, "pages-") || strings.HasPrefix(name, "ghost-file-") || strings.HasPrefix(name, "tmpfs-")
+}
+
+// Set is a directory of images.
+type Set struct {
+	dir       string
+	inventory *inventory.InventoryEntry
+	tree      []*pstree.PstreeEntry
+	// ids are the namespaces of the first process, and the inventory has CRIU's own.
+	// CRIU restores a namespace only where the two differ.
+	ids   *core.TaskKobjIdsEntry
+	files []*fdinfo.FileEntry
+}
+
+// Open reads the images that describe the container as a whole.
+func Open(dir string) (s *Set, err error) {
+	s = &Set{dir: dir}
+	if s.inventory, err = readOne[inventory.InventoryEntry](dir, "inventory.img", "INVENTORY"); err != nil {
+		return nil, err
+	}
+	if s.tree, err = read[pstree.PstreeEntry](dir, "pstree.img", "PSTREE"); err != nil {
+		return nil, err
+	}
+	if len(s.tree) == 0 || s.inventory.GetRootIds() == nil || !s.inventory.GetNsPerId() {
+		return nil, errors.New("CRIU's images describe no process")
+	}
+	if s.ids, err = readOne[core.TaskKobjIdsEntry](dir, fmt.Sprintf("ids-%d.img", s.tree[0].GetPid()), "IDS"); err != nil {
+		return nil, err
+	}
+	s.files, err = read[fdinfo.FileEntry](dir, "files.img", "FILES")
+	return s, err
+}
+
+// Save writes the edits that were made in memory.
+func (s *Set) Save() error {
+	return errors.Join(write(s.dir, "inventory.img", "INVENTORY", s.inventory), write(s.dir, "files.img", "FILES", s.files...))
+}
+
+func namespaceIDs(ids *core.TaskKobjIdsEntry) map[specs.LinuxNamespaceType]uint32 {
+	return map[specs.LinuxNamespaceType]uint32{
+		specs.PIDNamespace:     ids.GetPidNsId(),
+		specs.NetworkNamespace: ids.GetNetNsId(),
+		specs.IPCNamespace:     ids.GetIpcNsId(),
+		specs.UTSNamespace:     ids.GetUtsNsId(),
+		specs.MountNamespace:   ids.GetMntNsId(),
+		specs.UserNamespace:    ids.GetUserNsId(),
+	}
+}
+
+// Namespaces says, for each kind, whether the processes were apart from the node.
+// It fails if they differ among themselves, as only the first one's are checked.
+func (s *Set) Namespaces() (map[specs.LinuxNamespaceType]bool, error) {
+	first := namespaceIDs(s.ids)
+	for _, process := range s.tree[1:] {
+		all, err := read[core.TaskKobjIdsEntry](s.dir, fmt.Sprintf("ids-%d.img", process.GetPid()), "IDS")
+		if err != nil {
+			return nil, err
+		}
+		for _, ids := range all {
+			for kind, id := range namespaceIDs(ids) {
+				// A zombie has no namespaces.
+				if id != 0 && id != first[kind] {
+					return nil, fmt.Errorf("process %d has a %s namespace of its own", process.GetPid(), kind)
+				}
+			}
+		}
+	}
+	own := map[specs.LinuxNamespaceType]bool{}
+	for kind, id := range namespaceIDs(s.inventory.GetRootIds()) {
+		own[kind] = id != first[kind]
+	}
+	return own, nil
+}
+
+// KeepHostname stops CRIU from writing the saved hostname into the new pod.
+func (s *Set) KeepHostname() { s.inventory.RootIds.UtsNsId = s.ids.UtsNsId }
+
+// Mounts returns the container's mount table.
+func (s *Set) Mounts() ([]*mnt.MntEntry, error) {
+	return read[mnt.MntEntry](s.dir, fmt.Sprintf("mountpoints-%d.img", s.ids.GetMntNsId()), "MNTS")
+}
+
+// MaxPID returns the highest process or thread ID, as the container sees it.
+func (s *Set) MaxPID() (highest uint32) {
+	for _, process := range s.tree {
+		highest = max(highest, process.GetPid())
+		for _, tid := range process.GetThreads() {
+			highest = max(highest, tid)
+		}
+	}
+	return highest
+}

@@ -1,0 +1,144 @@
+package images
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/cgroup"
+	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/rlimit"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+)
+
+// CRIU's task states.
+const (
+	taskDead    = 2
+	taskStopped = 3
+)
+
+// rlimitNames is in the kernel's order.
+var rlimitNames = []string{
+	"CPU", "FSIZE", "DATA", "STACK", "CORE", "RSS", "NPROC", "NOFILE",
+	"MEMLOCK", "AS", "LOCKS", "SIGPENDING", "MSGQUEUE", "NICE", "RTPRIO", "RTTIME",
+}
+
+// Thread is a saved thread.
+type Thread struct {
+	*core.CoreEntry
+	// Filtered says that it will be restored under seccomp.
+	Filtered bool
+}
+
+// AdaptThreads passes every live thread to check, and gives it the security label,
+// OOM score, resource limits and cgroup of the new process. It returns the
+// processes that were saved in a stopped state.
+func (s *Set) AdaptThreads(p *specs.Process, check func(Thread) error) (stopped []uint32, err error) {
+	filters, err := read[seccomp.SeccompEntry](s.dir, "seccomp.img", "SECCOMP")
+	if err != nil {
+		return nil, err
+	}
+	count := 0
+	for _, process := range s.tree {
+		// The process's own ID is read whatever its list of threads says.
+		tids := slices.Compact(slices.Sorted(slices.Values(append(slices.Clone(process.GetThreads()), process.GetPid()))))
+		if count += len(tids); count > maxThreads {
+			return nil, fmt.Errorf("more than %d threads", maxThreads)
+		}
+		inherited, err := s.filtersAllThreads(process.GetPid(), filters)
+		if err != nil {
+			return nil, err
+		}
+		for _, tid := range tids {
+			state, err := s.adaptThread(tid, len(tids) == 1, p, func(c *core.CoreEntry) error {
+				return check(Thread{c, inherited || c.GetThreadCore().GetSeccompMode() != core.SeccompMode_disabled})
+			})
+			if err != nil {
+				return nil, err
+			}
+			if state == taskStopped {
+				stopped = append(stopped, tid)
+			}
+		}
+	}
+	return stopped, remove(s.dir, "apparmor.img") // It would load policy.
+}
+
+// filtersAllThreads reports whether CRIU gives a process's seccomp filter to all
+// its threads at once. It then saves the other threads as having none.
+func (s *Set) filtersAllThreads(pid uint32, filters []*seccomp.SeccompEntry) (bool, error) {
+	leader, err := readOne[core.CoreEntry](s.dir, fmt.Sprintf("core-%d.img", pid), "CORE")
+	if err != nil || len(filters) == 0 || leader.GetThreadCore().GetSeccompMode() != core.SeccompMode_filter {
+		return false, err
+	}
+	all, last := filters[0].GetSeccompFilters(), int(leader.GetThreadCore().GetSeccompFilter())
+	return last < len(all) && all[last].GetFlags()&unix.SECCOMP_FILTER_FLAG_TSYNC != 0, nil
+}
+
+func (s *Set) adaptThread(tid uint32, alone bool, p *specs.Process, check func(*core.CoreEntry) error) (state uint32, err error) {
+	name := fmt.Sprintf("core-%d.img", tid)
+	thread, err := readOne[core.CoreEntry](s.dir, name, "CORE")
+	if err != nil {
+		return 0, err
+	}
+	state = thread.GetTc().GetTaskState()
+	if state == taskDead && alone {
+		return state, nil
+	}
+	creds := thread.GetThreadCore().GetCreds()
+	if creds == nil {
+		return 0, fmt.Errorf("CRIU image %s has no credentials", name)
+	}
+	if err := check(thread); err != nil {
+		return 0, fmt.Errorf("thread %d: %w", tid, err)
+	}
+	creds.LsmProfile, creds.LsmSockcreate = nil, nil
+	if label := cmp.Or(p.ApparmorProfile, p.SelinuxLabel); label != "" {
+		creds.LsmProfile = &label
+	}
+	thread.ThreadCore.CgSet = new(uint32(containerCgroupSet))
+	if task := thread.GetTc(); task != nil {
+		adaptProcess(task, p)
+	}
+	return state, write(s.dir, name, "CORE", thread)
+}
+
+func adaptProcess(task *core.TaskCoreEntry, p *specs.Process) {
+	task.CgSet, task.OomScoreAdj = new(uint32(containerCgroupSet)), nil
+	if p.OOMScoreAdj != nil {
+		task.OomScoreAdj = new(int32(*p.OOMScoreAdj))
+	}
+	saved := task.GetRlimits().GetRlimits()
+	for _, limit := range p.Rlimits {
+		i := slices.IndexFunc(rlimitNames, func(name string) bool { return "RLIMIT_"+name == limit.Type })
+		if i >= 0 && i < len(saved) {
+			saved[i] = &rlimit.RlimitEntry{Cur: new(min(saved[i].GetCur(), limit.Hard)), Max: new(min(saved[i].GetMax(), limit.Hard))}
+		}
+	}
+}
+
+// The two sets of cgroups that remain after AdaptCgroups.
+const (
+	criuCgroupSet = iota + 1
+	containerCgroupSet
+)
+
+// AdaptCgroups drops the saved cgroups. For a container with a cgroup namespace,
+// which containerd makes only under cgroup v2, it leaves one nameless group at the
+// root of such a namespace; runc has CRIU replace its path by the new container's.
+func (s *Set) AdaptCgroups(namespace bool) error {
+	s.inventory.RootCgSet = new(uint32(criuCgroupSet))
+	if !namespace {
+		return remove(s.dir, "cgroup.img")
+	}
+	const placeholder = "container"
+	return write(s.dir, "cgroup.img", "CGROUP", &cgroup.CgroupEntry{
+		Sets: []*cgroup.CgSetEntry{{
+			Id:   new(uint32(containerCgroupSet)),
+			Ctls: []*cgroup.CgMemberEntry{{Name: new(""), Path: new("/" + placeholder), CgnsPrefix: new(uint32(len("/" + placeholder)))}},
+		}},
+		Controllers: []*cgroup.CgControllerEntry{{Cnames: []string{""}, Dirs: []*cgroup.CgroupDirEntry{{DirName: new(placeholder)}}}},
+	})
+}

@@ -1,0 +1,166 @@
+// Package survey looks at a frozen container's processes for what CRIU, which
+// sees one container at a time, would miss or get wrong.
+package survey
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+const deletedSuffix = " (deleted)"
+
+// Inode identifies a file on the node.
+type Inode struct{ device, number uint64 }
+
+// Survey is what a container's processes hold.
+type Survey struct {
+	// Nameless are the open or mapped files that have no name left: deleted
+	// files, memfds, SysV segments and anonymous shared memory.
+	Nameless map[Inode]string
+	// Relinks maps the deleted name under which a file is held to a name that it
+	// still has. sem_open(3) leaves every POSIX semaphore that way.
+	Relinks map[string]string
+
+	root    int
+	sockets map[uint64]bool
+}
+
+// Take surveys the processes pids, whose first ancestor is root.
+func Take(root int, pids []int) (*Survey, error) {
+	s := &Survey{Nameless: map[Inode]string{}, Relinks: map[string]string{}, root: root, sockets: map[uint64]bool{}}
+	if queues, _ := os.ReadDir(s.inContainer("/dev/mqueue")); len(queues) > 0 {
+		return nil, fault.New(codes.FailedPrecondition, "CRIU cannot save the POSIX message queue %q; remove it, or use a SysV queue or a socket", queues[0].Name())
+	}
+	for _, pid := range pids {
+		p, err := procfs.NewProc(pid)
+		if err == nil {
+			err = errors.Join(s.checkParent(p, pids), s.addDescriptors(p), s.addMappings(p))
+		}
+		// A process that was exiting as the freeze came still ends.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESRCH) {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Survey) inContainer(path string) string { return fmt.Sprintf("/proc/%d/root%s", s.root, path) }
+
+func (s *Survey) checkParent(p procfs.Proc, pids []int) error {
+	stat, err := p.Stat()
+	if err != nil || p.PID == s.root || slices.Contains(pids, stat.PPID) {
+		return err
+	}
+	return fault.New(codes.FailedPrecondition, "process %q does not descend from the container's first process: it is an exec session, "+
+		"or an orphan in a shared PID namespace; end it and try again", stat.Comm)
+}
+
+func (s *Survey) addDescriptors(p procfs.Proc) error {
+	fds, err := p.FileDescriptors()
+	if err != nil {
+		return err
+	}
+	for _, fd := range fds {
+		link := fmt.Sprintf("/proc/%d/fd/%d", p.PID, fd)
+		target, err := os.Readlink(link)
+		if err != nil {
+			return err
+		}
+		if inode, ok := socketInode(target); ok {
+			s.sockets[inode] = true
+		} else if err := s.addFile(link, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func socketInode(target string) (uint64, bool) {
+	digits, ok := strings.CutPrefix(target, "socket:[")
+	inode, err := strconv.ParseUint(strings.TrimSuffix(digits, "]"), 10, 64)
+	return inode, ok && err == nil
+}
+
+func (s *Survey) addMappings(p procfs.Proc) error {
+	areas, err := p.ProcMaps()
+	if err != nil {
+		return err
+	}
+	for _, area := range areas {
+		if !strings.HasSuffix(area.Pathname, deletedSuffix) {
+			continue
+		}
+		// The link has the name as it is; the map has it escaped.
+		link := fmt.Sprintf("/proc/%d/map_files/%x-%x", p.PID, area.StartAddr, area.EndAddr)
+		target, err := os.Readlink(link)
+		if err != nil {
+			return err
+		}
+		if err := s.addFile(link, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Survey) addFile(link, target string) error {
+	if target == "anon_inode:[io_uring]" {
+		return fault.New(codes.FailedPrecondition, "CRIU cannot save io_uring; turn it off, in Node.js with UV_USE_IO_URING=0")
+	}
+	name, deleted := strings.CutSuffix(target, deletedSuffix)
+	if !deleted || s.Relinks[name] != "" {
+		return nil
+	}
+	info, err := os.Stat(link)
+	if err != nil || !info.Mode().IsRegular() || strings.HasPrefix(name, "/proc/") {
+		return err
+	}
+	if stat := info.Sys().(*syscall.Stat_t); stat.Nlink == 0 {
+		s.Nameless[Inode{stat.Dev, stat.Ino}] = name
+		return nil
+	}
+	siblings, _ := os.ReadDir(s.inContainer(filepath.Dir(name)))
+	for _, sibling := range siblings {
+		if other, err := sibling.Info(); err == nil && os.SameFile(info, other) {
+			s.Relinks[name] = filepath.Join(filepath.Dir(name), sibling.Name())
+			return nil
+		}
+	}
+	return fault.New(codes.FailedPrecondition, "%q is open, and was deleted from its directory while the image or another directory still has it; close it first", name)
+}
+
+// Memory estimates the bytes that CRIU will write for the processes, on the low side.
+func Memory(pids []int) (bytes int64) {
+	for _, pid := range pids {
+		if p, err := procfs.NewProc(pid); err == nil {
+			status, _ := p.NewStatus()
+			bytes += int64(status.RssAnon + status.VmSwap)
+		}
+	}
+	return bytes
+}
+
+// InnerPID returns the ID that a process has in its own PID namespace.
+func InnerPID(pid int) (uint32, error) {
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	status, err := p.NewStatus()
+	if err != nil || len(status.NSpids) == 0 {
+		return 0, err
+	}
+	return uint32(status.NSpids[len(status.NSpids)-1]), nil
+}

@@ -1,0 +1,77 @@
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/regfile"
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+// generation is the directory in which kubelet writes one version of a projected
+// volume. The symlink ..data always leads to the current one.
+var generation = regexp.MustCompile(`/\.\.\d{4}(_\d\d){5}\.\d+(/|$)`)
+
+// adaptFiles deals with the open files that lie outside the checkpoint.
+func (t *target) adaptFiles(relinks map[string]string) error {
+	files, links, err := t.images.Files()
+	if err != nil {
+		return unreadable(err)
+	}
+	for _, f := range files {
+		m, rel := t.mounts.Locate(f.GetName())
+		if _, scratch := t.owner.Scratch(m); scratch || !mounts.IsBind(m) {
+			continue
+		}
+		if mounts.IsRenewed(m) {
+			f.Name, f.Size, f.Mode = new(generation.ReplaceAllString(f.GetName(), "/..data$2")), nil, nil
+		} else if err := checkVolumeFile(f, m.Source, rel); err != nil {
+			return fault.New(codes.FailedPrecondition, "the open file %q, on a volume that is not saved, %w; put it back as it was, or take a new checkpoint", f.GetName(), err)
+		}
+	}
+	for link, deleted := range links {
+		if err := t.addLink(link, relinks[deleted]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkVolumeFile makes CRIU's check before any container of the pod has started.
+func checkVolumeFile(f *regfile.RegFileEntry, volume, rel string) error {
+	name, err := securejoin.SecureJoin(volume, rel)
+	if err != nil {
+		return fmt.Errorf("cannot be reached: %w", err)
+	}
+	info, err := os.Lstat(name)
+	if err != nil {
+		return errors.New("is gone")
+	}
+	if f.Size != nil && info.Mode().IsRegular() && uint64(info.Size()) != f.GetSize() {
+		return fmt.Errorf("has %d bytes and had %d", info.Size(), f.GetSize())
+	}
+	return nil
+}
+
+// addLink notes a link to make, in the root file system or the pod's scratch space only.
+func (t *target) addLink(link, existing string) error {
+	m, newName := t.mounts.Locate(link)
+	other, oldName := t.mounts.Locate(existing)
+	_, scratch := t.owner.Scratch(m)
+	switch {
+	case existing == "" || m.Destination != other.Destination || mounts.IsBind(m) && !scratch:
+		return format.Damaged(fmt.Errorf("the link %q has no target beside it in the pod's own files", link))
+	case scratch:
+		t.record.Links = append(t.record.Links, linkRecord{m.Source, oldName, newName})
+	case m.Destination == "":
+		t.record.Links = append(t.record.Links, linkRecord{"", oldName, newName})
+	}
+	return nil // CRIU saves a tmpfs itself, links included.
+}

@@ -1,0 +1,119 @@
+package checkpoint
+
+import (
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"k8s.io/apimachinery/pkg/api/resource"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+const defaultVolumeLimit = 4 << 30
+
+// options are those of both calls.
+type options struct {
+	// closeTCP drops the connections inside the pod too.
+	closeTCP    bool
+	volumeLimit int64
+}
+
+type optionParser func(o *options, value string) (want string)
+
+var (
+	checkpointOptions = map[string]optionParser{"tcp": parseTCP, "max-volume-size": parseVolumeLimit}
+	restoreOptions    = map[string]optionParser{"tcp": parseTCP, "memory": parseMemory}
+)
+
+func parseTCP(o *options, value string) string {
+	if o.closeTCP = value == "close"; !o.closeTCP && value != "keep" {
+		return `"keep" or "close"`
+	}
+	return ""
+}
+
+func parseVolumeLimit(o *options, value string) string {
+	// An exponent can make a short quantity take minutes to evaluate.
+	size, err := resource.ParseQuantity(strings.NewReplacer("e", "?", "E", "?").Replace(value))
+	if err != nil || size.Sign() < 0 || size.CmpInt64(1<<50) > 0 {
+		return "a size such as 8Gi"
+	}
+	o.volumeLimit = size.Value()
+	return ""
+}
+
+func parseMemory(_ *options, value string) string {
+	if value != "eager" {
+		return `"eager"`
+	}
+	return ""
+}
+
+func parseOptions(given map[string]string, known map[string]optionParser) (options, error) {
+	const maxValue = 64
+	o := options{volumeLimit: defaultVolumeLimit}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		parse, ok := known[key]
+		if !ok {
+			return o, invalid("option %.64q is not supported; the options are %s", key, strings.Join(slices.Sorted(maps.Keys(known)), " and "))
+		}
+		if len(given[key]) > maxValue {
+			return o, invalid("option %s is longer than %d bytes", key, maxValue)
+		}
+		if want := parse(&o, given[key]); want != "" {
+			return o, invalid("option %s is %q, and must be %s", key, given[key], want)
+		}
+	}
+	return o, nil
+}
+
+func invalid(format string, args ...any) error {
+	return fault.New(codes.InvalidArgument, format, args...)
+}
+
+func checkCall(ctx context.Context, field, path string, containers int) error {
+	if _, ok := ctx.Deadline(); !ok {
+		return invalid("the call has no deadline; set one")
+	}
+	if !filepath.IsAbs(path) {
+		return invalid("%s %q is not an absolute path", field, path)
+	}
+	if containers == 0 || containers > format.MaxContainers {
+		return invalid("the request names %d containers, and must name 1 to %d", containers, format.MaxContainers)
+	}
+	return nil
+}
+
+func parseCheckpointRequest(ctx context.Context, req *cri.CheckpointPodRequest) (options, error) {
+	if err := checkCall(ctx, "output_path", req.GetOutputPath(), len(req.GetContainerIds())); err != nil {
+		return options{}, err
+	}
+	if req.GetPodSandboxId() == "" || slices.Contains(req.GetContainerIds(), "") {
+		return options{}, invalid("the request has an empty pod or container ID")
+	}
+	return parseOptions(req.GetOptions(), checkpointOptions)
+}
+
+func parseRestoreRequest(ctx context.Context, req *cri.RestorePodRequest) (options, error) {
+	if err := checkCall(ctx, "checkpoint_path", req.GetCheckpointPath(), len(req.GetContainerConfigs())); err != nil {
+		return options{}, err
+	}
+	if req.GetConfig().GetMetadata() == nil {
+		return options{}, invalid("the request has no pod configuration with metadata")
+	}
+	names := map[string]bool{}
+	for _, config := range req.GetContainerConfigs() {
+		name := config.GetMetadata().GetName()
+		if name == "" || names[name] {
+			return options{}, invalid("container name %q is empty or repeated", name)
+		}
+		names[name] = true
+	}
+	return parseOptions(req.GetOptions(), restoreOptions)
+}

@@ -1,0 +1,214 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/criulog"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// peerWait is how long a connection waits for the container at its other end to start.
+const peerWait = 5 * time.Minute
+
+// revival turns a create into a restore that leaves the processes stopped.
+type revival struct {
+	call      *runtime.Call
+	records   records
+	pod       podRecord
+	container containerRecord
+	spec      *specs.Spec
+}
+
+func (r *revival) run(ctx context.Context) error {
+	// A pod's containers take turns, so that one of them is the first.
+	lock, err := statefile.Lock(r.records.dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	for _, do := range []step{r.load, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses} {
+		if err := do(ctx); err != nil {
+			return err
+		}
+	}
+	if err := r.finish(); err != nil {
+		return errors.Join(err, r.call.Destroy(ctx, r.call.ID))
+	}
+	return nil
+}
+
+func (r *revival) load(context.Context) (err error) {
+	if r.pod, err = podRecordFile.Read(r.records.pod()); err != nil {
+		return err
+	}
+	if r.pod.Boot != statefile.BootID() {
+		return errors.New("it was prepared before the node restarted; restore the pod again")
+	}
+	r.spec, err = r.call.Spec()
+	return err
+}
+
+func (r *revival) unpackShared(ctx context.Context) error {
+	for id, hold := range r.pod.Holds {
+		// This container's own hold may have lapsed.
+		if !r.pod.Unpacked || id == r.call.ID {
+			if err := hold.Place(hold.Connections, peerWait); err != nil {
+				return err
+			}
+		}
+	}
+	if r.pod.Unpacked {
+		return nil
+	}
+	for _, v := range r.pod.Volumes {
+		if v.Prefilled {
+			if err := emptyDirectory(v.Dir); err != nil {
+				return err
+			}
+		}
+		if err := unpack(ctx, v.Archive, v.Dir, layer.Volume); err != nil {
+			return err
+		}
+	}
+	r.pod.Unpacked = true
+	return podRecordFile.Write(r.records.pod(), r.pod)
+}
+
+func emptyDirectory(dir string) error {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+	}
+	return err
+}
+
+func unpack(ctx context.Context, archive format.Pinned, dir string, kind layer.Kind) error {
+	f, err := archive.Open()
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := layer.Apply(ctx, dir, f, kind); err != nil {
+		return fmt.Errorf("unpack %s into %s: %w", archive.Name, dir, err)
+	}
+	return archive.Unchanged(f)
+}
+
+func (r *revival) unpackRootfs(ctx context.Context) error {
+	rootfs := r.spec.Root.Path
+	if err := unpack(ctx, r.container.Layer, rootfs, layer.Rootfs); err != nil {
+		return err
+	}
+	// The mounts were checked on the manifest's word for where they lead. Now it can be seen.
+	moved, err := mounts.Resolve(r.spec, rootfs)
+	if err != nil {
+		return err
+	}
+	if _, err := mounts.NewTable(r.spec, moved); err != nil {
+		return err
+	}
+	if !maps.Equal(moved, r.container.MountPoints) {
+		return format.Damaged(fmt.Errorf("its mount points lead to %q, and the manifest says %q", moved, r.container.MountPoints))
+	}
+	for _, link := range r.container.Links {
+		if err := makeLink(cmp.Or(link.Dir, rootfs), link); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func makeLink(dir string, link linkRecord) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return root.Link(link.Old, link.New)
+}
+
+func (r *revival) shareIPC(context.Context) error {
+	namespace, ok := runtime.Namespace(r.spec, specs.IPCNamespace)
+	if !ok {
+		return nil
+	}
+	set, err := images.Open(r.records.images(r.call.ID))
+	if err != nil {
+		return err
+	}
+	first := !r.pod.IPCRestored
+	err = set.ShareIPC(namespace, func(id uint32) bool {
+		return slices.Contains(r.container.Segments, id) || first && !slices.Contains(r.pod.Segments, id)
+	}, first)
+	if err != nil {
+		return err
+	}
+	return set.Save()
+}
+
+// restoreProcesses shows CRIU the very files that were checked, by mounting them
+// over their names, and looks at them again before the processes may run.
+func (r *revival) restoreProcesses(ctx context.Context) error {
+	job := runtime.Job{CRIU: r.pod.CRIU, Images: r.records.images(r.call.ID), WorkDir: r.records.work(r.call.ID)}
+	var bulk []*os.File
+	defer func() {
+		for _, f := range bulk {
+			_ = f.Close()
+		}
+	}()
+	mounted := false
+	err := r.call.Restore(r.spec, job, func() error {
+		for _, pinned := range r.container.Bulk {
+			f, err := pinned.Open()
+			if err != nil {
+				return err
+			}
+			bulk = append(bulk, f)
+			if err := unix.Mount(fmt.Sprintf("/proc/self/fd/%d", f.Fd()), filepath.Join(job.Images, path.Base(pinned.Name)), "", unix.MS_BIND, ""); err != nil {
+				return fmt.Errorf("mount %s: %w", pinned.Name, err)
+			}
+		}
+		mounted = true
+		return nil
+	})
+	if err != nil && mounted {
+		err = criulog.Explain(err, filepath.Join(job.WorkDir, "restore.log"))
+	}
+	for i := 0; i < len(bulk) && err == nil; i++ {
+		err = r.container.Bulk[i].Unchanged(bulk[i])
+	}
+	if err != nil {
+		return errors.Join(err, r.call.Destroy(ctx, r.call.ID))
+	}
+	return nil
+}
+
+func (r *revival) finish() (err error) {
+	if r.container.Pid, err = r.call.CreatedPid(); err != nil {
+		return err
+	}
+	if hold, ok := r.pod.Holds[r.call.ID]; ok {
+		if err := hold.Release(); err != nil {
+			return err
+		}
+	}
+	r.pod.IPCRestored = true
+	return errors.Join(podRecordFile.Write(r.records.pod(), r.pod), containerRecordFile.Write(r.records.container(r.call.ID), r.container))
+}
