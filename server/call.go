@@ -1,0 +1,146 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+var rawFrames = grpc.ForceCodecV2(frameCodec{})
+
+// handler turns the request of a unary call into its reply.
+type handler func(context.Context, *call) (*frame, error)
+
+// filter changes a reply, or returns it as it is.
+type filter func(*frame) (*frame, error)
+
+// message is a pointer to a generated struct.
+type message[T any] interface {
+	*T
+	proto.Message
+}
+
+// call is one call from a client.
+type call struct {
+	method   string
+	stream   grpc.ServerStream
+	upstream *grpc.ClientConn
+	filter   filter
+	// request is that of a unary call, until it is forwarded.
+	request *frame
+}
+
+// answer makes a handler of a function that does not forward.
+func answer[T any, Request message[T], Reply proto.Message](fn func(context.Context, Request) (Reply, error)) handler {
+	return func(ctx context.Context, c *call) (*frame, error) {
+		request := Request(new(T))
+		if err := c.request.decode(request); err != nil {
+			return nil, err
+		}
+		reply, err := fn(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		return encode(reply)
+	}
+}
+
+// outgoing passes the caller's metadata on. gRPC itself drops what belongs to the connection.
+func outgoing(ctx context.Context) context.Context {
+	md, _ := metadata.FromIncomingContext(ctx)
+	delete(md, "grpc-accept-encoding")
+	return metadata.NewOutgoingContext(ctx, md)
+}
+
+func (c *call) serveUnary(h handler) error {
+	c.request = new(frame)
+	if err := c.stream.RecvMsg(c.request); err != nil {
+		return err
+	}
+	defer func() { c.request.free() }()
+	reply, err := h(c.stream.Context(), c)
+	if err != nil {
+		return err
+	}
+	return c.send(reply)
+}
+
+// forward sends the request to containerd and returns its reply.
+func (c *call) forward(ctx context.Context) (*frame, error) {
+	var header, trailer metadata.MD
+	reply := new(frame)
+	err := c.upstream.Invoke(outgoing(ctx), c.method, c.request, reply, rawFrames, grpc.Header(&header), grpc.Trailer(&trailer))
+	c.setMetadata(header, trailer)
+	return reply, err
+}
+
+func (c *call) setMetadata(header, trailer metadata.MD) {
+	_ = c.stream.SetHeader(header) // It fails only if the caller has gone.
+	c.stream.SetTrailer(trailer)
+}
+
+func (c *call) send(reply *frame) (err error) {
+	if c.filter != nil {
+		if reply, err = c.filter(reply); err != nil {
+			return err
+		}
+	}
+	return c.stream.SendMsg(reply)
+}
+
+// serveStream forwards a call of any shape, in both directions at once.
+func (c *call) serveStream(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	up, err := c.upstream.NewStream(outgoing(ctx), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, c.method, rawFrames)
+	if err != nil {
+		return err
+	}
+	go func() {
+		if fault.Contain(func() error { return c.pumpRequests(up) })() != nil {
+			cancel()
+		}
+	}()
+	if header, err := up.Header(); err == nil && header != nil {
+		if err := c.stream.SendHeader(header); err != nil {
+			return err
+		}
+	}
+	return c.pumpReplies(up)
+}
+
+func (c *call) pumpRequests(up grpc.ClientStream) error {
+	for {
+		request := new(frame)
+		if err := c.stream.RecvMsg(request); errors.Is(err, io.EOF) {
+			return up.CloseSend()
+		} else if err != nil {
+			return err
+		}
+		if up.SendMsg(request) != nil {
+			return nil //nolint:nilerr // The call has ended, and pumpReplies learns how.
+		}
+	}
+}
+
+func (c *call) pumpReplies(up grpc.ClientStream) error {
+	for {
+		reply := new(frame)
+		if err := up.RecvMsg(reply); err != nil {
+			c.stream.SetTrailer(up.Trailer())
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}
+		if err := c.send(reply); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,50 @@
+package server
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// routes lists every call that cri-shim does more with than forward.
+func (s *Server) routes() map[string]handler {
+	routes := map[string]handler{
+		cri.RuntimeService_CheckpointPod_FullMethodName:       answer(s.checkpointPod),
+		cri.RuntimeService_RestorePod_FullMethodName:          answer(s.restorePod),
+		cri.RuntimeService_CheckpointContainer_FullMethodName: s.checkpointContainer,
+		cri.RuntimeService_RunPodSandbox_FullMethodName:       s.runPodSandbox,
+		cri.ImageService_PullImage_FullMethodName:             s.pullImage,
+
+		cri.RuntimeService_Exec_FullMethodName:                      s.afterThaw(forward),
+		cri.RuntimeService_ExecSync_FullMethodName:                  s.afterThaw(forward),
+		cri.RuntimeService_StopContainer_FullMethodName:             s.afterThaw(forward),
+		cri.RuntimeService_RemoveContainer_FullMethodName:           s.afterThaw(forward),
+		cri.RuntimeService_UpdateContainerResources_FullMethodName:  s.afterThaw(forward),
+		cri.RuntimeService_StopPodSandbox_FullMethodName:            s.afterThaw(forward),
+		cri.RuntimeService_RemovePodSandbox_FullMethodName:          s.afterThaw(forward),
+		cri.RuntimeService_UpdatePodSandboxResources_FullMethodName: s.afterThaw(forward),
+	}
+	// Knowing that a method is unary saves a goroutine and some frames on each call.
+	for _, service := range []grpc.ServiceDesc{cri.RuntimeService_ServiceDesc, cri.ImageService_ServiceDesc} {
+		for _, m := range service.Methods {
+			if name := "/" + service.ServiceName + "/" + m.MethodName; routes[name] == nil {
+				routes[name] = forward
+			}
+		}
+	}
+	return routes
+}
+
+// replyFilters lists every reply in which containerd could name a twin handler.
+func replyFilters() map[string]filter {
+	return map[string]filter{
+		cri.RuntimeService_Status_FullMethodName:             ifTwin(hideInStatus),
+		cri.RuntimeService_PodSandboxStatus_FullMethodName:   ifTwin(hideInPodStatus),
+		cri.RuntimeService_ListPodSandbox_FullMethodName:     ifTwin(func(r *cri.ListPodSandboxResponse) error { return hideInPods(r.GetItems()) }),
+		cri.RuntimeService_StreamPodSandboxes_FullMethodName: ifTwin(func(r *cri.StreamPodSandboxesResponse) error { return hideInPods(r.GetPodSandboxes()) }),
+		cri.RuntimeService_GetContainerEvents_FullMethodName: ifTwin(hideInEvent),
+	}
+}
+
+func forward(ctx context.Context, c *call) (*frame, error) { return c.forward(ctx) }

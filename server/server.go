@@ -1,0 +1,134 @@
+// Package server is the CRI front. It forwards every call to containerd as
+// undecoded frames, except for the few that cri-shim answers or changes.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	_ "google.golang.org/grpc/encoding/gzip" // A caller may compress.
+	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+const (
+	// maxRequestSize is well above the 16 MiB that kubelet and containerd allow.
+	maxRequestSize = 64 << 20
+	windowSize     = 16 << 20
+	// streamWorkers keep their grown stacks from call to call.
+	streamWorkers = 16
+
+	// drainLimit is how long calls may go on after the order to stop, and
+	// undoLimit how long those that are then cancelled may take to clean up.
+	drainLimit = 10 * time.Second
+	undoLimit  = 20 * time.Second
+)
+
+// Config has the parts of a Server.
+type Config struct {
+	Containerd  *runtime.Client
+	Checkpoints *checkpoint.Manager
+}
+
+// Server serves the CRI.
+type Server struct {
+	containerd  *runtime.Client
+	checkpoints *checkpoint.Manager
+
+	// handlers has every unary method that is known. The others are forwarded as streams.
+	handlers map[string]handler
+	filters  map[string]filter
+	// stopping ends when the server is told to stop.
+	stopping context.Context
+}
+
+// New returns a server that is ready to Serve.
+func New(config Config) *Server {
+	s := &Server{containerd: config.Containerd, checkpoints: config.Checkpoints}
+	s.handlers, s.filters = s.routes(), replyFilters()
+	return s
+}
+
+// Serve answers on listener until ctx ends, then lets calls finish for a bounded time.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	s.stopping = ctx
+	front := grpc.NewServer(
+		grpc.ForceServerCodecV2(frameCodec{}),
+		grpc.UnknownServiceHandler(s.handle),
+		grpc.MaxRecvMsgSize(maxRequestSize),
+		grpc.StaticStreamWindowSize(windowSize),
+		grpc.StaticConnWindowSize(windowSize),
+		grpc.NumStreamWorkers(streamWorkers),
+		grpc.WaitForHandlers(true),
+	)
+	s.containerd.Conn.Connect()
+	served := make(chan error, 1)
+	go func() { served <- front.Serve(listener) }()
+	select {
+	case err := <-served:
+		return errors.Join(err, shutDown(front))
+	case <-ctx.Done():
+		return shutDown(front)
+	}
+}
+
+func shutDown(front *grpc.Server) error {
+	stopped := make(chan struct{})
+	go func() {
+		front.GracefulStop()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+		return nil
+	case <-time.After(drainLimit):
+	}
+	slog.Warn("cancelling the calls that are still under way")
+	go front.Stop()
+	select {
+	case <-stopped:
+		return nil
+	case <-time.After(undoLimit):
+		return errors.New("cancelled calls did not end in time; the next start cleans up after them")
+	}
+}
+
+// handle is the edge: every call passes here, and gets its status here.
+func (s *Server) handle(_ any, stream grpc.ServerStream) error {
+	method, _ := grpc.MethodFromServerStream(stream)
+	c := &call{method: method, stream: stream, upstream: s.containerd.Conn, filter: s.filters[method]}
+	err := fault.Contain(func() error {
+		if h, ok := s.handlers[method]; ok {
+			return c.serveUnary(h)
+		}
+		if method == cri.RuntimeService_GetContainerEvents_FullMethodName {
+			return s.serveEndless(c)
+		}
+		return c.serveStream(stream.Context())
+	})()
+	if _, ok := status.FromError(err); !ok {
+		return status.Error(fault.Code(err), err.Error())
+	}
+	return err
+}
+
+// serveEndless ends a stream that would otherwise use up the whole drain.
+func (s *Server) serveEndless(c *call) error {
+	ctx, cancel := context.WithCancel(c.stream.Context())
+	defer cancel()
+	defer context.AfterFunc(s.stopping, cancel)()
+	err := c.serveStream(ctx)
+	if s.stopping.Err() != nil {
+		return status.Error(codes.Unavailable, "cri-shim is stopping")
+	}
+	return err
+}
