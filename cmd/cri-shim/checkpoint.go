@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/pods"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+type checkpointFlags struct {
+	callFlags
+	output     string
+	containers []string
+}
+
+type checkpointSummary struct {
+	Pod           string   `json:"pod"`
+	Path          string   `json:"path"`
+	Containers    []string `json:"containers"`
+	LeftOut       []string `json:"leftOut,omitempty"`
+	SizeBytes     int64    `json:"sizeBytes"`
+	FrozenSeconds float64  `json:"frozenSeconds"`
+	TotalSeconds  float64  `json:"totalSeconds"`
+}
+
+func checkpointCommand() *cobra.Command {
+	var f checkpointFlags
+	cmd := &cobra.Command{
+		Use:   "checkpoint POD --output DIR",
+		Short: "Save a running pod, which goes on running",
+		Long: `Save a pod's memory, writable layers, /dev/shm and emptyDir volumes. Other volumes
+are not saved. POD is a name, namespace/name or the start of a sandbox ID.
+DIR must be empty or absent. A checkpoint holds every secret that the pod knew.`,
+		Example: `  cri-shim checkpoint redis --output /var/backups/redis
+  cri-shim checkpoint shop/cart --container app --output ./cart -o json`,
+		Args: oneArgument("pod"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if f.output == "" {
+				return errors.New("say where to save the pod with --output DIR")
+			}
+			return f.call(cmd.Context(), func(ctx context.Context, client *runtime.Client) error { return f.run(ctx, client, args[0]) })
+		},
+	}
+	f.addFlags(cmd, "tcp=close or max-volume-size=8Gi")
+	cmd.Flags().StringVar(&f.output, "output", "", "`directory` to write the checkpoint to")
+	cmd.Flags().StringArrayVarP(&f.containers, "container", "c", nil, "save only the container with this `name`; may be repeated (default: all that run)")
+	return cmd
+}
+
+func (f *checkpointFlags) run(ctx context.Context, client *runtime.Client, ref string) error {
+	start := time.Now()
+	pod, err := pods.Find(ctx, client, ref)
+	if err != nil {
+		return err
+	}
+	req := &cri.CheckpointPodRequest{PodSandboxId: pod.GetId(), Options: f.options}
+	if req.ContainerIds, err = pods.Running(ctx, client, pod, f.containers); err != nil {
+		return err
+	}
+	if req.OutputPath, err = filepath.Abs(f.output); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(req.OutputPath, 0o700); err != nil {
+		return err
+	}
+	stop := term.Progress(func() string {
+		return fmt.Sprintf("saving %s: %s", pods.Name(pod), term.Size(term.DirSize(req.OutputPath)))
+	})
+	_, err = client.CheckpointPod(ctx, req)
+	stop()
+	if err != nil {
+		return err
+	}
+	return f.summarize(ctx, pods.Name(pod), req.OutputPath, time.Since(start))
+}
+
+func (f *checkpointFlags) summarize(ctx context.Context, pod, dir string, total time.Duration) error {
+	info, err := checkpoint.Inspect(ctx, dir)
+	if err != nil {
+		return err
+	}
+	s := checkpointSummary{Pod: pod, Path: dir, LeftOut: info.LeftOut, SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds(), TotalSeconds: total.Seconds()}
+	for _, c := range info.Containers {
+		s.Containers = append(s.Containers, c.GetMetadata().GetName())
+	}
+	return term.Print(f.format, s, func() {
+		fmt.Printf("Saved %s to %s\n", term.Text(pod), dir)
+		fmt.Printf("  containers   %s\n", term.Text(strings.Join(s.Containers, ", ")))
+		if len(s.LeftOut) > 0 {
+			fmt.Printf("  left out     %s\n", term.Text(strings.Join(s.LeftOut, ", ")))
+		}
+		fmt.Printf("  size         %s\n  frozen time  %.2f s\n  total time   %.2f s\n", term.Size(s.SizeBytes), s.FrozenSeconds, s.TotalSeconds)
+	})
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+func containerdConfigCommand() *cobra.Command {
+	var configPath, stateDir string
+	cmd := &cobra.Command{
+		Use:   "containerd-config",
+		Short: "Print the containerd drop-in that restores need",
+		Long: `Print a drop-in that gives each of containerd's runc handlers a twin whose OCI
+runtime is this binary. It is made from containerd's configuration files, so
+containerd need not be running. Ordinary pods are not affected by it.`,
+		Example: `  mkdir -p /etc/containerd/conf.d
+  cri-shim containerd-config > /etc/containerd/conf.d/cri-shim.toml
+  systemctl restart containerd`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := os.Stat(configPath); err != nil && cmd.Flags().Changed("containerd-config") {
+				return err
+			}
+			return printDropIn(configPath, stateDir)
+		},
+	}
+	cmd.Flags().StringVar(&configPath, "containerd-config", "/etc/containerd/config.toml", "containerd's configuration `file`")
+	cmd.Flags().StringVar(&stateDir, "state-dir", settings.DefaultStateDir, "the daemon's state `directory`")
+	return cmd
+}
+
+func printDropIn(configPath, stateDir string) error {
+	binary, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if stateDir, err = filepath.Abs(stateDir); err != nil {
+		return err
+	}
+	dropIn, err := runtime.NewDropIn(configPath, binary, stateDir)
+	if err != nil {
+		return err
+	}
+	dir := filepath.Join(filepath.Dir(configPath), "conf.d")
+	if !slices.ContainsFunc(dropIn.Imports, func(pattern string) bool { return filepath.Dir(pattern) == dir }) {
+		fmt.Fprintf(os.Stderr, "note: containerd reads %s only if %s starts with:\n  version = %d\n  imports = [%q]\n", dir, configPath, dropIn.Version, dir+"/*.toml")
+	}
+	_, err = os.Stdout.Write(dropIn.TOML)
+	return err
+}

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/doctor"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+)
+
+func doctorCommand() *cobra.Command {
+	var (
+		s      settings.Settings
+		format term.Format
+	)
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check what works on this node, and say how to get the rest",
+		Long: `Check containerd, the drop-in, kubelet, runc, CRIU, the kernel, cgroups and NRI.
+CRIU is tried on a throwaway process; no pod is touched. Give doctor the same flags
+as serve. The exit code is 1 if a check fails, and 0 if there are only warnings.`,
+		Example: `  cri-shim doctor
+  cri-shim doctor -o json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := s.Load(); err != nil {
+				return err
+			}
+			report := doctor.Examine(cmd.Context(), &s)
+			if err := term.Print(format, report, func() { report.Show(os.Stdout) }); err != nil || report.Healthy {
+				return err
+			}
+			return errors.New("a check failed")
+		},
+	}
+	s.AddFlags(cmd.Flags())
+	format.AddFlag(cmd.Flags())
+	return cmd
+}

@@ -1,0 +1,94 @@
+package doctor
+
+import (
+	"context"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"k8s.io/apimachinery/pkg/util/version"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+func (e *examination) checkContainerd(ctx context.Context) finding {
+	v, err := e.containerd.Version(ctx, &cri.VersionRequest{})
+	if err != nil {
+		return found(fail, "no CRI at %s: %v; start containerd with its CRI plugin on, and run doctor as root", e.Containerd, err)
+	}
+	if parsed, err := version.ParseGeneric(v.GetRuntimeVersion()); err != nil || parsed.LessThan(version.MajorMinor(2, 2)) {
+		return found(warn, "%s %s is untested; use containerd 2.2 or later", v.GetRuntimeName(), v.GetRuntimeVersion())
+	}
+	return found(pass, "%s at %s", v.GetRuntimeVersion(), e.Containerd)
+}
+
+func (e *examination) checkDaemon(ctx context.Context) finding {
+	client, err := runtime.Dial(e.Listen)
+	if err == nil {
+		defer client.Close()
+		// An empty request is refused by cri-shim, and not implemented by anyone else.
+		_, err = client.CheckpointPod(ctx, &cri.CheckpointPodRequest{})
+	}
+	if fault.Code(err) != codes.InvalidArgument {
+		return found(fail, "not serving at %s: %v; start `cri-shim serve`", e.Listen, err)
+	}
+	return found(pass, "serving at %s", e.Listen)
+}
+
+func (e *examination) checkDropIn(ctx context.Context) finding {
+	handlers, err := e.containerd.Handlers(ctx)
+	if err != nil {
+		return found(fail, "unknown while containerd is away")
+	}
+	names := slices.Sorted(maps.Keys(handlers.Runc()))
+	if len(names) == 0 {
+		return found(fail, "no runtime handler runs runc; add one to containerd")
+	}
+	for _, name := range names {
+		if _, err := handlers.Twin(name, e.StateDir); err != nil {
+			return found(fail, "%v", err)
+		}
+	}
+	return found(pass, "loaded and current for %s", strings.Join(names, ", "))
+}
+
+func (e *examination) checkRunc(ctx context.Context) finding {
+	binaries := []string{"runc"}
+	if handlers, err := e.containerd.Handlers(ctx); err == nil {
+		binaries = slices.Compact(slices.Sorted(maps.Values(handlers.Runc())))
+	}
+	var good []string
+	for _, binary := range binaries {
+		out, err := exec.CommandContext(ctx, binary, "--version").Output()
+		if err != nil {
+			return found(fail, "%v; install runc where both containerd and cri-shim find it", err)
+		}
+		first, _, _ := strings.Cut(string(out), "\n")
+		if runcHasRestoreFlaw(strings.TrimPrefix(first, "runc version ")) {
+			return found(warn, "%s lets a crafted mount point mount a host path on restore; cri-shim refuses such mounts, but upgrade to 1.5.3 or 1.4.4", first)
+		}
+		good = append(good, first)
+	}
+	return found(pass, "%s", strings.Join(good, ", "))
+}
+
+func runcHasRestoreFlaw(text string) bool {
+	v, err := version.ParseGeneric(text)
+	if err != nil {
+		return true
+	}
+	return v.LessThan(version.MustParseGeneric("1.4.4")) || v.AtLeast(version.MajorMinor(1, 5)) && v.LessThan(version.MustParseGeneric("1.5.3"))
+}
+
+func (e *examination) checkNRI(context.Context) finding {
+	const socket = "/var/run/nri/nri.sock"
+	if info, err := os.Stat(socket); err != nil || info.Mode().Type() != os.ModeSocket {
+		return found(warn, "no socket at %s; set disable = false for containerd's io.containerd.nri.v1.nri plugin", socket)
+	}
+	return found(pass, "socket at %s", socket)
+}

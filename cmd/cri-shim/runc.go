@@ -1,0 +1,21 @@
+package main
+
+import (
+	"context"
+
+	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// actAsRunc is cri-shim as the OCI runtime of a twin handler. It returns the exit code.
+func actAsRunc(args []string) int {
+	call, err := runtime.ParseCall(args)
+	if err == nil {
+		err = checkpoint.Wrap(context.Background(), call)
+	}
+	if err != nil {
+		call.Report(err)
+		return 1
+	}
+	return 0
+}
