@@ -1,0 +1,141 @@
+//go:build e2e
+
+// Package e2e tests cri-shim as its users meet it, on a real node. Tests that
+// restart a daemon or need the node to themselves do not call t.Parallel.
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+var (
+	n                 *node.Node
+	containerdVersion = cmp.Or(os.Getenv("CRI_SHIM_CONTAINERD"), "2.4")
+)
+
+func TestMain(m *testing.M) {
+	var err error
+	if n, err = node.Start(context.Background(), containerdVersion); err != nil {
+		fmt.Fprintln(os.Stderr, "start the node:", err)
+		os.Exit(1)
+	}
+	code := m.Run()
+	if strings.Contains(n.Shim.Log(), "panic") {
+		code = 1
+	}
+	if code != 0 {
+		fmt.Printf("on containerd %s; cri-shim's log ends:\n%s", containerdVersion, n.Shim.Tail(5))
+	}
+	os.Exit(code)
+}
+
+// ctx returns a context with a deadline, which also serves during clean-up.
+func ctx(t testing.TB) context.Context {
+	c, cancel := context.WithTimeout(context.Background(), 2*node.Patience())
+	t.Cleanup(cancel)
+	return c
+}
+
+var pulled sync.Map
+
+func pull(t testing.TB, image string) {
+	t.Helper()
+	once, _ := pulled.LoadOrStore(image, sync.OnceValue(func() error { return n.Pull(context.Background(), image) }))
+	require.NoError(t, once.(func() error)())
+}
+
+func eventually(t testing.TB, check func() error) {
+	t.Helper()
+	require.NoError(t, node.Await(context.Background(), func(context.Context) error { return check() }))
+}
+
+// unless returns an error if the condition is false.
+func unless(condition bool, format string, args ...any) error {
+	if condition {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+// refused asserts an error's code and words.
+func refused(t testing.TB, err error, code codes.Code, words ...string) {
+	t.Helper()
+	require.Error(t, err)
+	require.Equal(t, code.String(), status.Code(err).String(), "%v", err)
+	for _, word := range words {
+		require.ErrorContains(t, err, word)
+	}
+}
+
+func restart(t testing.TB, d *node.Daemon, signal syscall.Signal) {
+	t.Helper()
+	require.NoError(t, d.Restart(ctx(t), signal))
+	eventually(t, func() error { return n.Shim.Ready(ctx(t)) })
+}
+
+// serveWith runs cri-shim with more flags for the rest of the test.
+func serveWith(t testing.TB, flags ...string) {
+	t.Helper()
+	usual := n.Shim.Command
+	n.Shim.Command = slices.Concat(usual, flags)
+	t.Cleanup(func() {
+		n.Shim.Command = usual
+		restart(t, n.Shim, syscall.SIGTERM)
+	})
+	restart(t, n.Shim, syscall.SIGTERM)
+}
+
+// command runs a program and returns its output. An error has its standard error.
+func command(t testing.TB, name string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx(t), name, args...)
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%w: %s", err, stderr.String())
+	}
+	return string(out), err
+}
+
+func mustRun(t testing.TB, name string, args ...string) string {
+	t.Helper()
+	out, err := command(t, name, args...)
+	require.NoError(t, err, out)
+	return out
+}
+
+func readFile(t testing.TB, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func writeFile(t testing.TB, path, content string) {
+	t.Helper()
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
+}
+
+func requireEmpty(t testing.TB, dir string) {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, entries, dir)
+}

@@ -1,0 +1,150 @@
+// Package node runs a throwaway node: real containerd, runc, CNI and CRIU from the
+// tool cache, a registry on loopback, and cri-shim. They all use their default
+// paths, so it starts only under test/cmd/isolate or in the test guest.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// Where the node's parts are.
+const (
+	ShimSocket       = "/run/cri-shim/cri-shim.sock"
+	ContainerdSocket = "/run/containerd/containerd.sock"
+	StateDir         = "/var/lib/cri-shim"
+	ConfigDir        = "/var/lib/node"
+	ContainerdConfig = ConfigDir + "/config.toml"
+	DropIn           = ConfigDir + "/conf.d/cri-shim.toml"
+	CNIConfig        = ConfigDir + "/cni/10-test.conflist"
+)
+
+// InGuest reports whether this is the test guest, with systemd and cgroup v2.
+func InGuest() bool { return os.Getenv("CRI_SHIM_GUEST") != "" }
+
+// Patience is how long to wait for something that should happen at once.
+func Patience() time.Duration {
+	if InGuest() {
+		return 10 * time.Minute // The CPU is emulated.
+	}
+	return time.Minute
+}
+
+// Tool returns a path in the tool cache.
+func Tool(path ...string) string {
+	return filepath.Join(append([]string{os.Getenv("CRI_SHIM_TOOLS")}, path...)...)
+}
+
+// Binary returns the path of the cri-shim under test.
+func Binary() string { return os.Getenv("CRI_SHIM_BINARY") }
+
+// Node is the running node.
+type Node struct {
+	// Client and Images go through cri-shim; Direct does not.
+	*runtime.Client
+	Images cri.ImageServiceClient
+	Direct *runtime.Client
+
+	Containerd *Daemon
+	Shim       *Daemon
+	Registry   *Registry
+}
+
+// Start brings up a node with a version of containerd, such as "2.4".
+func Start(ctx context.Context, version string) (n *Node, err error) {
+	if os.Getenv("CRI_SHIM_ISOLATED") == "" && !InGuest() {
+		return nil, errors.New("a test node must not run on a real machine's paths; use `sudo make test`")
+	}
+	for _, tool := range []string{Binary(), Tool("containerd-" + version), Tool("runc"), Tool("criu"), Tool("cni")} {
+		if _, err := os.Stat(tool); err != nil {
+			return nil, fmt.Errorf("a tool is missing; use `sudo make test`: %w", err)
+		}
+	}
+	n = &Node{}
+	if err := errors.Join(n.UseContainerd(version), n.dial()); err != nil {
+		return nil, err
+	}
+	if n.Registry, err = StartRegistry(DefaultRegistry, nil); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(n.Registry.Add("busybox"), writeConfig(), n.WriteDropIn(ctx)); err != nil {
+		return nil, err
+	}
+	n.Containerd = &Daemon{Name: "containerd", Command: []string{"containerd", "--config", ContainerdConfig}, Ready: ready(n.Direct)}
+	n.Shim = &Daemon{Name: "cri-shim", Command: []string{Binary(), "serve"}, Ready: ready(n.Client)}
+	if err := n.Containerd.Start(ctx); err != nil {
+		return nil, err
+	}
+	if err := n.Shim.Start(ctx); err != nil {
+		return nil, err
+	}
+	return n, n.Pull(ctx, "busybox")
+}
+
+var systemPath = os.Getenv("PATH") + ":/usr/sbin:/sbin"
+
+// UseContainerd chooses the version that the next start of containerd runs.
+func (n *Node) UseContainerd(version string) error {
+	return os.Setenv("PATH", strings.Join([]string{Tool("containerd-" + version), Tool("runc"), Tool("criu"), Tool("cri-tools"), systemPath}, ":"))
+}
+
+func (n *Node) dial() (err error) {
+	if n.Client, err = runtime.Dial(ShimSocket); err != nil {
+		return err
+	}
+	n.Images = cri.NewImageServiceClient(n.Conn)
+	n.Direct, err = runtime.Dial(ContainerdSocket)
+	return err
+}
+
+func ready(client *runtime.Client) func(context.Context) error {
+	return func(ctx context.Context) error {
+		_, err := client.Status(ctx, &cri.StatusRequest{})
+		return err
+	}
+}
+
+// WriteDropIn does what an operator does.
+func (n *Node) WriteDropIn(ctx context.Context) error {
+	out, err := exec.CommandContext(ctx, Binary(), "containerd-config", "--containerd-config", ContainerdConfig).Output()
+	if err != nil {
+		return fmt.Errorf("cri-shim containerd-config: %w", err)
+	}
+	return writeFile(DropIn, string(out))
+}
+
+// Pull makes one of the tool cache's images available as Image(name).
+func (n *Node) Pull(ctx context.Context, name string) error {
+	if err := n.Registry.Add(name); err != nil {
+		return err
+	}
+	_, err := n.Images.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: Image(name)}})
+	return err
+}
+
+// Await polls until check passes, and returns its last error if it never does.
+func Await(ctx context.Context, check func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, Patience())
+	defer cancel()
+	for {
+		err := check(ctx)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,51 @@
+# Downloads Debian packages of any suite without touching the machine's apt state.
+# shellcheck shell=bash
+
+# debian_mirror prints the mirror that the machine already uses.
+debian_mirror() {
+	if [ -n "${DEBIAN_MIRROR:-}" ]; then
+		echo "$DEBIAN_MIRROR"
+		return
+	fi
+	# shellcheck disable=SC2016
+	apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$' || {
+		echo "apt knows no Debian mirror: set DEBIAN_MIRROR and install debian-archive-keyring" >&2
+		return 1
+	}
+}
+
+# private_apt SUITE ARGS... runs apt-get as if nothing were installed.
+private_apt() {
+	local dir=$cache/apt/$1
+	shift
+	apt-get -qq -y -o Dir::Etc::SourceList="$dir/sources.list" -o Dir::Etc::SourceParts=/dev/null \
+		-o Dir::State::Lists="$dir/lists" -o Dir::State::status="$dir/status" -o Dir::Cache="$dir/cache" \
+		-o Acquire::Retries=3 -o Acquire::Languages=none -o APT::Sandbox::User=root \
+		-o APT::Install-Recommends=false "$@"
+}
+
+# download_debs SUITE PACKAGE... leaves the packages and their dependencies,
+# and nothing else, in $cache/apt/SUITE/cache/archives.
+download_debs() {
+	local suite=$1 dir=$cache/apt/$1 mirror
+	shift
+	mirror=$(debian_mirror)
+	rm -rf "$dir/cache/archives"
+	mkdir -p "$dir/lists/partial" "$dir/cache/archives/partial"
+	: >"$dir/status"
+	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$dir/sources.list"
+	private_apt "$suite" update
+	private_apt "$suite" install --download-only "$@"
+}
+
+# unpack_debs SUITE DIR PACKAGE...
+unpack_debs() {
+	local suite=$1 out=$2 deb
+	shift 2
+	download_debs "$suite" "$@"
+	mkdir -p "$out"
+	for deb in "$cache/apt/$suite/cache/archives"/*.deb; do
+		dpkg-deb --fsys-tarfile "$deb" | tar -x -C "$out" --keep-directory-symlink
+	done
+	rm -rf "$out"/usr/share/{doc,man,locale} "$cache/apt/$suite/cache/archives"
+}

@@ -1,0 +1,157 @@
+#!/usr/bin/env bash
+# Puts the pinned tools that the tests need into the tool cache.
+#
+#   install.sh TOOL...
+#
+# A tool is built again only when its pin or its recipe changes. Debian packages
+# are unpacked into the cache, not installed, so that no service starts.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+cache=${CRI_SHIM_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cri-shim}
+# shellcheck source=debian.sh
+. "$here/debian.sh"
+
+# go_build MODULE OUT ARGS... builds from the module that pins the version.
+go_build() {
+	local module=$1 out=$2
+	shift 2
+	go -C "$here/$module" build -buildvcs=false -o "$out" "$@"
+}
+
+pinned_version() { go -C "$here/$1" list -m -f '{{.Version}}' "$2"; }
+
+containerd() {
+	local pkg=github.com/containerd/containerd/v2
+	CGO_ENABLED=0 go_build "$1" "$2/" -tags no_btrfs,no_devmapper,no_zfs \
+		-ldflags "-s -X $pkg/version.Version=$(pinned_version "$1" $pkg)" tool
+}
+
+# Each recipe fills the directory $1.
+recipe_containerd-2.4() { containerd containerd-2.4 "$1"; }
+recipe_containerd-2.2() { containerd containerd-2.2 "$1"; }
+recipe_runc() { CGO_ENABLED=1 go_build runc "$1/" -tags seccomp -ldflags -s tool; }
+recipe_cri-tools() { CGO_ENABLED=0 go_build cri-tools "$1/" -ldflags -s tool; }
+recipe_golangci-lint() { CGO_ENABLED=0 go_build golangci-lint "$1/" -ldflags -s tool; }
+recipe_cni() { unpack_debs bookworm "$1" containernetworking-plugins; }
+recipe_image-busybox() { unpack_debs trixie "$1" busybox-static; }
+recipe_image-redis() { unpack_debs trixie "$1" redis-server base-files; }
+recipe_image-nginx() { unpack_debs trixie "$1" nginx base-files; }
+
+recipe_image-python() {
+	unpack_debs trixie "$1" python3 base-files
+	chroot "$1" python3 -m compileall -q /usr/lib/python3.13
+}
+
+recipe_image-postgres() {
+	unpack_debs trixie "$1" postgresql-17 base-files
+	# Its just-in-time compiler and Perl are most of the size, and are not used.
+	rm -rf "$1"/usr/lib/*/{libLLVM*,libz3*,perl*,libperl*} "$1"/usr/share/{perl*,i18n} "$1"/usr/lib/postgresql/17/lib/bitcode
+}
+
+# The guest is Debian 13 with systemd and a kernel that needs no initramfs.
+recipe_guest() {
+	local root=$1/root
+	debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,udev,kmod,apparmor,iptables,nftables,iproute2,libseccomp2,procps \
+		trixie "$root" "$(debian_mirror)"
+	download_debs trixie linux-image-cloud-amd64
+	dpkg-deb --fsys-tarfile "$cache"/apt/trixie/cache/archives/linux-image-[0-9]*.deb | tar -x -C "$root" --keep-directory-symlink
+	chroot "$root" depmod "$(ls "$root/usr/lib/modules")"
+	mv "$root"/boot/vmlinuz-* "$1/vmlinuz"
+	mkdir "$root/payload"
+	echo 'LABEL=payload /payload ext4 ro 0 0' >"$root/etc/fstab"
+	echo '127.0.0.1 localhost' >"$root/etc/hosts"
+	cat >"$root/etc/systemd/system/payload.service" <<-'UNIT'
+		[Unit]
+		RequiresMountsFor=/payload
+		After=dbus.service
+		[Service]
+		ExecStart=/payload/run
+		StandardOutput=file:/dev/ttyS1
+		Delegate=yes
+		TasksMax=infinity
+		[Install]
+		WantedBy=multi-user.target
+	UNIT
+	chroot "$root" systemctl enable payload.service
+	rm -rf "$root/var/cache/apt"
+	mke2fs -q -t ext4 -d "$root" "$1/root.img" 8G
+	rm -rf "$root"
+}
+
+# CRIU before 4.2.1 cannot dump in a network namespace on Linux 7.1 or later.
+# Debian testing's build needs a newer libc, so it starts through its own loader.
+recipe_criu() {
+	unpack_debs forky "$1/root" criu
+	cat >"$1/criu" <<-'SCRIPT'
+		#!/bin/sh
+		root=${0%/*}/root
+		for lib in "$root"/usr/lib/*-linux-gnu; do
+			exec "$lib"/ld-linux-*.so.? --library-path "$lib" "$root/usr/sbin/criu" "$@"
+		done
+	SCRIPT
+	chmod +x "$1/criu"
+}
+
+# host_packages installs what must come from the machine's own distribution.
+host_packages() {
+	local missing=() p
+	for p in "$@"; do
+		dpkg-query -W -f '${Status}' "$p" 2>/dev/null | grep -q 'ok installed' || missing+=("$p")
+	done
+	[ ${#missing[@]} -gt 0 ] || return 0
+	echo "installing packages: ${missing[*]}"
+	# One broken third-party source must not stop the rest.
+	apt-get update -qq || true
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+fingerprint() {
+	{
+		declare -f "recipe_$1"
+		cat "$here/$1/go.mod" 2>/dev/null || true
+	} | sha256sum
+}
+
+# with_progress NAME COMMAND... prints a dot every five seconds.
+with_progress() {
+	local name=$1 log=$cache/$1.log start=$SECONDS ticks=0
+	shift
+	printf 'fetching %s ' "$name"
+	"$@" >"$log" 2>&1 &
+	while kill -0 $! 2>/dev/null; do
+		sleep 0.5
+		((++ticks % 10)) || printf .
+	done
+	if ! wait $!; then
+		echo ' failed:'
+		cat "$log"
+		exit 1
+	fi
+	rm "$log"
+	echo " $((SECONDS - start)) s"
+}
+
+install_tool() {
+	local dir=$cache/$1 stamp=$cache/$1.stamp
+	if ! declare -F "recipe_$1" >/dev/null; then
+		echo "install.sh: unknown tool $1" >&2
+		exit 2
+	fi
+	if [ -d "$dir" ] && [ "$(cat "$stamp" 2>/dev/null)" = "$(fingerprint "$1")" ]; then
+		return
+	fi
+	rm -rf "$dir" "$stamp"
+	mkdir -p "$dir"
+	with_progress "$1" "recipe_$1" "$dir"
+	fingerprint "$1" >"$stamp"
+}
+
+mkdir -p "$cache"
+for tool in "$@"; do
+	case $tool in
+	packages) host_packages gcc libc6-dev pkg-config libseccomp-dev iptables nftables iproute2 debian-archive-keyring ;;
+	guest-packages) host_packages qemu-system-x86 debootstrap e2fsprogs ;;
+	*) install_tool "$tool" ;;
+	esac
+done
