@@ -75,7 +75,7 @@ func (m *Manager) requirements(ctx context.Context, handler string) (string, run
 	if err != nil {
 		return "", runtime.CRIU{}, err
 	}
-	twin, err := handlers.Twin(handler, m.stateDir)
+	twin, err := handlers.Twin(handler, runtime.Variant{}, m.stateDir)
 	if err != nil {
 		return "", runtime.CRIU{}, err
 	}

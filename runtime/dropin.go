@@ -3,11 +3,12 @@ package runtime
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 
 	"github.com/pelletier/go-toml/v2"
 )
 
-const dropInHeader = `# Written by "cri-shim containerd-config". It gives each runc handler a twin whose
+const dropInHeader = `# Written by "cri-shim containerd-config". It gives each runc handler twins whose
 # OCI runtime is cri-shim; only pods that need cri-shim's help run on a twin.
 # Write it again after changing a handler or moving cri-shim.
 
@@ -25,7 +26,8 @@ type DropIn struct {
 
 // NewDropIn derives the drop-in from containerd's configuration file, which may
 // be absent. binary is the path of cri-shim, and stateDir its state directory.
-func NewDropIn(configPath, binary, stateDir string) (*DropIn, error) {
+// Each handler gets the twin for restores, and one of each further variant.
+func NewDropIn(configPath, binary, stateDir string, variants ...Variant) (*DropIn, error) {
 	config, err := loadConfig(configPath)
 	if err != nil {
 		return nil, err
@@ -37,11 +39,11 @@ func NewDropIn(configPath, binary, stateDir string) (*DropIn, error) {
 		if IsTwin(name) || !isRunc(original.text("runtime_type"), runc) {
 			continue
 		}
-		root, err := twinRoot{runc, stateDir}.path()
-		if err != nil {
-			return nil, err
+		for _, v := range append([]Variant{{}}, variants...) {
+			if twins[name+v.suffix()], err = twinOf(original, binary, twinRoot{runc, stateDir, v.Name}, v); err != nil {
+				return nil, err
+			}
 		}
-		twins[name+twinSuffix] = twinOf(original, binary, root)
 	}
 	if len(twins) == 0 {
 		return nil, fmt.Errorf("%s has no runtime handler that runs runc", configPath)
@@ -58,11 +60,14 @@ func NewDropIn(configPath, binary, stateDir string) (*DropIn, error) {
 	return &DropIn{append([]byte(dropInHeader), body...), config.imports, config.version}, nil
 }
 
-func twinOf(original table, binary, root string) table {
+func twinOf(original table, binary string, root twinRoot, v Variant) (_ table, err error) {
 	options := original.child("options").without("BinaryName", "Root")
 	options["BinaryName"] = binary
-	options["Root"] = root
+	options["Root"], err = root.path()
 	twin := original.without("options")
 	twin["options"] = options
-	return twin
+	if v.CNIDir != "" {
+		twin["cni_conf_dir"] = filepath.Join(root.stateDir, v.CNIDir)
+	}
+	return twin, err
 }

@@ -33,7 +33,7 @@ func TestDropInWithoutAConfigurationFile(t *testing.T) {
 	require.Equal(t, "/usr/bin/cri-shim", options.text("BinaryName"))
 	root, ok := parseTwinRoot(options.text("Root") + "/k8s.io")
 	require.True(t, ok)
-	require.Equal(t, twinRoot{"runc", "/odd state/dir"}, root)
+	require.Equal(t, twinRoot{"runc", "/odd state/dir", ""}, root)
 }
 
 func TestDropInCopiesEachRuncHandler(t *testing.T) {
@@ -71,7 +71,7 @@ func TestDropInNamesABadLine(t *testing.T) {
 }
 
 func TestParseCall(t *testing.T) {
-	root, err := twinRoot{"/opt/runc", "/state"}.path()
+	root, err := twinRoot{"/opt/runc", "/state", ""}.path()
 	require.NoError(t, err)
 	args := []string{"--root", root + "/k8s.io", "--log", "/b/log.json", "--log-format", "json", "--systemd-cgroup", "create", "--bundle", "/b", "--pid-file", "/b/pid", "abc"}
 	require.True(t, IsRuncCall(args))

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,6 +29,10 @@ const (
 type Handlers struct {
 	Default  string             `json:"defaultRuntimeName"`
 	Runtimes map[string]handler `json:"runtimes"`
+
+	cniBinDirs []string
+	// info has, among other things, how each handler's CNI configuration loaded.
+	info map[string]string
 }
 
 type handler struct {
@@ -57,11 +62,28 @@ func (c *Client) Handlers(ctx context.Context) (*Handlers, error) {
 	}
 	var config struct {
 		Containerd Handlers `json:"containerd"`
+		CNI        struct {
+			BinDirs []string `json:"binDirs"`
+		} `json:"cni"`
 	}
 	if err := json.Unmarshal([]byte(resp.GetInfo()["config"]), &config); err != nil {
 		return nil, fmt.Errorf("read containerd's configuration: %w", err)
 	}
+	config.Containerd.cniBinDirs, config.Containerd.info = config.CNI.BinDirs, resp.GetInfo()
 	return &config.Containerd, nil
+}
+
+// CheckCNI fails unless a handler's own CNI configuration has loaded, and the plugin that it runs exists.
+func (h *Handlers) CheckCNI(handler, plugin string) error {
+	if state := h.info["lastCNILoadStatus."+handler]; state != "OK" {
+		return fault.New(codes.FailedPrecondition, "containerd has not loaded cri-shim's placeholder network: %s; restart cri-shim", state)
+	}
+	for _, dir := range h.cniBinDirs {
+		if _, err := exec.LookPath(filepath.Join(dir, plugin)); err == nil {
+			return nil
+		}
+	}
+	return fault.New(codes.FailedPrecondition, "the %s CNI plugin is not in %s; install the standard CNI plugins", plugin, strings.Join(h.cniBinDirs, " or "))
 }
 
 // Runc returns the binary of each handler that runs runc, by handler name.
@@ -77,7 +99,7 @@ func (h *Handlers) Runc() map[string]string {
 
 // Twin returns the twin of a handler, or of the default one if name is empty,
 // after checking that its wrapper will find the records in stateDir.
-func (h *Handlers) Twin(name, stateDir string) (string, error) {
+func (h *Handlers) Twin(name string, v Variant, stateDir string) (string, error) {
 	name = cmp.Or(name, h.Default)
 	original, ok := h.Runtimes[name]
 	if !ok || IsTwin(name) {
@@ -85,17 +107,17 @@ func (h *Handlers) Twin(name, stateDir string) (string, error) {
 		return "", fault.New(codes.InvalidArgument, "runtime handler %q is unknown; containerd has %s", name, strings.Join(known, ", "))
 	}
 	if !isRunc(original.Type, original.Options.BinaryName) {
-		return "", fault.New(codes.FailedPrecondition, "runtime handler %q runs %s, and only pods on runc can be checkpointed and restored; use a runc handler",
+		return "", fault.New(codes.FailedPrecondition, "runtime handler %q runs %s, and this works only for pods on runc; use a runc handler",
 			name, cmp.Or(original.Options.BinaryName, original.Type))
 	}
-	twin, ok := h.Runtimes[name+twinSuffix]
+	twin, ok := h.Runtimes[name+v.suffix()]
 	if !ok {
 		return "", fault.New(codes.FailedPrecondition, "containerd has not loaded cri-shim's drop-in for runtime handler %q; %s", name, InstallDropIn)
 	}
-	if why := staleness(original, twin, stateDir); why != "" {
+	if why := staleness(original, twin, v, stateDir); why != "" {
 		return "", fault.New(codes.FailedPrecondition, "cri-shim's drop-in for runtime handler %q is stale: %s; %s", name, why, InstallDropIn)
 	}
-	return name + twinSuffix, nil
+	return name + v.suffix(), nil
 }
 
 // isRunc tells runc from other runtimes that borrow its shim, such as crun and runsc.

@@ -10,7 +10,7 @@ import (
 )
 
 // staleness says how a twin has drifted from its handler, or returns "".
-func staleness(original, twin handler, stateDir string) string {
+func staleness(original, twin handler, v Variant, stateDir string) string {
 	root, ok := parseTwinRoot(twin.Options.Root)
 	if !ok {
 		return "its Root was edited"
@@ -24,7 +24,11 @@ func staleness(original, twin handler, stateDir string) string {
 	if _, err := exec.LookPath(twin.Options.BinaryName); err != nil {
 		return fmt.Sprintf("%s is gone", twin.Options.BinaryName)
 	}
-	if key := firstDifference(original.settings, twin.settings, "options"); key != "" {
+	own := []string{"options"}
+	if v.CNIDir != "" {
+		own = append(own, "cniConfDir")
+	}
+	if key := firstDifference(original.settings, twin.settings, own...); key != "" {
 		return "the handler's " + key + " has changed"
 	}
 	if key := firstDifference(original.settings.child("options"), twin.settings.child("options"), "BinaryName", "Root"); key != "" {

@@ -26,6 +26,23 @@ const (
 	twinRoots = "/run/containerd/cri-shim"
 )
 
+// Variant is a kind of twin. The zero value is the one that restored pods run on.
+type Variant struct {
+	Name string
+	// CNIDir, within the state directory, replaces the handler's CNI configuration.
+	CNIDir string
+}
+
+func (v Variant) suffix() string {
+	if v.Name == "" {
+		return twinSuffix
+	}
+	return "." + v.Name + twinSuffix
+}
+
+// Has reports whether a handler is a twin of this named variant.
+func (v Variant) Has(handler string) bool { return strings.HasSuffix(handler, v.suffix()) }
+
 // IsTwin reports whether a handler is one of those that the drop-in adds.
 func IsTwin(handler string) bool { return strings.HasSuffix(handler, twinSuffix) }
 
@@ -75,6 +92,7 @@ func dropInternalAnnotations(annotations map[string]string) {
 type twinRoot struct {
 	runc     string
 	stateDir string
+	variant  string
 }
 
 func (r twinRoot) path() (string, error) {
@@ -83,17 +101,17 @@ func (r twinRoot) path() (string, error) {
 	if len(runc) > maxName || len(state) > maxName {
 		return "", fmt.Errorf("the paths %s and %s must each fit in %d bytes once escaped; use shorter ones", r.runc, r.stateDir, maxName)
 	}
-	return filepath.Join(twinRoots, "v1", runc, state), nil
+	return filepath.Join(twinRoots, "v1", runc, state, "variant="+r.variant), nil
 }
 
 // parseTwinRoot also takes a path below the Root: the shim appends its namespace.
 func parseTwinRoot(path string) (twinRoot, bool) {
 	rest, ok := strings.CutPrefix(path, twinRoots+"/v1/")
 	parts := strings.Split(rest, "/")
-	if !ok || len(parts) < 2 {
+	if !ok || len(parts) < 3 {
 		return twinRoot{}, false
 	}
-	root := twinRoot{runc: rootSetting(parts[0], "runc="), stateDir: rootSetting(parts[1], "state=")}
+	root := twinRoot{runc: rootSetting(parts[0], "runc="), stateDir: rootSetting(parts[1], "state="), variant: rootSetting(parts[2], "variant=")}
 	return root, root.runc != "" && root.stateDir != ""
 }
 

@@ -25,6 +25,8 @@ type Call struct {
 	Runc
 	// StateDir is the daemon's state directory.
 	StateDir string
+	// Variant is the name of the twin's variant.
+	Variant string
 	// Command is runc's subcommand.
 	Command string
 	// ID is the container, for create, start and delete.
@@ -61,7 +63,7 @@ func ParseCall(args []string) (*Call, error) {
 	if !ok {
 		return c, fmt.Errorf("%s is not the Root of a twin handler; %s", c.root, InstallDropIn)
 	}
-	c.binary, c.StateDir = root.runc, root.stateDir
+	c.binary, c.StateDir, c.Variant = root.runc, root.stateDir, root.variant
 	return c, nil
 }
 

@@ -32,7 +32,7 @@ var methods = []string{
 func TestMessagesOfAnySizePassUnchanged(t *testing.T) {
 	h := newHarness(t)
 	h.startBackend(echo)
-	for _, method := range methods {
+	for _, method := range append([]string{cri.ImageService_PullImage_FullMethodName}, methods...) {
 		for _, request := range [][]byte{nil, unknownField([]byte("new")), unknownField(bytes.Repeat([]byte("0123456789abcdef"), 1<<20))} {
 			reply, err := h.invoke(t.Context(), method, request)
 			require.NoError(t, err, method)

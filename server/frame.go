@@ -11,9 +11,24 @@ import (
 // frame is one encoded message, still in the buffers that gRPC read it into.
 type frame struct{ data mem.BufferSlice }
 
+func frameOf(data []byte) *frame { return &frame{mem.BufferSlice{mem.SliceBuffer(data)}} }
+
 func encode(message proto.Message) (*frame, error) {
 	data, err := proto.Marshal(message)
-	return &frame{mem.BufferSlice{mem.SliceBuffer(data)}}, err
+	return frameOf(data), err
+}
+
+// rewrite frees a frame and returns an edited one.
+func rewrite[T any, M message[T]](f *frame, edit func(M) error) (*frame, error) {
+	defer f.free()
+	decoded := M(new(T))
+	if err := f.decode(decoded); err != nil {
+		return nil, err
+	}
+	if err := edit(decoded); err != nil {
+		return nil, err
+	}
+	return encode(decoded)
 }
 
 // bytes joins the buffers, once. The result is valid until the frame is freed or sent.

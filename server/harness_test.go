@@ -12,7 +12,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
@@ -56,7 +55,7 @@ func newHarness(t *testing.T, adjust ...func(*Server)) *harness {
 	checkpoints, err := checkpoint.NewManager(containerd, h.dir, 1)
 	require.NoError(t, err)
 	t.Cleanup(checkpoints.Close)
-	h.server = New(Config{Containerd: containerd, Checkpoints: checkpoints})
+	h.server = New(Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: h.dir})
 	for _, fn := range adjust {
 		fn(h.server)
 	}
@@ -89,8 +88,6 @@ func (h *harness) startBackend(serve backendFunc) *grpc.Server {
 	}, time.Minute, 5*time.Millisecond)
 	return backend
 }
-
-func frameOf(data []byte) *frame { return &frame{mem.BufferSlice{mem.SliceBuffer(data)}} }
 
 func (h *harness) invoke(ctx context.Context, method string, request []byte, options ...grpc.CallOption) ([]byte, error) {
 	var reply frame

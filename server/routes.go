@@ -14,6 +14,9 @@ func (s *Server) routes() map[string]handler {
 		cri.RuntimeService_RestorePod_FullMethodName:          answer(s.restorePod),
 		cri.RuntimeService_CheckpointContainer_FullMethodName: s.checkpointContainer,
 		cri.RuntimeService_RunPodSandbox_FullMethodName:       s.runPodSandbox,
+		cri.RuntimeService_PodSandboxStatus_FullMethodName:    s.podStatus,
+		cri.RuntimeService_PortForward_FullMethodName:         s.portForward,
+		cri.RuntimeService_Status_FullMethodName:              s.status,
 		cri.ImageService_PullImage_FullMethodName:             s.pullImage,
 
 		cri.RuntimeService_Exec_FullMethodName:                      s.afterThaw(forward),
@@ -22,8 +25,8 @@ func (s *Server) routes() map[string]handler {
 		cri.RuntimeService_RemoveContainer_FullMethodName:           s.afterThaw(forward),
 		cri.RuntimeService_UpdateContainerResources_FullMethodName:  s.afterThaw(forward),
 		cri.RuntimeService_StopPodSandbox_FullMethodName:            s.afterThaw(forward),
-		cri.RuntimeService_RemovePodSandbox_FullMethodName:          s.afterThaw(forward),
-		cri.RuntimeService_UpdatePodSandboxResources_FullMethodName: s.afterThaw(forward),
+		cri.RuntimeService_RemovePodSandbox_FullMethodName:          s.afterThaw(s.removePod),
+		cri.RuntimeService_UpdatePodSandboxResources_FullMethodName: s.afterThaw(s.resizePod),
 	}
 	// Knowing that a method is unary saves a goroutine and some frames on each call.
 	for _, service := range []grpc.ServiceDesc{cri.RuntimeService_ServiceDesc, cri.ImageService_ServiceDesc} {
@@ -36,10 +39,9 @@ func (s *Server) routes() map[string]handler {
 	return routes
 }
 
-// replyFilters lists every reply in which containerd could name a twin handler.
+// replyFilters lists the replies, besides that of Status, in which containerd could name a twin handler.
 func replyFilters() map[string]filter {
 	return map[string]filter{
-		cri.RuntimeService_Status_FullMethodName:             ifTwin(hideInStatus),
 		cri.RuntimeService_PodSandboxStatus_FullMethodName:   ifTwin(hideInPodStatus),
 		cri.RuntimeService_ListPodSandbox_FullMethodName:     ifTwin(func(r *cri.ListPodSandboxResponse) error { return hideInPods(r.GetItems()) }),
 		cri.RuntimeService_StreamPodSandboxes_FullMethodName: ifTwin(func(r *cri.StreamPodSandboxesResponse) error { return hideInPods(r.GetPodSandboxes()) }),

@@ -7,8 +7,11 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"path/filepath"
+	"sync"
 	"time"
 
+	"github.com/moby/locker"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	_ "google.golang.org/grpc/encoding/gzip" // A caller may compress.
@@ -18,6 +21,9 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/runtime/hostnet"
+	"github.com/cri-shim/cri-shim/server/internal/podsizes"
+	"github.com/cri-shim/cri-shim/server/internal/pulls"
 )
 
 const (
@@ -37,12 +43,18 @@ const (
 type Config struct {
 	Containerd  *runtime.Client
 	Checkpoints *checkpoint.Manager
+	StateDir    string
+	Pulls       PullLimits
 }
 
 // Server serves the CRI.
 type Server struct {
 	containerd  *runtime.Client
 	checkpoints *checkpoint.Manager
+	pulls       *pulls.Scheduler[pulled]
+	sizes       *podsizes.Store
+	resizing    locker.Locker
+	hostnet     hostnet.Support
 
 	// handlers has every unary method that is known. The others are forwarded as streams.
 	handlers map[string]handler
@@ -53,13 +65,26 @@ type Server struct {
 
 // New returns a server that is ready to Serve.
 func New(config Config) *Server {
-	s := &Server{containerd: config.Containerd, checkpoints: config.Checkpoints}
+	s := &Server{
+		containerd:  config.Containerd,
+		checkpoints: config.Checkpoints,
+		pulls:       pulls.New[pulled](config.Pulls),
+		sizes:       podsizes.Open(filepath.Join(config.StateDir, "pod-sizes")),
+		hostnet:     hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},
+	}
+	s.hostnet.Install()
 	s.handlers, s.filters = s.routes(), replyFilters()
 	return s
 }
 
 // Serve answers on listener until ctx ends, then lets calls finish for a bounded time.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	chores.Go(func() { s.sizes.Retry(ctx) })
+	chores.Go(func() { s.sweep(ctx) })
 	s.stopping = ctx
 	front := grpc.NewServer(
 		grpc.ForceServerCodecV2(frameCodec{}),

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/runtime/hostnet"
 )
 
 // ifTwin makes a filter that decodes a reply only if it may name a twin handler.
@@ -19,15 +20,7 @@ func ifTwin[T any, Reply message[T]](hide func(Reply) error) filter {
 		if !runtime.MayNameTwin(f.bytes()) {
 			return f, nil
 		}
-		defer f.free()
-		reply := Reply(new(T))
-		if err := f.decode(reply); err != nil {
-			return nil, err
-		}
-		if err := hide(reply); err != nil {
-			return nil, err
-		}
-		return encode(reply)
+		return rewrite(f, hide)
 	}
 }
 
@@ -46,6 +39,7 @@ func hideInPods(pods []*cri.PodSandbox) error {
 }
 
 func hideInEvent(event *cri.ContainerEventResponse) error {
+	hostnet.Disguise(event.GetPodSandboxStatus())
 	hideInSandboxStatus(event.GetPodSandboxStatus())
 	return nil
 }
@@ -55,6 +49,15 @@ func hideInSandboxStatus(status *cri.PodSandboxStatus) bool {
 }
 
 func hideInPodStatus(reply *cri.PodSandboxStatusResponse) error {
+	if hostnet.Disguise(reply.GetStatus()) {
+		err := editInfo(reply.GetInfo(), "info", []string{"config", "linux", "security_context", "namespace_options"}, func(options object) (err error) {
+			options["network"], err = json.Marshal(cri.NamespaceMode_NODE)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
 	if !hideInSandboxStatus(reply.GetStatus()) {
 		return nil
 	}
@@ -66,6 +69,7 @@ func hideInPodStatus(reply *cri.PodSandboxStatusResponse) error {
 
 func hideInStatus(reply *cri.StatusResponse) error {
 	reply.RuntimeHandlers = slices.DeleteFunc(reply.RuntimeHandlers, func(h *cri.RuntimeHandler) bool { return runtime.IsTwin(h.GetName()) })
+	maps.DeleteFunc(reply.GetInfo(), func(key, _ string) bool { return runtime.IsTwin(key) })
 	return editInfo(reply.GetInfo(), "config", []string{"containerd", "runtimes"}, func(runtimes object) error {
 		maps.DeleteFunc(runtimes, func(name string, _ json.RawMessage) bool { return runtime.IsTwin(name) })
 		return nil

@@ -10,14 +10,15 @@ import (
 
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/runtime/hostnet"
 )
 
 func containerdConfigCommand() *cobra.Command {
 	var configPath, stateDir string
 	cmd := &cobra.Command{
 		Use:   "containerd-config",
-		Short: "Print the containerd drop-in that restores need",
-		Long: `Print a drop-in that gives each of containerd's runc handlers a twin whose OCI
+		Short: "Print the containerd drop-in that cri-shim needs",
+		Long: `Print a drop-in that gives each of containerd's runc handlers twins whose OCI
 runtime is this binary. It is made from containerd's configuration files, so
 containerd need not be running. Ordinary pods are not affected by it.`,
 		Example: `  mkdir -p /etc/containerd/conf.d
@@ -44,7 +45,7 @@ func printDropIn(configPath, stateDir string) error {
 	if stateDir, err = filepath.Abs(stateDir); err != nil {
 		return err
 	}
-	dropIn, err := runtime.NewDropIn(configPath, binary, stateDir)
+	dropIn, err := runtime.NewDropIn(configPath, binary, stateDir, hostnet.Variant)
 	if err != nil {
 		return err
 	}

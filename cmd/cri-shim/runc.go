@@ -5,12 +5,15 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/runtime/hostnet"
 )
 
 // actAsRunc is cri-shim as the OCI runtime of a twin handler. It returns the exit code.
 func actAsRunc(args []string) int {
 	call, err := runtime.ParseCall(args)
-	if err == nil {
+	if err == nil && call.Variant == hostnet.Variant.Name {
+		err = hostnet.Wrap(call)
+	} else if err == nil {
 		err = checkpoint.Wrap(context.Background(), call)
 	}
 	if err != nil {

@@ -56,5 +56,5 @@ func serve(ctx context.Context, s *settings.Settings) error {
 	}
 	defer checkpoints.Close()
 	slog.Info("serving", "version", version(), "listen", s.Listen, "containerd", s.Containerd)
-	return server.New(server.Config{Containerd: containerd, Checkpoints: checkpoints}).Serve(ctx, listener)
+	return server.New(server.Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: s.StateDir, Pulls: s.Pulls}).Serve(ctx, listener)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/runtime/hostnet"
 )
 
 func (e *examination) checkContainerd(ctx context.Context) finding {
@@ -50,11 +51,22 @@ func (e *examination) checkDropIn(ctx context.Context) finding {
 		return found(fail, "no runtime handler runs runc; add one to containerd")
 	}
 	for _, name := range names {
-		if _, err := handlers.Twin(name, e.StateDir); err != nil {
+		if _, err := handlers.Twin(name, runtime.Variant{}, e.StateDir); err != nil {
 			return found(fail, "%v", err)
 		}
 	}
 	return found(pass, "loaded and current for %s", strings.Join(names, ", "))
+}
+
+func (e *examination) checkHostNetwork(ctx context.Context) finding {
+	status, err := e.containerd.Status(ctx, &cri.StatusRequest{})
+	if err == nil {
+		err = hostnet.Support{Client: e.containerd, StateDir: e.StateDir}.Check(ctx, status)
+	}
+	if err != nil {
+		return found(warn, "%v", err)
+	}
+	return found(pass, "host-network pods can have a user namespace")
 }
 
 func (e *examination) checkRunc(ctx context.Context) finding {

@@ -70,7 +70,7 @@ func Examine(ctx context.Context, s *settings.Settings) *Report {
 	}{
 		{"containerd", e.checkContainerd}, {"cri-shim", e.checkDaemon}, {"drop-in", e.checkDropIn}, {"kubelet", e.checkKubelet},
 		{"runc", e.checkRunc}, {"criu", checkCRIU}, {"criu-dump", checkDump}, {"kernel", checkKernel},
-		{"capabilities", checkCapabilities}, {"cgroups", checkCgroups}, {"lsm", checkLSM}, {"nri", e.checkNRI},
+		{"capabilities", checkCapabilities}, {"cgroups", checkCgroups}, {"lsm", checkLSM}, {"nri", e.checkNRI}, {"userns", e.checkHostNetwork},
 	} {
 		ctx, cancel := context.WithTimeout(ctx, checkLimit)
 		f := check.run(ctx)
@@ -85,7 +85,8 @@ func Examine(ctx context.Context, s *settings.Settings) *Report {
 func (r *Report) addFeatures() {
 	forwarding := []string{"containerd", "cri-shim"}
 	checkpoints := slices.Concat(forwarding, []string{"drop-in", "runc", "criu", "criu-dump", "kernel", "cgroups"})
-	r.addFeature("forwarding", forwarding)
+	r.addFeature("forwarding, pull limits and pod resize", forwarding)
+	r.addFeature("user namespaces on the host network", forwarding, "userns")
 	r.addFeature("checkpoint and restore", checkpoints)
 	r.addFeature("checkpoints of non-root processes", checkpoints, "capabilities")
 }

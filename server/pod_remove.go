@@ -1,0 +1,49 @@
+package server
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+// sweepInterval is how often to look for pods that were removed behind cri-shim's back.
+const sweepInterval = 10 * time.Minute
+
+func (s *Server) removePod(ctx context.Context, c *call) (*frame, error) {
+	prefix, err := c.target()
+	if err != nil {
+		return nil, err
+	}
+	reply, err := c.forward(ctx)
+	if err == nil {
+		s.forgetRemoved(ctx, prefix)
+	}
+	return reply, err
+}
+
+// forgetRemoved drops the sizes of the pods, among those with an ID prefix, that containerd no longer has.
+func (s *Server) forgetRemoved(ctx context.Context, prefix string) {
+	for _, id := range s.sizes.IDs() {
+		if !strings.HasPrefix(id, prefix) {
+			continue
+		}
+		if _, err := s.containerd.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id}); fault.Code(err) == codes.NotFound {
+			s.sizes.Forget(id)
+		}
+	}
+}
+
+func (s *Server) sweep(ctx context.Context) {
+	for ctx.Err() == nil {
+		s.forgetRemoved(ctx, "")
+		select {
+		case <-ctx.Done():
+		case <-time.After(sweepInterval):
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/server/internal/podsizes"
+)
+
+// resizePod writes no cgroup: the pod's is kubelet's, which may write it before or after.
+func (s *Server) resizePod(ctx context.Context, c *call) (*frame, error) {
+	var req cri.UpdatePodSandboxResourcesRequest
+	if err := c.request.decode(&req); err != nil {
+		return nil, err
+	}
+	size := podsizes.Size{Overhead: req.GetOverhead(), Resources: req.GetResources()}
+	if err := size.Check(); err != nil {
+		return nil, err
+	}
+	id, err := s.runningPod(ctx, req.GetPodSandboxId())
+	if err != nil {
+		return nil, err
+	}
+	// containerd's record and ours must see concurrent resizes in the same order.
+	s.resizing.Lock(id)
+	defer s.resizing.Unlock(id) //nolint:errcheck // It fails only for a name that is not locked.
+	reply, err := c.forward(ctx)
+	if err != nil && !isUnimplemented(err) {
+		return nil, err
+	}
+	s.sizes.Set(id, size)
+	return reply, nil
+}
+
+func (s *Server) runningPod(ctx context.Context, prefix string) (id string, err error) {
+	if prefix == "" {
+		return "", fault.New(codes.InvalidArgument, "the request names no pod")
+	}
+	resp, err := s.containerd.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: prefix})
+	if err != nil {
+		return "", err
+	}
+	if resp.GetStatus().GetState() != cri.PodSandboxState_SANDBOX_READY {
+		return "", fault.New(codes.FailedPrecondition, "pod %q is not running", resp.GetStatus().GetMetadata().GetName())
+	}
+	return resp.GetStatus().GetId(), nil
+}
+
+// isUnimplemented knows the words of early containerd 2.2 too.
+func isUnimplemented(err error) bool {
+	code := fault.Code(err)
+	return code == codes.Unimplemented || code == codes.Unknown && strings.HasSuffix(err.Error(), "not implemented yet")
+}
+
+// showSize puts a recorded size where containerd 2.3 and later put theirs.
+func (s *Server) showSize(reply *cri.PodSandboxStatusResponse) error {
+	size, ok := s.sizes.Get(reply.GetStatus().GetId())
+	if !ok {
+		return nil
+	}
+	return editInfo(reply.GetInfo(), "info", nil, func(info object) error {
+		overhead, overheadErr := json.Marshal(&cri.ContainerResources{Linux: size.Overhead})
+		resources, resourcesErr := json.Marshal(&cri.ContainerResources{Linux: size.Resources})
+		info["overhead"], info["resources"] = overhead, resources
+		return errors.Join(overheadErr, resourcesErr)
+	})
+}
