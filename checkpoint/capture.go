@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -82,7 +84,11 @@ func (c *capture) run(ctx context.Context) error {
 	if err := c.describe(); err != nil {
 		return err
 	}
-	return format.Seal(ctx, c.intent.Output, &c.manifest)
+	if err := format.Seal(ctx, c.intent.Output, &c.manifest); err != nil {
+		return err
+	}
+	// A sync cannot be interrupted. A caller that gave up during it expects an empty directory.
+	return context.Cause(ctx)
 }
 
 func (c *capture) drain(ctx context.Context) error {
@@ -94,7 +100,7 @@ func (c *capture) drain(ctx context.Context) error {
 
 func (c *capture) whileFrozen(ctx context.Context) error {
 	for _, ctr := range c.containers {
-		pids, err := ctr.cgroup.Pids()
+		pids, err := ctr.pids()
 		if err == nil {
 			err = sleepers.Protect(pids, ctr.cgroup.Freeze)
 		}
@@ -127,18 +133,16 @@ func (c *capture) whileFrozen(ctx context.Context) error {
 // survey refuses what would come back split in two, or would write to a volume that is not the pod's.
 func (c *capture) survey() ([]*survey.Survey, error) {
 	var surveys []*survey.Survey
-	holders := map[survey.Inode]string{}
 	for _, ctr := range c.containers {
 		s, err := ctr.survey()
 		if err != nil {
 			return nil, inContainer(ctr.Name(), err)
 		}
-		for inode, name := range s.Nameless {
-			if other, ok := holders[inode]; ok {
-				return nil, fault.New(codes.FailedPrecondition, "containers %q and %q share %q, a SysV segment or deleted file, and CRIU would give each its own; "+
-					"share a named file in /dev/shm instead", other, ctr.Name(), name)
+		for i, earlier := range surveys {
+			if what := survey.Shared(earlier, s); what != "" {
+				return nil, fault.New(codes.FailedPrecondition, "containers %q and %q share %s, and CRIU restores containers one at a time; "+
+					"close it in one of them, or share a plain file or a TCP connection instead", c.containers[i].Name(), ctr.Name(), what)
 			}
-			holders[inode] = ctr.Name()
 		}
 		surveys = append(surveys, s)
 	}
@@ -146,7 +150,7 @@ func (c *capture) survey() ([]*survey.Survey, error) {
 }
 
 func (c *sourceContainer) survey() (*survey.Survey, error) {
-	pids, err := c.cgroup.Pids()
+	pids, err := c.pids()
 	if err != nil {
 		return nil, err
 	}
@@ -215,6 +219,8 @@ func saveError(what string, err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, io.EOF):
+		return fault.New(codes.Aborted, "save %s: it changed while it was read (%w); select every container that writes to it", what, err)
 	case errors.Is(err, syscall.ENOSPC):
 		return fmt.Errorf("save %s: %w; free some space or choose another directory", what, err)
 	}

@@ -2,12 +2,18 @@ package checkpoint
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
 // configDump is the config.dump that checkpointctl reads.
@@ -29,10 +35,23 @@ func (c *capture) describe() (err error) {
 		return err
 	}
 	for _, v := range c.volumes {
+		var root unix.Stat_t
+		if err := unix.Stat(v.dir, &root); err != nil {
+			return saveError(fmt.Sprintf("volume %q", v.saved.Name), err)
+		}
+		v.saved.Root = format.Ownership{UID: root.Uid, GID: root.Gid, Mode: root.Mode & 0o7777}
 		m.Volumes = append(m.Volumes, v.saved)
 	}
 	for i, ctr := range c.containers {
 		m.Containers = append(m.Containers, ctr.saved)
+		// What no restore would accept must not be reported as saved.
+		set, err := images.Open(c.job(i).Images)
+		if err == nil {
+			err = compat.Images(set, ctr.Spec, ctr.mounts)
+		}
+		if err != nil {
+			return inContainer(ctr.Name(), fault.New(codes.FailedPrecondition, "it has gone beyond its own settings, so a restore would be refused: %w", err))
+		}
 		if err := c.describeContainer(i, ctr); err != nil {
 			return inContainer(ctr.Name(), saveError("its description", err))
 		}

@@ -27,10 +27,13 @@ func (t *target) adaptFiles(relinks map[string]string) error {
 	}
 	for _, f := range files {
 		m, rel := t.mounts.Locate(f.GetName())
-		if _, scratch := t.owner.Scratch(m); scratch || !mounts.IsBind(m) {
+		if !mounts.IsBind(m) {
 			continue
 		}
-		if mounts.IsRenewed(m) {
+		if _, scratch := t.owner.Scratch(m); scratch {
+			// A container that starts earlier may have written to it by then.
+			f.Size, f.Mode = nil, nil
+		} else if mounts.IsRenewed(m) {
 			f.Name, f.Size, f.Mode = new(generation.ReplaceAllString(f.GetName(), "/..data$2")), nil, nil
 		} else if err := checkVolumeFile(f, m.Source, rel); err != nil {
 			return fault.New(codes.FailedPrecondition, "the open file %q, on a volume that is not saved, %w; put it back as it was, or take a new checkpoint", f.GetName(), err)

@@ -131,7 +131,7 @@ func (p *plan) placeVolumes() (placed []volumeRecord, err error) {
 		if home.Kind == mounts.EmptyDir && hasFiles(home.Dir) || slices.ContainsFunc(placed, func(r volumeRecord) bool { return r.Dir == home.Dir }) {
 			return nil, fault.New(codes.FailedPrecondition, "the emptyDir %s is in use; give each saved volume a new, empty one", home.Dir)
 		}
-		placed = append(placed, volumeRecord{p.pinned[format.VolumePath(i)], home.Dir, home.Kind == mounts.ImageVolume})
+		placed = append(placed, volumeRecord{p.pinned[format.VolumePath(i)], home.Dir, v.Root, home.Kind == mounts.ImageVolume})
 	}
 	return placed, nil
 }

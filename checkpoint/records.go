@@ -37,8 +37,9 @@ type podRecord struct {
 }
 
 type volumeRecord struct {
-	Archive format.Pinned `json:"archive"`
-	Dir     string        `json:"dir"`
+	Archive format.Pinned    `json:"archive"`
+	Dir     string           `json:"dir"`
+	Root    format.Ownership `json:"root"`
 	// Prefilled is set where containerd has copied the image's files in.
 	Prefilled bool `json:"prefilled"`
 }

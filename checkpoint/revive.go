@@ -45,6 +45,11 @@ func (r *revival) run(ctx context.Context) error {
 	defer lock.Close()
 	for _, do := range []step{r.load, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses} {
 		if err := do(ctx); err != nil {
+			// Nobody should wait for this container now. On the host's network the
+			// held connections may even be those of the original pod.
+			for _, hold := range r.pod.Holds {
+				err = errors.Join(err, hold.Release())
+			}
 			return err
 		}
 	}
@@ -78,17 +83,24 @@ func (r *revival) unpackShared(ctx context.Context) error {
 		return nil
 	}
 	for _, v := range r.pod.Volumes {
-		if v.Prefilled {
-			if err := emptyDirectory(v.Dir); err != nil {
-				return err
-			}
-		}
-		if err := unpack(ctx, v.Archive, v.Dir, layer.Volume); err != nil {
+		if err := v.restore(ctx); err != nil {
 			return err
 		}
 	}
 	r.pod.Unpacked = true
 	return podRecordFile.Write(r.records.pod(), r.pod)
+}
+
+func (v volumeRecord) restore(ctx context.Context) error {
+	if v.Prefilled {
+		if err := emptyDirectory(v.Dir); err != nil {
+			return err
+		}
+	}
+	if err := unpack(ctx, v.Archive, v.Dir, layer.Volume); err != nil {
+		return err
+	}
+	return errors.Join(os.Chown(v.Dir, int(v.Root.UID), int(v.Root.GID)), unix.Chmod(v.Dir, v.Root.Mode&0o7777))
 }
 
 func emptyDirectory(dir string) error {

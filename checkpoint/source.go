@@ -2,7 +2,9 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -88,7 +90,7 @@ func (m *Manager) addContainer(ctx context.Context, src *source, ctr *runtime.Co
 	case ctr.PodID != src.pod.Status.GetId():
 		return invalid("it belongs to another pod")
 	case ctr.Status.GetState() != cri.ContainerState_CONTAINER_RUNNING:
-		return fault.New(codes.FailedPrecondition, "it is not running; select only running containers")
+		return errNotRunning
 	case slices.ContainsFunc(src.containers, func(other *sourceContainer) bool { return other.Name() == ctr.Name() }):
 		return invalid("the request names it twice")
 	}
@@ -106,6 +108,16 @@ func (m *Manager) addContainer(ctx context.Context, src *source, ctr *runtime.Co
 	src.containers = append(src.containers, c)
 	src.addVolumes(c)
 	return nil
+}
+
+var errNotRunning = fault.New(codes.FailedPrecondition, "it is not running; select only running containers")
+
+func (c *sourceContainer) pids() ([]int, error) {
+	pids, err := c.cgroup.Pids()
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(pids) == 0 {
+		return nil, errNotRunning
+	}
+	return pids, err
 }
 
 func ownerOf(pod *runtime.Pod, ctr *runtime.Container) mounts.Owner {
@@ -130,8 +142,10 @@ func (c *sourceContainer) locate(ctx context.Context) (err error) {
 	if c.overlay, err = layer.FindOverlay(rootfs, c.Pid); err != nil {
 		return err
 	}
-	c.cgroup, err = runtime.FindCgroup(c.Status.GetId(), c.Pid)
-	return err
+	if c.cgroup, err = runtime.FindCgroup(c.Status.GetId(), c.Pid); err != nil {
+		return err
+	}
+	return c.cgroup.CheckDumpable()
 }
 
 func (src *source) addVolumes(c *sourceContainer) {
@@ -181,7 +195,7 @@ func (src *source) checkSize(output string, volumeLimit int64) error {
 		}
 	}
 	for _, c := range src.containers {
-		pids, err := c.cgroup.Pids()
+		pids, err := c.pids()
 		if err != nil {
 			return inContainer(c.Name(), err)
 		}

@@ -111,22 +111,11 @@ func (t *target) copyImages(ctx context.Context, cp *format.Checkpoint, dir stri
 
 // checkImages holds what CRIU will really restore to the spec, and adapts it.
 func (t *target) checkImages() error {
-	namespaces, err := t.images.Namespaces()
+	err := compat.Images(t.images, t.Spec, t.mounts)
 	if err != nil {
 		return unreadable(err)
 	}
-	if err := compat.Namespaces(namespaces, t.Spec); err != nil {
-		return err
-	}
-	table, err := t.images.Mounts()
-	if err != nil {
-		return unreadable(err)
-	}
-	if err := compat.Mounts(table, t.Spec, t.mounts); err != nil {
-		return err
-	}
-	t.record.Stopped, err = t.images.AdaptThreads(t.Spec.Process, func(thread images.Thread) error { return compat.Thread(thread, t.Spec) })
-	if err != nil {
+	if t.record.Stopped, err = t.images.AdaptThreads(t.Spec.Process); err != nil {
 		return unreadable(err)
 	}
 	if t.record.Segments, err = t.images.AttachedSegments(); err != nil {

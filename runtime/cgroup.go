@@ -11,6 +11,10 @@ import (
 	"github.com/opencontainers/cgroups"
 	cgroupv1 "github.com/opencontainers/cgroups/fs"
 	cgroupv2 "github.com/opencontainers/cgroups/fs2"
+	"github.com/prometheus/procfs"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
 // Cgroup is the directory of a container's cgroup in the hierarchy that has the freezer.
@@ -37,6 +41,23 @@ func FindCgroup(id string, pid int) (Cgroup, error) {
 		}
 	}
 	return "", fmt.Errorf("find cgroup: process %d is in no freezer cgroup of its container", pid)
+}
+
+// CheckDumpable refuses a stopped process under cgroup v1. Once that is frozen,
+// CRIU's ptrace of it blocks in the kernel for good.
+func (c Cgroup) CheckDumpable() error {
+	if cgroups.IsCgroup2UnifiedMode() {
+		return nil
+	}
+	pids, _ := c.Pids() // Whoever needs the processes reports their absence.
+	for _, pid := range pids {
+		if p, err := procfs.NewProc(pid); err == nil {
+			if stat, _ := p.Stat(); stat.State == "T" {
+				return fault.New(codes.FailedPrecondition, "process %q is stopped, and CRIU cannot save that under cgroup v1; send it SIGCONT", stat.Comm)
+			}
+		}
+	}
+	return nil
 }
 
 // Freeze stops every process in the cgroup.

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -29,7 +30,7 @@ func (c *Call) Restore(spec *specs.Spec, job Job, prepare func() error) error {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// The shim cancels a create by killing us. Without runc, CRIU undoes its work.
 	cmd.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGKILL}
-	if err := chownPipes(spec.Process.User, os.Stdin, os.Stdout, os.Stderr); err != nil {
+	if err := errors.Join(chownPipes(spec.Process.User, os.Stdin, os.Stdout, os.Stderr), c.showOwnCgroups(spec)); err != nil {
 		return err
 	}
 	return thread.Run(func() error {

@@ -96,6 +96,15 @@ func (c *Call) Spec() (*specs.Spec, error) {
 	return &spec, nil
 }
 
+// WriteSpec replaces the bundle's spec. containerd keeps its own copy.
+func (c *Call) WriteSpec(spec *specs.Spec) error {
+	data, err := json.Marshal(spec)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(c.Bundle(), "config.json"), data, 0o600)
+}
+
 // Forward replaces this process with the real runc. It returns only on failure.
 func (c *Call) Forward() error {
 	path, err := exec.LookPath(c.binary)

@@ -1,10 +1,7 @@
 package hostnet
 
 import (
-	"encoding/json"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -23,12 +20,7 @@ func Wrap(call *runtime.Call) error {
 		return err
 	}
 	moveToHost(spec)
-	data, err := json.Marshal(spec)
-	if err != nil {
-		return err
-	}
-	// The file keeps its owner and mode.
-	if err := os.WriteFile(filepath.Join(call.Bundle(), "config.json"), data, 0o600); err != nil {
+	if err := call.WriteSpec(spec); err != nil {
 		return err
 	}
 	return call.Forward()

@@ -20,12 +20,19 @@ def evaluate(source):
     return eval(compile(ast.fix_missing_locations(ast.Expression(last)), "test", "eval"), globals())
 
 
+def receive(caller):
+    data = b""
+    while not data.endswith(b"\0"):
+        data += caller.recv(65536) or b"\0"
+    return data[:-1].decode()
+
+
 _listener = socket.create_server(("", int(sys.argv[1])))
 while True:
     with _listener.accept()[0] as _caller:
         try:
             try:
-                _reply = "ok %s" % (evaluate(b"".join(iter(lambda: _caller.recv(65536), b"")).decode()),)
+                _reply = "ok %s" % (evaluate(receive(_caller)),)
             except Exception as _error:
                 _reply = "error %r" % _error
             _caller.sendall(_reply.encode())

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
@@ -263,4 +264,51 @@ func TestFailedRestoreLeavesNoSandbox(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRestoreDeadlineAtAnyStep(t *testing.T) {
+	source := idlePod(t).run()
+	dir := source.checkpoint()
+	var measured *pod
+	sweep(5, func() { measured = source.clone().prepare(dir) }, func(after time.Duration) {
+		measured.remove()
+		clone := source.clone()
+		c, cancel := context.WithTimeout(ctx(t), after)
+		defer cancel()
+		if resp, err := n.RestorePod(c, clone.restoreRequest(dir)); err == nil {
+			clone.adopt(resp.GetPodSandboxId())
+			clone.remove()
+		} else {
+			refused(t, err, codes.DeadlineExceeded)
+		}
+		eventually(t, func() error {
+			entries, _ := filepath.Glob(node.StateDir + "/restores/*")
+			return unless(len(clone.sandboxes())+len(entries) == 0, "left: %v %v", clone.sandboxes(), entries)
+		})
+	})
+}
+
+func TestInterruptedStartLeavesNoProcessOrMount(t *testing.T) {
+	source := newPod(t, "app").run()
+	source.growHeap("app")
+	dir := source.checkpoint()
+	source.remove()
+	measured := source.clone().prepare(dir)
+	sweep(5, func() { measured.start("app") }, func(after time.Duration) {
+		measured.remove()
+		clone := source.clone().prepare(dir)
+		c, cancel := context.WithTimeout(ctx(t), after)
+		defer cancel()
+		_, _ = n.StartContainer(c, &cri.StartContainerRequest{ContainerId: clone.ids["app"]})
+		eventually(t, func() error {
+			_, err := n.RemovePodSandbox(ctx(t), &cri.RemovePodSandboxRequest{PodSandboxId: clone.id})
+			return err
+		})
+		require.Empty(t, leftoverState())
+		eventually(t, func() error {
+			// An empty cgroup may stay, as it does when any create is cut short. It goes with the pod's.
+			left, _ := command(t, "sh", "-c", `grep -l "$0" /proc/[0-9]*/cgroup /proc/self/mountinfo`, clone.ids["app"])
+			return unless(left == "", "left: %s", left)
+		})
+	})
 }

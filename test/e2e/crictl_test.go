@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -97,8 +96,8 @@ func (p *pod) evalThroughPortForward(t *testing.T, container, code string) strin
 	conn, err := (&pod{ip: "127.0.0.1"}).dial(local)
 	require.NoError(t, err)
 	defer conn.Close()
-	_, err = io.WriteString(conn, code)
-	require.NoError(t, errors.Join(err, conn.CloseWrite()))
+	_, err = io.WriteString(conn, code+"\x00")
+	require.NoError(t, err)
 	reply, err := io.ReadAll(conn)
 	require.NoError(t, err)
 	return string(reply)

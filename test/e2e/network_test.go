@@ -169,6 +169,8 @@ func TestHostNetworkPod(t *testing.T) {
 
 	second := source.clone().prepare(held.dir)
 	require.ErrorContains(t, second.tryStart("a"), "stop the original pod first")
+	require.NotContains(t, mustRun(t, "nft", "list", "tables"), "cri-shim")
+	source.requireCounting()
 	second.remove()
 	source.remove()
 	source.clone().restore(held.dir).requireCounting()

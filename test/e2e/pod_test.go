@@ -163,6 +163,13 @@ func (p *pod) run() *pod {
 }
 
 func (p *pod) remove() {
+	if p.t.Failed() {
+		for name, id := range p.ids {
+			if lines, _ := n.LogLines(ctx(p.t), id); len(lines) > 0 {
+				p.t.Logf("the log of %s ends: %q", name, lines[max(0, len(lines)-5):])
+			}
+		}
+	}
 	_, err := n.RemovePodSandbox(ctx(p.t), &cri.RemovePodSandboxRequest{PodSandboxId: p.id})
 	require.NoError(p.t, err)
 }
@@ -223,10 +230,7 @@ func (p *pod) tryEval(container, code string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
-	if _, err := io.WriteString(conn, code); err != nil {
-		return "", err
-	}
-	if err := conn.CloseWrite(); err != nil {
+	if _, err := io.WriteString(conn, code+"\x00"); err != nil {
 		return "", err
 	}
 	reply, err := io.ReadAll(conn)

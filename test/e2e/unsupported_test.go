@@ -64,6 +64,14 @@ func TestUnrestorablePodsAreRefusedBeforeTheFreeze(t *testing.T) {
 	sandboxed.run().refusesCheckpoint(codes.FailedPrecondition, "runsc")
 }
 
+func TestCheckpointThatNoRestoreWouldAcceptIsRefused(t *testing.T) {
+	t.Parallel()
+	p := idlePod(t)
+	p.security("app").Capabilities = &cri.Capability{AddCapabilities: []string{"SYS_ADMIN"}}
+	p.run().sh("app", "mount -t tmpfs own /tmp")
+	p.refusesCheckpoint(codes.FailedPrecondition, "a restore would be refused", `"/tmp"`)
+}
+
 func TestPodCannotChooseCRIUOptions(t *testing.T) {
 	t.Parallel()
 	source := idlePod(t)

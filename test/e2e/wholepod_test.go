@@ -72,7 +72,7 @@ func TestReadOnlyRootWithEmptyDir(t *testing.T) {
 	require.Equal(t, "before", readFile(t, source.volume("empty-dir", "tmp")+"/.wh.file"))
 	clone.expect("app", "os.access('/', os.W_OK)", "False")
 
-	for _, hostPath := range []string{t.TempDir(), source.volume("empty-dir", "tmp")} {
+	for _, hostPath := range []string{copyOf(t, source.volume("empty-dir", "tmp")), source.volume("empty-dir", "tmp")} {
 		elsewhere := source.clone()
 		elsewhere.container("app").Mounts[0].HostPath = hostPath
 		elsewhere.refusesRestore(dir, codes.FailedPrecondition, `"/tmp"`, "emptyDir")
@@ -97,8 +97,24 @@ func TestImageVolumeIsSaved(t *testing.T) {
 	_, err = n.Images.PullImage(ctx(t), &cri.PullImageRequest{Image: source.container("app").GetImage()})
 	require.NoError(t, err)
 
-	source.run().sh("app", "mv /data/seed /data/grown")
-	require.Equal(t, "grown", source.roundTrip().sh("app", "ls /data"))
+	source.run().sh("app", "mv /data/seed /data/grown; chown 7:8 /data; chmod 700 /data")
+	require.Equal(t, "grown\n7:8 700", source.roundTrip().sh("app", "ls /data; stat -c '%u:%g %a' /data"))
+}
+
+func TestFilesSharedBetweenContainers(t *testing.T) {
+	t.Parallel()
+	source := newPod(t, "app", "tailer").run()
+	source.eval("app", "log = open('/dev/shm/log', 'ab', 0); log.write(b'one ')")
+	source.eval("tailer", "log = open('/dev/shm/log', 'rb', 0)")
+	clone := source.clone().prepare(source.checkpoint()).start("app")
+	clone.eval("app", "log.write(b'two')")
+	clone.start("tailer").expect("tailer", "log.read()", "b'one two'")
+
+	source.eval("app", "fcntl.flock(log, fcntl.LOCK_EX)")
+	source.refusesCheckpoint(codes.FailedPrecondition, `"app" and "tailer" share`, "/dev/shm/log")
+	source.eval("app", "log.close(); os.mkfifo('/dev/shm/fifo'); fifo = os.open('/dev/shm/fifo', os.O_RDWR)")
+	source.eval("tailer", "fifo = os.open('/dev/shm/fifo', os.O_RDONLY)")
+	source.refusesCheckpoint(codes.FailedPrecondition, "/dev/shm/fifo")
 }
 
 func TestLocksAndDeletedFiles(t *testing.T) {
@@ -121,6 +137,7 @@ def taken(path, how):
         os._exit(0)
     return os.waitpid(child, 0)[1] != 0
 zlib.crc32(os.pread(gone.fileno(), 8 << 20, 0))`)
+	source.sh("app", "ln /dev/shm/sem.named /dev/shm/link_remap.9") // As a killed CRIU leaves it.
 	dir := source.checkpoint()
 	require.Equal(t, "sem.named", source.sh("app", "ls /dev/shm"))
 
@@ -145,7 +162,7 @@ func TestSharedPIDNamespace(t *testing.T) {
 	clone.expect("a", fmt.Sprintf("os.path.exists('/proc/%s')", pid), "True")
 }
 
-func TestStoppedProcessStaysStopped(t *testing.T) {
+func TestStoppedProcessStaysStoppedOrIsNamed(t *testing.T) {
 	t.Parallel()
 	source := newPod(t, "app").run()
 	source.eval("app", `
@@ -153,6 +170,10 @@ children = [os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '1000') for _ in range(2)]
 os.kill(children[0], signal.SIGSTOP)
 states = lambda: [open('/proc/%d/stat' % pid).read().split()[2] for pid in children]`)
 	source.await("app", "states() == ['T', 'S']")
+	if sizeOf("/sys/fs/cgroup/cgroup.controllers") < 0 {
+		source.refusesCheckpoint(codes.FailedPrecondition, `"sleep" is stopped`, "cgroup v1")
+		return
+	}
 	source.roundTrip().await("app", "states() == ['T', 'S']")
 }
 

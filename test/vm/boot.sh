@@ -31,9 +31,10 @@ chmod +x "$work/payload/run"
 mke2fs -q -t ext4 -L payload -d "$work/payload" "$work/payload.img" 3G >/dev/null
 rm -r "$work/payload"
 
+# With a thread per CPU, QEMU 7.2 now and then panics a kernel that patches its own code.
 [ $# -gt 0 ] || set -- -smp 2 -m 4G
 : >"$work/output"
-TMPDIR=$work timeout "${GUEST_TIMEOUT:-90m}" qemu-system-x86_64 -machine q35 -accel tcg -cpu Nehalem -nic none -display none "$@" \
+TMPDIR=$work timeout "${GUEST_TIMEOUT:-90m}" qemu-system-x86_64 -machine q35 -accel tcg,thread=single -cpu Nehalem -nic none -display none "$@" \
 	-kernel "$CRI_SHIM_TOOLS/guest/vmlinuz" -append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off panic=1' \
 	-drive "file=$CRI_SHIM_TOOLS/guest/root.img,format=raw,if=none,id=root,snapshot=on" -device nvme,drive=root,serial=root \
 	-drive "file=$work/payload.img,format=raw,if=virtio,readonly=on" -device virtio-rng-pci \

@@ -18,9 +18,9 @@ var restrictions = map[string]uint32{
 	"ro": unix.MS_RDONLY, "rro": unix.MS_RDONLY, "nosuid": unix.MS_NOSUID, "nodev": unix.MS_NODEV, "noexec": unix.MS_NOEXEC,
 }
 
-// Mounts compares the mount table in CRIU's images with the spec. CRIU rebuilds
+// checkMounts compares the mount table in CRIU's images with the spec. CRIU rebuilds
 // that table, flags included, and takes only the sources of binds from the spec.
-func Mounts(saved []*mnt.MntEntry, spec *specs.Spec, table mounts.Table) error {
+func checkMounts(saved []*mnt.MntEntry, spec *specs.Spec, table mounts.Table) error {
 	// A later mount at the same place covers an earlier one.
 	top := map[string]*mnt.MntEntry{}
 	for _, m := range saved {

@@ -6,6 +6,8 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc/codes"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -34,9 +36,28 @@ func Supported(spec *specs.Spec) error {
 	return nil
 }
 
-// Namespaces compares the spec with the namespaces that CRIU's images have. CRIU
+// Images refuses CRIU images that would restore more than the spec allows.
+func Images(set *images.Set, spec *specs.Spec, table mounts.Table) error {
+	namespaces, err := set.Namespaces()
+	if err != nil {
+		return err
+	}
+	if err := checkNamespaces(namespaces, spec); err != nil {
+		return err
+	}
+	saved, err := set.Mounts()
+	if err != nil {
+		return err
+	}
+	if err := checkMounts(saved, spec, table); err != nil {
+		return err
+	}
+	return set.EachThread(func(thread images.Thread) error { return checkThread(thread, spec) })
+}
+
+// checkNamespaces compares the spec with the namespaces that CRIU's images have. CRIU
 // enters a namespace only if they have it, and otherwise stays in the node's.
-func Namespaces(saved map[specs.LinuxNamespaceType]bool, spec *specs.Spec) error {
+func checkNamespaces(saved map[specs.LinuxNamespaceType]bool, spec *specs.Spec) error {
 	for _, kind := range checkedNamespaces {
 		if _, now := runtime.Namespace(spec, kind); now && !saved[kind] {
 			return mismatch("the processes were saved in the node's %s namespace, and the request gives them their own", kind)

@@ -15,9 +15,9 @@ import (
 
 var architectures = map[string]core.CoreEntryMarch{"amd64": core.CoreEntry_X86_64, "arm64": core.CoreEntry_AARCH64}
 
-// Thread refuses a saved thread that has a privilege which a process started from
+// checkThread refuses a saved thread that has a privilege which a process started from
 // the spec could not have got. Having dropped one is fine.
-func Thread(thread images.Thread, spec *specs.Spec) error {
+func checkThread(thread images.Thread, spec *specs.Spec) error {
 	if want, ok := architectures[goruntime.GOARCH]; ok && thread.GetMtype() != want {
 		return mismatch("it was saved on %s, and this node is %s", thread.GetMtype(), want)
 	}

@@ -82,8 +82,17 @@ type Container struct {
 type Volume struct {
 	// Name is the emptyDir's name, or "/dev/shm".
 	Name string `json:"name"`
+	// Root is the volume's top directory, which the archive does not describe.
+	Root Ownership `json:"root"`
 	// Mounts say where the volume was seen. No host path is recorded.
 	Mounts []VolumeMount `json:"mounts"`
+}
+
+// Ownership is a file's owner and permission bits.
+type Ownership struct {
+	UID  uint32 `json:"uid"`
+	GID  uint32 `json:"gid"`
+	Mode uint32 `json:"mode"`
 }
 
 // VolumeMount is one place where a container had a volume.

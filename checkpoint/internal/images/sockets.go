@@ -65,11 +65,13 @@ func (s *Set) Connections() (all []nethold.Connection) {
 	return all
 }
 
-// Disconnect turns each TCP connection that is not to be kept into a socket that
-// is shut down, so that its owner gets an error at once instead of a timeout.
+// Disconnect turns each TCP connection that is not to be kept, or was saved without
+// its state, into a socket that is shut down. Its owner then gets an error at once.
 func (s *Set) Disconnect(keep func(nethold.Connection) bool) {
+	stateless := s.inventory.GetTcpClose()
+	s.inventory.TcpClose = nil
 	for sk := range s.sockets {
-		if c, ok := connection(sk); ok && !keep(c) {
+		if c, ok := connection(sk); ok && (stateless || !keep(c)) {
 			sk.State, sk.SrcPort, sk.DstPort = new(uint32(unix.BPF_TCP_CLOSE)), new(uint32(0)), new(uint32(0))
 			sk.Shutdown = skopts.SkShutdown_BOTH.Enum()
 			clear(sk.SrcAddr)

@@ -2,6 +2,7 @@ package images
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -28,48 +29,57 @@ var rlimitNames = []string{
 // Thread is a saved thread.
 type Thread struct {
 	*core.CoreEntry
+	ID uint32
 	// Filtered says that it will be restored under seccomp.
 	Filtered bool
 }
 
-// AdaptThreads passes every live thread to check, and gives it the security label,
-// OOM score, resource limits and cgroup of the new process. It returns the
-// processes that were saved in a stopped state.
-func (s *Set) AdaptThreads(p *specs.Process, check func(Thread) error) (stopped []uint32, err error) {
+func coreImage(tid uint32) string { return fmt.Sprintf("core-%d.img", tid) }
+
+// EachThread visits every thread but the zombies, one at a time.
+func (s *Set) EachThread(visit func(Thread) error) error {
 	filters, err := read[seccomp.SeccompEntry](s.dir, "seccomp.img", "SECCOMP")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	count := 0
 	for _, process := range s.tree {
-		// The process's own ID is read whatever its list of threads says.
+		// CRIU reads the process's own ID whatever its list of threads says.
 		tids := slices.Compact(slices.Sorted(slices.Values(append(slices.Clone(process.GetThreads()), process.GetPid()))))
 		if count += len(tids); count > maxThreads {
-			return nil, fmt.Errorf("more than %d threads", maxThreads)
+			return fmt.Errorf("more than %d threads", maxThreads)
 		}
 		inherited, err := s.filtersAllThreads(process.GetPid(), filters)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, tid := range tids {
-			state, err := s.adaptThread(tid, len(tids) == 1, p, func(c *core.CoreEntry) error {
-				return check(Thread{c, inherited || c.GetThreadCore().GetSeccompMode() != core.SeccompMode_disabled})
-			})
-			if err != nil {
-				return nil, err
-			}
-			if state == taskStopped {
-				stopped = append(stopped, tid)
+			if err := s.visitThread(Thread{ID: tid, Filtered: inherited}, len(tids) == 1, visit); err != nil {
+				return fmt.Errorf("thread %d: %w", tid, err)
 			}
 		}
 	}
-	return stopped, remove(s.dir, "apparmor.img") // It would load policy.
+	return nil
+}
+
+func (s *Set) visitThread(t Thread, alone bool, visit func(Thread) error) (err error) {
+	if t.CoreEntry, err = readOne[core.CoreEntry](s.dir, coreImage(t.ID), "CORE"); err != nil {
+		return err
+	}
+	if t.GetTc().GetTaskState() == taskDead && alone {
+		return nil
+	}
+	if t.GetThreadCore().GetCreds() == nil {
+		return errors.New("its image has no credentials")
+	}
+	t.Filtered = t.Filtered || t.GetThreadCore().GetSeccompMode() != core.SeccompMode_disabled
+	return visit(t)
 }
 
 // filtersAllThreads reports whether CRIU gives a process's seccomp filter to all
 // its threads at once. It then saves the other threads as having none.
 func (s *Set) filtersAllThreads(pid uint32, filters []*seccomp.SeccompEntry) (bool, error) {
-	leader, err := readOne[core.CoreEntry](s.dir, fmt.Sprintf("core-%d.img", pid), "CORE")
+	leader, err := readOne[core.CoreEntry](s.dir, coreImage(pid), "CORE")
 	if err != nil || len(filters) == 0 || leader.GetThreadCore().GetSeccompMode() != core.SeccompMode_filter {
 		return false, err
 	}
@@ -77,32 +87,25 @@ func (s *Set) filtersAllThreads(pid uint32, filters []*seccomp.SeccompEntry) (bo
 	return last < len(all) && all[last].GetFlags()&unix.SECCOMP_FILTER_FLAG_TSYNC != 0, nil
 }
 
-func (s *Set) adaptThread(tid uint32, alone bool, p *specs.Process, check func(*core.CoreEntry) error) (state uint32, err error) {
-	name := fmt.Sprintf("core-%d.img", tid)
-	thread, err := readOne[core.CoreEntry](s.dir, name, "CORE")
-	if err != nil {
-		return 0, err
-	}
-	state = thread.GetTc().GetTaskState()
-	if state == taskDead && alone {
-		return state, nil
-	}
-	creds := thread.GetThreadCore().GetCreds()
-	if creds == nil {
-		return 0, fmt.Errorf("CRIU image %s has no credentials", name)
-	}
-	if err := check(thread); err != nil {
-		return 0, fmt.Errorf("thread %d: %w", tid, err)
-	}
-	creds.LsmProfile, creds.LsmSockcreate = nil, nil
-	if label := cmp.Or(p.ApparmorProfile, p.SelinuxLabel); label != "" {
-		creds.LsmProfile = &label
-	}
-	thread.ThreadCore.CgSet = new(uint32(containerCgroupSet))
-	if task := thread.GetTc(); task != nil {
-		adaptProcess(task, p)
-	}
-	return state, write(s.dir, name, "CORE", thread)
+// AdaptThreads gives every thread the security label, OOM score, resource limits
+// and cgroup of the new process. It returns the processes that were saved stopped.
+func (s *Set) AdaptThreads(p *specs.Process) (stopped []uint32, err error) {
+	err = s.EachThread(func(t Thread) error {
+		creds := t.GetThreadCore().GetCreds()
+		creds.LsmProfile, creds.LsmSockcreate = nil, nil
+		if label := cmp.Or(p.ApparmorProfile, p.SelinuxLabel); label != "" {
+			creds.LsmProfile = &label
+		}
+		t.ThreadCore.CgSet = new(uint32(containerCgroupSet))
+		if t.GetTc() != nil {
+			adaptProcess(t.GetTc(), p)
+		}
+		if t.GetTc().GetTaskState() == taskStopped {
+			stopped = append(stopped, t.ID)
+		}
+		return write(s.dir, coreImage(t.ID), "CORE", t.CoreEntry)
+	})
+	return stopped, errors.Join(err, remove(s.dir, "apparmor.img")) // That one would load policy.
 }
 
 func adaptProcess(task *core.TaskCoreEntry, p *specs.Process) {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -16,7 +17,7 @@ const EmptyDirs = "kubernetes.io~empty-dir"
 var (
 	emptyDirPath = regexp.MustCompile(`(?:/pods/([^/]+)/volumes)?/` + EmptyDirs + `/([^/]+)$`)
 	subPath      = regexp.MustCompile(`^(.*/pods/[^/]+)/volume-subpaths/([^/]+)/[^/]+/\d+$`)
-	projection   = regexp.MustCompile(`/kubernetes\.io~(projected|secret|configmap|downward-api)/[^/]+$`)
+	projections  = []string{"kubernetes.io~projected", "kubernetes.io~secret", "kubernetes.io~configmap", "kubernetes.io~downward-api"}
 )
 
 // Kind is a kind of scratch space.
@@ -70,5 +71,11 @@ func IsRenewed(m specs.Mount) bool {
 	case "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log":
 		return true
 	}
-	return projection.MatchString(m.Source)
+	if match := subPath.FindStringSubmatch(m.Source); match != nil {
+		return slices.ContainsFunc(projections, func(kind string) bool {
+			_, err := os.Stat(path.Join(match[1], "volumes", kind, match[2]))
+			return err == nil
+		})
+	}
+	return slices.Contains(projections, path.Base(path.Dir(m.Source)))
 }

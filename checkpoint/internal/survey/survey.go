@@ -3,6 +3,7 @@
 package survey
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -33,13 +34,18 @@ type Survey struct {
 	// still has. sem_open(3) leaves every POSIX semaphore that way.
 	Relinks map[string]string
 
+	// open has every file held by name. A tied one can have no second holder,
+	// because containers resume one by one: a FIFO would lose its other end, and
+	// a lock could be taken before its owner is back.
+	open, tied map[Inode]string
+
 	root    int
 	sockets map[uint64]bool
 }
 
 // Take surveys the processes pids, whose first ancestor is root.
 func Take(root int, pids []int) (*Survey, error) {
-	s := &Survey{Nameless: map[Inode]string{}, Relinks: map[string]string{}, root: root, sockets: map[uint64]bool{}}
+	s := &Survey{Nameless: map[Inode]string{}, Relinks: map[string]string{}, open: map[Inode]string{}, tied: map[Inode]string{}, root: root, sockets: map[uint64]bool{}}
 	if queues, _ := os.ReadDir(s.inContainer("/dev/mqueue")); len(queues) > 0 {
 		return nil, fault.New(codes.FailedPrecondition, "CRIU cannot save the POSIX message queue %q; remove it, or use a SysV queue or a socket", queues[0].Name())
 	}
@@ -80,11 +86,47 @@ func (s *Survey) addDescriptors(p procfs.Proc) error {
 		}
 		if inode, ok := socketInode(target); ok {
 			s.sockets[inode] = true
-		} else if err := s.addFile(link, target); err != nil {
+		} else if err := errors.Join(s.addFile(link, target), s.addOpen(link, target)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *Survey) addOpen(link, target string) error {
+	if !strings.HasPrefix(target, "/") || strings.HasPrefix(target, "/proc/") {
+		return nil
+	}
+	info, err := os.Stat(link)
+	if err != nil {
+		return err
+	}
+	details, err := os.ReadFile(strings.Replace(link, "/fd/", "/fdinfo/", 1))
+	s.open[inodeOf(info)] = target
+	if info.Mode()&fs.ModeNamedPipe != 0 || bytes.Contains(details, []byte("\nlock:")) {
+		s.tied[inodeOf(info)] = target
+	}
+	return err
+}
+
+func inodeOf(info fs.FileInfo) Inode {
+	stat := info.Sys().(*syscall.Stat_t)
+	return Inode{stat.Dev, stat.Ino}
+}
+
+// Shared returns something that two containers hold and could not get back as one, or "".
+func Shared(a, b *Survey) string {
+	for inode, name := range a.Nameless {
+		if _, ok := b.Nameless[inode]; ok {
+			return fmt.Sprintf("the SysV segment or deleted file %q", name)
+		}
+	}
+	for inode, name := range a.open {
+		if _, ok := b.open[inode]; ok && a.tied[inode]+b.tied[inode] != "" {
+			return fmt.Sprintf("the FIFO or locked file %q", name)
+		}
+	}
+	return ""
 }
 
 func socketInode(target string) (uint64, bool) {
@@ -127,18 +169,34 @@ func (s *Survey) addFile(link, target string) error {
 	if err != nil || !info.Mode().IsRegular() || strings.HasPrefix(name, "/proc/") {
 		return err
 	}
-	if stat := info.Sys().(*syscall.Stat_t); stat.Nlink == 0 {
-		s.Nameless[Inode{stat.Dev, stat.Ino}] = name
+	if info.Sys().(*syscall.Stat_t).Nlink == 0 {
+		s.Nameless[inodeOf(info)] = name
 		return nil
 	}
+	return s.addRelink(name, info)
+}
+
+func (s *Survey) addRelink(name string, info fs.FileInfo) error {
 	siblings, _ := os.ReadDir(s.inContainer(filepath.Dir(name)))
 	for _, sibling := range siblings {
 		if other, err := sibling.Info(); err == nil && os.SameFile(info, other) {
+			if strings.HasPrefix(sibling.Name(), "link_remap.") {
+				s.removeStaleLink(filepath.Join(filepath.Dir(name), sibling.Name()))
+				continue
+			}
 			s.Relinks[name] = filepath.Join(filepath.Dir(name), sibling.Name())
 			return nil
 		}
 	}
 	return fault.New(codes.FailedPrecondition, "%q is open, and was deleted from its directory while the image or another directory still has it; close it first", name)
+}
+
+// removeStaleLink removes a link that a killed CRIU left, and that would stop the next one.
+func (s *Survey) removeStaleLink(name string) {
+	if root, err := os.OpenRoot(s.inContainer("/")); err == nil {
+		_ = root.Remove(strings.TrimPrefix(name, "/")) // If it stays, CRIU says so.
+		_ = root.Close()
+	}
 }
 
 // Memory estimates the bytes that CRIU will write for the processes, on the low side.

@@ -145,6 +145,7 @@ var Busybox = sync.OnceValues(func() ([]byte, error) {
 	applets, listErr := exec.Command(path, "--list").Output()
 	files := []File{
 		{Name: "busybox/"}, {Name: "busybox/busybox", Content: string(binary)}, {Name: "tmp/", Mode: 0o1777}, {Name: "etc/"},
+		{Name: "run/"}, {Name: "var/"}, {Name: "var/run", Symlink: "/run"},
 		{Name: "etc/passwd", Mode: 0o644, Content: "root:x:0:0::/root:/busybox/sh\napp:x:1000:1000::/tmp:/busybox/sh\nnobody:x:65534:65534::/:/busybox/false\n"},
 		{Name: "etc/group", Mode: 0o644, Content: "root:x:0:\napp:x:1000:\nnogroup:x:65534:\n"},
 	}
