@@ -9,7 +9,7 @@ CONTAINERD ?= 2.4 2.2
 RUN ?= .
 
 # The guest's CPU is emulated, so it runs the tests whose outcome may differ there.
-GUEST_TESTS := ^TestGuest|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|HostNetworkPod|KillOfCRIU|Cancellation|Doctor
+GUEST_TESTS := ^TestGuest|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|StaysStopped|HostNetworkPod|KillOfCRIU|Cancellation|Doctor
 
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
@@ -48,6 +48,7 @@ test-vm: root build
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
 	CGO_ENABLED=0 go test -tags e2e,vm -c -o bin/e2e.test ./test/e2e
 	test/vm/boot.sh "/payload/bin/e2e.test -test.v -test.parallel 1 -test.timeout 80m -test.run '$(if $(filter .,$(RUN)),$(GUEST_TESTS),$(RUN))'"
+	$(if $(filter .,$(RUN)),test/vm/numa.sh)
 
 isolate: root
 	@echo 'building cri-shim and the test node (a minute or two the first time)'

@@ -30,8 +30,15 @@ func (s *Server) resizePod(ctx context.Context, c *call) (*frame, error) {
 	// containerd's record and ours must see concurrent resizes in the same order.
 	s.resizing.Lock(id)
 	defer s.resizing.Unlock(id) //nolint:errcheck // It fails only for a name that is not locked.
+	apply, err := s.offerSize(ctx, id, size.Resources)
+	if err != nil {
+		return nil, err
+	}
 	reply, err := c.forward(ctx)
 	if err != nil && !isUnimplemented(err) {
+		return nil, err
+	}
+	if err := apply(); err != nil {
 		return nil, err
 	}
 	s.sizes.Set(id, size)

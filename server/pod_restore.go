@@ -8,6 +8,14 @@ import (
 )
 
 func (s *Server) restorePod(ctx context.Context, req *cri.RestorePodRequest) (*cri.RestorePodResponse, error) {
+	for _, config := range req.GetContainerConfigs() {
+		if s.pinner == nil {
+			break
+		}
+		if err := s.pinner.CheckCreate(req.GetConfig(), config); err != nil {
+			return nil, err
+		}
+	}
 	resp, err := s.checkpoints.Restore(ctx, req)
 	if err != nil {
 		slog.Warn("RestorePod failed", "error", err)

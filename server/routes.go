@@ -15,6 +15,7 @@ func (s *Server) routes() map[string]handler {
 		cri.RuntimeService_CheckpointContainer_FullMethodName: s.checkpointContainer,
 		cri.RuntimeService_RunPodSandbox_FullMethodName:       s.runPodSandbox,
 		cri.RuntimeService_PodSandboxStatus_FullMethodName:    s.podStatus,
+		cri.RuntimeService_CreateContainer_FullMethodName:     s.createContainer,
 		cri.RuntimeService_PortForward_FullMethodName:         s.portForward,
 		cri.RuntimeService_Status_FullMethodName:              s.status,
 		cri.ImageService_PullImage_FullMethodName:             s.pullImage,

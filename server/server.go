@@ -45,6 +45,8 @@ type Config struct {
 	Checkpoints *checkpoint.Manager
 	StateDir    string
 	Pulls       PullLimits
+	// Pinner is nil unless CPU pinning is on.
+	Pinner Pinner
 }
 
 // Server serves the CRI.
@@ -55,6 +57,7 @@ type Server struct {
 	sizes       *podsizes.Store
 	resizing    locker.Locker
 	hostnet     hostnet.Support
+	pinner      Pinner
 
 	// handlers has every unary method that is known. The others are forwarded as streams.
 	handlers map[string]handler
@@ -68,6 +71,7 @@ func New(config Config) *Server {
 	s := &Server{
 		containerd:  config.Containerd,
 		checkpoints: config.Checkpoints,
+		pinner:      config.Pinner,
 		pulls:       pulls.New[pulled](config.Pulls),
 		sizes:       podsizes.Open(filepath.Join(config.StateDir, "pod-sizes")),
 		hostnet:     hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},

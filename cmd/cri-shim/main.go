@@ -19,7 +19,7 @@ func main() {
 	if runtime.IsRuncCall(os.Args[1:]) {
 		os.Exit(actAsRunc(os.Args[1:]))
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	err := rootCommand().ExecuteContext(ctx)
 	stop()
 	if err != nil {
@@ -39,7 +39,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), containerdConfigCommand(), checkpointCommand(), restoreCommand(), doctorCommand(), versionCommand())
+	root.AddCommand(serveCommand(), containerdConfigCommand(), checkpointCommand(), restoreCommand(), cpusCommand(), doctorCommand(), versionCommand())
 	return root
 }
 

@@ -3,12 +3,14 @@ package main
 import (
 	"context"
 	"log/slog"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
 	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/server"
 )
@@ -55,6 +57,20 @@ func serve(ctx context.Context, s *settings.Settings) error {
 		return err
 	}
 	defer checkpoints.Close()
+	config := server.Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: s.StateDir, Pulls: s.Pulls}
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	// Helpers end after the server, so that the calls which drain still have them.
+	helping, stopHelpers := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopHelpers()
+	if s.CPUPinning {
+		plugin, err := pinning.New(s.Pinning, s.StateDir, containerd)
+		if err != nil {
+			return err
+		}
+		config.Pinner = plugin
+		helpers.Go(func() { plugin.Run(helping) })
+	}
 	slog.Info("serving", "version", version(), "listen", s.Listen, "containerd", s.Containerd)
-	return server.New(server.Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: s.StateDir, Pulls: s.Pulls}).Serve(ctx, listener)
+	return server.New(config).Serve(ctx, listener)
 }

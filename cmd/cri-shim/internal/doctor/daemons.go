@@ -13,6 +13,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
 )
@@ -98,9 +99,26 @@ func runcHasRestoreFlaw(text string) bool {
 }
 
 func (e *examination) checkNRI(context.Context) finding {
-	const socket = "/var/run/nri/nri.sock"
+	socket := e.Pinning.Socket
 	if info, err := os.Stat(socket); err != nil || info.Mode().Type() != os.ModeSocket {
 		return found(warn, "no socket at %s; set disable = false for containerd's io.containerd.nri.v1.nri plugin", socket)
 	}
 	return found(pass, "socket at %s", socket)
+}
+
+func (e *examination) checkPinning(context.Context) finding {
+	picture, err := pinning.Describe(e.StateDir)
+	switch {
+	case err != nil:
+		return found(warn, "%v", err)
+	case picture.Connected && picture.StandingDown != "":
+		return found(warn, "standing down: %s", picture.StandingDown)
+	case picture.Connected:
+		return found(pass, "connected; CPUs %s are shared", picture.Shared)
+	case e.CPUPinning:
+		return found(warn, "not connected to containerd; see the nri check and cri-shim's log")
+	case len(picture.Holders) > 0:
+		return found(warn, "not connected, and containers are still pinned; serve with --cpu-pinning, or run `cri-shim cpus release`")
+	}
+	return found(off, "serve with --cpu-pinning to turn it on")
 }

@@ -21,6 +21,7 @@ type verdict string
 
 const (
 	pass verdict = "ok"
+	off  verdict = "off"
 	warn verdict = "warning"
 	fail verdict = "failed"
 )
@@ -70,7 +71,7 @@ func Examine(ctx context.Context, s *settings.Settings) *Report {
 	}{
 		{"containerd", e.checkContainerd}, {"cri-shim", e.checkDaemon}, {"drop-in", e.checkDropIn}, {"kubelet", e.checkKubelet},
 		{"runc", e.checkRunc}, {"criu", checkCRIU}, {"criu-dump", checkDump}, {"kernel", checkKernel},
-		{"capabilities", checkCapabilities}, {"cgroups", checkCgroups}, {"lsm", checkLSM}, {"nri", e.checkNRI}, {"userns", e.checkHostNetwork},
+		{"capabilities", checkCapabilities}, {"cgroups", checkCgroups}, {"lsm", checkLSM}, {"nri", e.checkNRI}, {"cpu-pinning", e.checkPinning}, {"userns", e.checkHostNetwork},
 	} {
 		ctx, cancel := context.WithTimeout(ctx, checkLimit)
 		f := check.run(ctx)
@@ -89,6 +90,7 @@ func (r *Report) addFeatures() {
 	r.addFeature("user namespaces on the host network", forwarding, "userns")
 	r.addFeature("checkpoint and restore", checkpoints)
 	r.addFeature("checkpoints of non-root processes", checkpoints, "capabilities")
+	r.addFeature("CPU pinning", forwarding, "nri", "cpu-pinning")
 }
 
 // addFeature notes a feature that needs some checks not to fail, and others to pass without a warning.

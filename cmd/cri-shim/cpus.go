@@ -1,0 +1,59 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+func cpusCommand() *cobra.Command {
+	var (
+		s      settings.Settings
+		format term.Format
+	)
+	cmd := &cobra.Command{
+		Use:   "cpus",
+		Short: "Draw the machine's nodes, caches and cores, and who holds each",
+		Example: `  cri-shim cpus
+  cri-shim cpus -o json`,
+		Args:              cobra.NoArgs,
+		PersistentPreRunE: func(*cobra.Command, []string) error { return s.Load() },
+		RunE: func(*cobra.Command, []string) error {
+			picture, err := pinning.Describe(s.StateDir)
+			if err != nil {
+				return err
+			}
+			return term.Print(format, picture, func() { picture.Draw(os.Stdout, term.Text) })
+		},
+	}
+	s.AddPathFlags(cmd.PersistentFlags())
+	format.AddFlag(cmd.Flags())
+	cmd.AddCommand(releaseCommand(&s))
+	return cmd
+}
+
+func releaseCommand(s *settings.Settings) *cobra.Command {
+	return &cobra.Command{
+		Use:   "release",
+		Short: "Let every pinned container run on all CPUs again",
+		Long: `Give every container that cri-shim has confined all CPUs and memory nodes again.
+The daemon need not be running. If it is, it pins nothing until it is restarted.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			containerd, err := runtime.Dial(s.Containerd)
+			if err != nil {
+				return err
+			}
+			defer containerd.Close()
+			count, err := pinning.Release(cmd.Context(), s.StateDir, containerd)
+			fmt.Printf("Released %d containers.\n", count)
+			return err
+		},
+	}
+}

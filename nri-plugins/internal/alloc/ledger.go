@@ -1,0 +1,216 @@
+package alloc
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
+)
+
+// Pod is what one pod holds.
+type Pod struct {
+	Name string `json:"name"`
+	// Total is the pod's own size, if that is a whole number of CPUs.
+	Total Need `json:"total"`
+	// Scoped pods have their total placed at once, as their pool.
+	Scoped bool   `json:"scoped,omitempty"`
+	Pool   *Grant `json:"pool,omitempty"`
+	// Slots are by container name, so that they outlast a restart.
+	Slots map[string]Slot `json:"slots"`
+}
+
+// Slot is what one container holds.
+type Slot struct {
+	// ID is the container that runs in it. Without one the slot is idle.
+	ID   string `json:"id,omitempty"`
+	Need Need   `json:"need"`
+	// Grant is nil for a container that shares. Within a pool it has no memory of its own.
+	Grant *Grant `json:"grant,omitempty"`
+	// Inherits marks a container that was given the pod's size for want of its own.
+	Inherits bool `json:"inherits,omitempty"`
+}
+
+// Grants returns what the pod takes from the machine.
+func (p Pod) Grants(yield func(*Grant) bool) {
+	if p.Pool != nil {
+		yield(p.Pool)
+		return
+	}
+	for _, slot := range p.Slots {
+		if slot.Grant != nil && !yield(slot.Grant) {
+			return
+		}
+	}
+}
+
+// Ledger knows who holds what. An operation that fails changes nothing.
+type Ledger struct {
+	machine   *machine
+	fullCores bool
+	pods      map[string]Pod
+	// idle is the machine with nothing granted, and available what is left now.
+	idle, available space
+	shared          int
+}
+
+// NewLedger returns an empty ledger that never gives out the reserved CPUs.
+func NewLedger(t *topology.Machine, reserved []int, fullCores bool) (*Ledger, error) {
+	l := &Ledger{machine: newMachine(t), fullCores: fullCores, pods: map[string]Pod{}}
+	all := t.CPUs()
+	l.idle = space{machine: l.machine, free: l.machine.mask(all.List()), held: l.machine.mask(nil), fullCores: fullCores}
+	l.shared = all.Size()
+	for _, cpu := range reserved {
+		if !all.Contains(cpu) {
+			return nil, fmt.Errorf("reserved CPU %d is not one of this machine's, %s", cpu, all)
+		}
+		l.idle.free[cpu], l.shared = false, l.shared-1
+	}
+	if l.shared == 0 {
+		return nil, errors.New("every CPU is reserved")
+	}
+	for _, node := range t.Nodes {
+		l.idle.memory = append(l.idle.memory, node.Memory)
+	}
+	l.available = l.idle.clone()
+	return l, nil
+}
+
+func (s space) clone() space {
+	s.free, s.memory = slices.Clone(s.free), slices.Clone(s.memory)
+	return s
+}
+
+// book takes a grant out of the space, or puts it back.
+func (s space) book(g *Grant, take bool) (cpus int) {
+	sign := map[bool]int{true: -1, false: 1}[take]
+	for _, cpu := range g.CPUs {
+		s.free[cpu] = !take
+	}
+	for id, bytes := range g.Memory {
+		s.memory[s.index[id]] += int64(sign) * bytes
+	}
+	return sign * len(g.CPUs)
+}
+
+// Pods returns the holdings by sandbox ID. The caller must not change them.
+func (l *Ledger) Pods() map[string]Pod { return l.pods }
+
+// Shared lists the CPUs of the containers that have none of their own. It is never empty.
+func (l *Ledger) Shared() (cpus []int) {
+	for cpu, free := range l.available.free {
+		if free {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus
+}
+
+// Exclusive counts the CPUs that pods hold.
+func (l *Ledger) Exclusive() (count int) {
+	for _, pod := range l.pods {
+		for g := range pod.Grants {
+			count += len(g.CPUs)
+		}
+	}
+	return count
+}
+
+// Own returns a container's CPUs and memory nodes, or nothing if it uses the shared ones.
+func (l *Ledger) Own(podID, name string) (cpus, mems []int) {
+	pod := l.pods[podID]
+	switch grant := pod.Slots[name].Grant; {
+	case pod.Pool != nil && grant != nil:
+		return grant.CPUs, pod.Pool.Mems()
+	case pod.Pool != nil && !pod.Slots[name].Need.Outside:
+		return pod.Rest(), pod.Pool.Mems()
+	case grant != nil:
+		return grant.CPUs, grant.Mems()
+	}
+	return nil, nil
+}
+
+// Adopt takes over a pod's earlier holdings, if the machine still has them free.
+func (l *Ledger) Adopt(podID string, pod Pod) bool {
+	count := 0
+	for g := range pod.Grants {
+		for _, cpu := range g.CPUs {
+			if count++; cpu < 0 || cpu >= l.machine.size || !l.available.free[cpu] {
+				return false
+			}
+		}
+		for id := range g.Memory {
+			if _, ok := l.machine.index[id]; !ok {
+				return false
+			}
+		}
+	}
+	if count >= l.shared {
+		return false
+	}
+	l.commit(podID, pod)
+	return true
+}
+
+// RemovePod frees all that a pod holds.
+func (l *Ledger) RemovePod(podID string) {
+	l.commit(podID, Pod{})
+	delete(l.pods, podID)
+}
+
+func (l *Ledger) commit(podID string, pod Pod) {
+	for g := range l.pods[podID].Grants {
+		l.shared += l.available.book(g, false)
+	}
+	for g := range pod.Grants {
+		l.shared += l.available.book(g, true)
+	}
+	l.pods[podID] = pod
+}
+
+// edit works on a copy of a pod, which is first if the ledger does not know it.
+func (l *Ledger) edit(podID string, first Pod, change func(*draft) error) (Pod, error) {
+	pod, known := l.pods[podID]
+	if !known {
+		pod = first
+	}
+	d := &draft{Pod: pod, ledger: l, outside: l.available.clone(), room: l.shared}
+	d.Slots = map[string]Slot{}
+	maps.Copy(d.Slots, pod.Slots)
+	for g := range pod.Grants {
+		d.room += d.outside.book(g, false)
+	}
+	err := change(d)
+	return d.Pod, err
+}
+
+// Place gives a container its CPUs, or changes how many it has. pod describes
+// the pod in case this is its first container.
+func (l *Ledger) Place(podID string, pod Pod, name, id string, need Need) error {
+	pod, err := l.edit(podID, pod, func(d *draft) error { return d.place(name, id, need) })
+	if err == nil {
+		l.commit(podID, pod)
+	}
+	return err
+}
+
+// Stop leaves a container's slot idle, for its restart or the pod's next container.
+func (l *Ledger) Stop(podID, name, id string) {
+	if slot, ok := l.pods[podID].Slots[name]; ok && slot.ID == id {
+		if slot.ID = ""; slot.Grant == nil {
+			delete(l.pods[podID].Slots, name)
+		} else {
+			l.pods[podID].Slots[name] = slot
+		}
+	}
+}
+
+// Resize changes a pod's total, and its pool if it has one. Unless apply is set, it only tries.
+func (l *Ledger) Resize(podID string, first Pod, cpus int, memory int64, apply bool) error {
+	pod, err := l.edit(podID, first, func(d *draft) error { return d.resize(cpus, memory) })
+	if err == nil && apply {
+		l.commit(podID, pod)
+	}
+	return err
+}

@@ -1,0 +1,100 @@
+// Package pinning is an NRI plugin that gives Guaranteed containers CPUs of their
+// own, close together, and has all others share the rest.
+package pinning
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
+)
+
+const (
+	annotationPrefix = "cri-shim/cpu-"
+	pinningKey       = annotationPrefix + "pinning"
+	scopeKey         = annotationPrefix + "scope"
+	policyKey        = annotationPrefix + "policy"
+)
+
+var annotationValues = map[string][]string{
+	pinningKey: {"on", "off"},
+	scopeKey:   {"container", "pod"},
+	policyKey:  {string(alloc.BestEffort), string(alloc.Restricted), string(alloc.SingleNode)},
+}
+
+// Choices lists all that a pod's annotations can choose.
+func Choices() []string {
+	return slices.Concat([]string{"off"}, annotationValues[scopeKey], annotationValues[policyKey])
+}
+
+// Config is the operator's.
+type Config struct {
+	// Socket is containerd's NRI socket.
+	Socket string
+	// Policy and Scope apply to pods that choose none.
+	Policy, Scope string
+	FullCoresOnly bool
+	// Reserved lists the CPUs that no container gets, such as "0-1,8".
+	Reserved string
+	// Allowed are the Choices that pods may make.
+	Allowed []string
+	// Strict refuses a container that should be pinned while the plugin is not connected.
+	Strict bool
+}
+
+// Check refuses values that mean nothing.
+func (c Config) Check() error {
+	errs := []error{oneOf("the CPU policy", c.Policy, annotationValues[policyKey]), oneOf("the CPU scope", c.Scope, annotationValues[scopeKey])}
+	for _, choice := range c.Allowed {
+		errs = append(errs, oneOf("an allowed CPU choice", choice, Choices()))
+	}
+	_, err := parseCPUs(c.Reserved)
+	return errors.Join(append(errs, err)...)
+}
+
+// parseCPUs bounds the numbers first, since the library expands a range of any size.
+func parseCPUs(list string) ([]int, error) {
+	set, err := cpuset.New(), errors.New("a number is too large")
+	if !regexp.MustCompile(`\d{6}`).MatchString(list) {
+		set, err = cpuset.Parse(strings.ReplaceAll(list, " ", ""))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%.64q is not a list of CPUs such as 0-1,8: %w", list, err)
+	}
+	return set.List(), nil
+}
+
+func oneOf(what, value string, valid []string) error {
+	if !slices.Contains(valid, value) {
+		return fmt.Errorf("%s is %.64q, and must be one of %s", what, value, strings.Join(valid, ", "))
+	}
+	return nil
+}
+
+// checkAnnotations refuses a pod whose choices are misspelled or not allowed.
+func (c Config) checkAnnotations(annotations map[string]string) error {
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if !strings.HasPrefix(key, annotationPrefix) {
+			continue
+		}
+		base, _, forContainer := strings.Cut(key, ".")
+		valid, known := annotationValues[base]
+		if !known || forContainer && base == scopeKey {
+			return fmt.Errorf("annotation %.128q is unknown; there are %s, and %s and %s with an optional .CONTAINER", key, scopeKey, pinningKey, policyKey)
+		}
+		value := annotations[key]
+		if err := oneOf("annotation "+key, value, valid); err != nil {
+			return err
+		}
+		if !slices.Contains(c.Allowed, value) && !slices.Contains([]string{"on", c.Policy, c.Scope}, value) {
+			return fmt.Errorf("annotation %s is %q, which this node's operator does not allow", key, value)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package pinning
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+// handlers are the calls that containerd makes. It disconnects a plugin that
+// takes two seconds, so none of them waits for anything.
+type handlers struct{ *Plugin }
+
+// locked runs a change and saves the result.
+func (h handlers) locked(change func() error) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	defer h.save()
+	return fault.Contain(change)()
+}
+
+func (h handlers) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) (updates []*api.ContainerUpdate, err error) {
+	err = h.locked(func() error {
+		h.replaceContainers(pods, containers)
+		h.placeMissed()
+		h.connected, h.podMayHaveEnded, updates = true, true, h.updates()
+		slog.Info("CPU pinning is connected", "containers", len(h.containers), "updates", len(updates))
+		return nil
+	})
+	return updates, err
+}
+
+func (h handlers) replaceContainers(pods []*api.PodSandbox, containers []*api.Container) {
+	byID := map[string]*api.PodSandbox{}
+	for _, pod := range pods {
+		byID[pod.GetId()] = pod
+	}
+	clear(h.containers)
+	for _, ctr := range containers {
+		if pod, ok := byID[ctr.GetPodSandboxId()]; ok && ctr.GetState() != api.ContainerState_CONTAINER_STOPPED {
+			c := h.track(pod, ctr)
+			ours := h.ledger.Pods()[c.podID].Slots[c.name].ID == c.id
+			c.foreign = !ours && c.told.cpus != "" && c.told.cpus != h.everywhere.cpus
+			c.started = ctr.GetState() != api.ContainerState_CONTAINER_CREATED
+			h.containers[c.id] = c
+		}
+	}
+	for podID, pod := range h.ledger.Pods() {
+		for name, slot := range pod.Slots {
+			if h.containers[slot.ID] == nil {
+				h.ledger.Stop(podID, name, slot.ID)
+			}
+		}
+		if byID[podID] == nil {
+			h.ledger.RemovePod(podID)
+		}
+	}
+}
+
+func (h handlers) CreateContainer(_ context.Context, pod *api.PodSandbox, ctr *api.Container) (adjust *api.ContainerAdjustment, updates []*api.ContainerUpdate, err error) {
+	err = h.locked(func() error {
+		if err := h.config.checkAnnotations(pod.GetAnnotations()); err != nil {
+			return err
+		}
+		c := h.track(pod, ctr)
+		if c.foreign = c.told.cpus != ""; c.foreign || h.standingDown() != "" {
+			h.containers[c.id] = c
+			return nil
+		}
+		if err := h.place(c, c.need); err != nil {
+			return err
+		}
+		if c.told = h.wanted(c, h.sharedPlacement()); c.told.cpus != "" {
+			adjust = &api.ContainerAdjustment{}
+			adjust.SetLinuxCPUSetCPUs(c.told.cpus)
+			adjust.SetLinuxCPUSetMems(c.told.mems)
+		}
+		h.containers[c.id], updates = c, h.updates()
+		return nil
+	})
+	return adjust, updates, err
+}
+
+func (h handlers) PostStartContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if c, ok := h.containers[ctr.GetId()]; ok {
+		// An update that came during the start reached the spec and perhaps not the cgroup.
+		if c.started = true; c.unconfirmed {
+			c.told = placement{cpus: "unknown"}
+		}
+	}
+	return nil
+}
+
+func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container, resources *api.LinuxResources) (updates []*api.ContainerUpdate, err error) {
+	err = h.locked(func() error {
+		c, ok := h.containers[ctr.GetId()]
+		if !ok {
+			return nil
+		}
+		// The rest comes from containerd, so a resize that failed after this point is undone by the next repair.
+		need := h.config.need(c.pod, c.name, sizeFromNRI(resources).over(sizeFromNRI(ctr.GetLinux().GetResources())))
+		need.Near = c.need.Near
+		if asked := placementOf(resources); asked.cpus != "" && asked.cpus != c.told.cpus {
+			c.foreign, c.told = true, asked
+		}
+		if h.standingDown() != "" {
+			c.need, c.unplaced = need, true
+			return nil
+		}
+		if need.CPUs != c.need.CPUs || need.Memory != c.need.Memory {
+			if err := h.place(c, need); err != nil {
+				return err
+			}
+		}
+		if h.wanted(c, h.sharedPlacement()).cpus != "" {
+			c.told = placement{cpus: "unknown"} // Its own cpuset is always in the reply.
+		}
+		updates = h.updates()
+		return nil
+	})
+	return updates, err
+}
+
+func (h handlers) PostUpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	// containerd applies a container's own update outside its lock, so it may have overwritten a later one.
+	if c, ok := h.containers[ctr.GetId()]; ok && placementOf(ctr.GetLinux().GetResources()) != c.told {
+		c.unconfirmed = true
+	}
+	return nil
+}
+
+func (h handlers) StopContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container) (updates []*api.ContainerUpdate, err error) {
+	err = h.locked(func() error {
+		h.forget(ctr.GetId())
+		h.placeMissed()
+		updates = h.updates()
+		return nil
+	})
+	return updates, err
+}
+
+// StopPodSandbox has no reply to carry updates, so the repair loop widens the shared pool.
+func (h handlers) StopPodSandbox(_ context.Context, pod *api.PodSandbox) error {
+	return h.locked(func() error {
+		h.forgetPod(pod.GetId())
+		h.placeMissed()
+		return nil
+	})
+}

@@ -1,0 +1,101 @@
+package pinning
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/containerd/nri/pkg/api"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
+)
+
+// size is the resources of a pod or container. Zero means not set.
+type size struct{ shares, quota, period, memory int64 }
+
+func sizeFromNRI(r *api.LinuxResources) size {
+	cpu := r.GetCpu()
+	return size{int64(cpu.GetShares().GetValue()), cpu.GetQuota().GetValue(), int64(cpu.GetPeriod().GetValue()), r.GetMemory().GetLimit().GetValue()}
+}
+
+func sizeFromCRI(r *cri.LinuxContainerResources) size {
+	return size{r.GetCpuShares(), r.GetCpuQuota(), r.GetCpuPeriod(), r.GetMemoryLimitInBytes()}
+}
+
+// over fills in what an update leaves as it is.
+func (s size) over(old size) size {
+	return size{cmp.Or(s.shares, old.shares), cmp.Or(s.quota, old.quota), cmp.Or(s.period, old.period), cmp.Or(s.memory, old.memory)}
+}
+
+// wholeCPUs undoes kubelet's arithmetic. It is zero unless request and limit are one whole number.
+func (s size) wholeCPUs() int {
+	const sharesPerCPU, maxShares, defaultPeriod = 1024, 262144, 100_000
+	if s.quota <= 0 { // kubelet may be set not to enforce limits.
+		if s.shares%sharesPerCPU != 0 {
+			return 0
+		}
+		return int(max(s.shares, 0) / sharesPerCPU)
+	}
+	period := cmp.Or(s.period, defaultPeriod)
+	cpus := s.quota / period
+	if cpus < 0 || s.quota%period != 0 || s.shares != 0 && s.shares != min(cpus*sharesPerCPU, maxShares) {
+		return 0
+	}
+	return int(cpus)
+}
+
+// podInfo is what placement needs to know of a pod.
+type podInfo struct {
+	name         string
+	cgroupParent string
+	annotations  map[string]string
+	size         size
+}
+
+func podFromNRI(pod *api.PodSandbox) podInfo {
+	return podInfo{pod.GetNamespace() + "/" + pod.GetName(), pod.GetLinux().GetCgroupParent(), pod.GetAnnotations(), sizeFromNRI(pod.GetLinux().GetPodResources())}
+}
+
+func podFromCRI(pod *cri.PodSandboxConfig) podInfo {
+	name := pod.GetMetadata().GetNamespace() + "/" + pod.GetMetadata().GetName()
+	return podInfo{name, pod.GetLinux().GetCgroupParent(), pod.GetAnnotations(), sizeFromCRI(pod.GetLinux().GetResources())}
+}
+
+// guaranteed goes by the cgroup, the only place where the QoS class shows. Both
+// drivers put Guaranteed pods directly under kubepods.
+func (p podInfo) guaranteed() bool {
+	return strings.Contains(p.cgroupParent, "kubepods/pod") || strings.Contains(p.cgroupParent, "kubepods-pod")
+}
+
+// choice returns a container's own annotation, or else the pod's.
+func (p podInfo) choice(key, container string) string {
+	return cmp.Or(p.annotations[key+"."+container], p.annotations[key])
+}
+
+func (c Config) need(pod podInfo, container string, s size) alloc.Need {
+	need := alloc.Need{Policy: alloc.Policy(cmp.Or(pod.choice(policyKey, container), c.Policy))}
+	if need.Outside = !pod.guaranteed() || pod.choice(pinningKey, container) == "off"; !need.Outside {
+		need.CPUs, need.Memory = s.wholeCPUs(), max(s.memory, 0)
+	}
+	return need
+}
+
+func (c Config) pod(pod podInfo) alloc.Pod {
+	return alloc.Pod{Name: pod.name, Total: c.need(pod, "", pod.size), Scoped: cmp.Or(pod.annotations[scopeKey], c.Scope) == "pod"}
+}
+
+func deviceNodes(sys string, ctr *api.Container) (nodes []int) {
+	// A privileged container has every device, which says nothing.
+	const maxDevices = 64
+	if devices := ctr.GetLinux().GetDevices(); len(devices) <= maxDevices {
+		for _, d := range devices {
+			node, ok := topology.NodeOf(sys, topology.Device{Path: d.GetPath(), Block: d.GetType() == "b", Major: d.GetMajor(), Minor: d.GetMinor()})
+			if ok && !slices.Contains(nodes, node) {
+				nodes = append(nodes, node)
+			}
+		}
+	}
+	return nodes
+}
