@@ -39,3 +39,15 @@ func (s *Server) offerSize(ctx context.Context, id string, resources *cri.LinuxC
 	}
 	return func() error { return s.pinner.ResizePod(id, pod.Config, resources, true) }, s.pinner.ResizePod(id, pod.Config, resources, false)
 }
+
+// offerRecordedSizes tells pinning of the resizes that it missed while it was off or standing down.
+func (s *Server) offerRecordedSizes(ctx context.Context) {
+	for _, id := range s.sizes.IDs() {
+		s.resizing.Lock(id)
+		size, _ := s.sizes.Get(id)
+		if apply, err := s.offerSize(ctx, id, size.Resources); err == nil {
+			_ = apply() // One that does not fit now is offered again later.
+		}
+		_ = s.resizing.Unlock(id)
+	}
+}

@@ -41,6 +41,7 @@ func (s *Server) forgetRemoved(ctx context.Context, prefix string) {
 func (s *Server) sweep(ctx context.Context) {
 	for ctx.Err() == nil {
 		s.forgetRemoved(ctx, "")
+		s.offerRecordedSizes(ctx)
 		select {
 		case <-ctx.Done():
 		case <-time.After(sweepInterval):

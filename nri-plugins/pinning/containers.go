@@ -70,7 +70,7 @@ func (p *Plugin) placeMissed() {
 		if c := p.containers[id]; c.unplaced {
 			if err := p.place(c, c.need); err != nil && p.ledger.Pods()[c.podID].Slots[c.name].ID != id {
 				slog.Warn("a running container stays in the shared pool", "pod", c.pod.name, "error", err)
-				_ = p.ledger.Place(c.podID, p.config.pod(c.pod), c.name, c.id, alloc.Need{Outside: true}) // That needs nothing.
+				_ = p.ledger.Place(c.podID, p.config.pod(c.pod), c.name, c.id, alloc.Unplaced) // That needs nothing.
 			}
 		}
 	}

@@ -9,6 +9,9 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
+// placedAnnotation marks a container whose cpuset is ours, even if our state is lost.
+const placedAnnotation = "internal.cri-shim/placed"
+
 // handlers are the calls that containerd makes. It disconnects a plugin that
 // takes two seconds, so none of them waits for anything.
 type handlers struct{ *Plugin }
@@ -41,7 +44,7 @@ func (h handlers) replaceContainers(pods []*api.PodSandbox, containers []*api.Co
 	for _, ctr := range containers {
 		if pod, ok := byID[ctr.GetPodSandboxId()]; ok && ctr.GetState() != api.ContainerState_CONTAINER_STOPPED {
 			c := h.track(pod, ctr)
-			ours := h.ledger.Pods()[c.podID].Slots[c.name].ID == c.id
+			ours := h.ledger.Pods()[c.podID].Slots[c.name].ID == c.id || ctr.GetAnnotations()[placedAnnotation] != ""
 			c.foreign = !ours && c.told.cpus != "" && c.told.cpus != h.everywhere.cpus
 			c.started = ctr.GetState() != api.ContainerState_CONTAINER_CREATED
 			h.containers[c.id] = c
@@ -72,8 +75,9 @@ func (h handlers) CreateContainer(_ context.Context, pod *api.PodSandbox, ctr *a
 		if err := h.place(c, c.need); err != nil {
 			return err
 		}
+		adjust = &api.ContainerAdjustment{}
+		adjust.AddAnnotation(placedAnnotation, "true")
 		if c.told = h.wanted(c, h.sharedPlacement()); c.told.cpus != "" {
-			adjust = &api.ContainerAdjustment{}
 			adjust.SetLinuxCPUSetCPUs(c.told.cpus)
 			adjust.SetLinuxCPUSetMems(c.told.mems)
 		}
@@ -126,13 +130,22 @@ func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api
 }
 
 func (h handlers) PostUpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	// containerd applies a container's own update outside its lock, so it may have overwritten a later one.
-	if c, ok := h.containers[ctr.GetId()]; ok && placementOf(ctr.GetLinux().GetResources()) != c.told {
-		c.unconfirmed = true
-	}
-	return nil
+	// containerd reads and writes a container's resources outside its lock, so a
+	// repair that crossed a resize may have gone by the old size, or been overwritten.
+	return h.locked(func() error {
+		c, ok := h.containers[ctr.GetId()]
+		if !ok || h.standingDown() != "" {
+			return nil
+		}
+		actual := ctr.GetLinux().GetResources()
+		c.unconfirmed = c.unconfirmed || placementOf(actual) != c.told
+		if need := h.config.need(c.pod, c.name, sizeFromNRI(actual)); need.CPUs != c.need.CPUs || need.Memory != c.need.Memory {
+			need.Near = c.need.Near
+			c.need, c.unplaced = need, true
+			h.placeMissed()
+		}
+		return nil
+	})
 }
 
 func (h handlers) StopContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container) (updates []*api.ContainerUpdate, err error) {

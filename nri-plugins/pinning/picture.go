@@ -58,6 +58,7 @@ func Describe(stateDir string) (*Picture, error) {
 		return nil, err
 	}
 	s, err := readState(stateDir)
+	s.Connected = s.Connected && isPresent(stateDir)
 	if isReleased(stateDir) {
 		s = state{Connected: s.Connected, StandingDown: releasedReason}
 	}

@@ -24,6 +24,12 @@ func TestWholeCPUs(t *testing.T) {
 	}
 }
 
+func TestPodTotalAsKubeletSendsIt(t *testing.T) {
+	for s, want := range map[size]int{{4096, 600_000, 100_000, 0}: 6, {2046, 200_000, 100_000, 0}: 2, {2046, -1, 0, 0}: 2, {1536, -1, 0, 0}: 0, {2, 0, 0, 0}: 0} {
+		require.Equal(t, want, s.asPodTotal().wholeCPUs(), "%v", s)
+	}
+}
+
 func TestGuaranteedInBothSpellings(t *testing.T) {
 	for parent, want := range map[string]bool{
 		"/kubepods/pod12": true, "kubepods-pod12.slice": true, "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod12.slice": true,

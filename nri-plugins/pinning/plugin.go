@@ -63,11 +63,15 @@ func newPlugin(config Config, stateDir string, runtime cri.RuntimeServiceClient,
 	}
 	p := &Plugin{config: config, stateDir: stateDir, runtime: runtime, everywhere: everywhere(machine), ledger: ledger, containers: map[string]*container{}}
 	p.load()
+	p.save()
 	return p, nil
 }
 
 // Run keeps the plugin connected until ctx ends. The pins stay.
 func (p *Plugin) Run(ctx context.Context) {
+	if lock, err := holdPresence(p.stateDir); err == nil { // Without it, only doctor is misled.
+		defer lock.Close()
+	}
 	var repairs sync.WaitGroup
 	defer repairs.Wait()
 	repairs.Go(func() { p.keepRepairing(ctx) })
@@ -75,7 +79,7 @@ func (p *Plugin) Run(ctx context.Context) {
 		err := p.connect(ctx)
 		p.mu.Lock()
 		wasConnected := p.connected
-		if p.connected = false; wasConnected || !quiet {
+		if p.connected = false; wasConnected {
 			p.save()
 		}
 		p.mu.Unlock()
@@ -174,7 +178,7 @@ func (p *Plugin) ResizePod(id string, config *cri.PodSandboxConfig, resources *c
 		return nil
 	}
 	pod := podFromCRI(config)
-	total := p.config.need(pod, "", sizeFromCRI(resources))
+	total := p.config.need(pod, "", sizeFromCRI(resources).asPodTotal())
 	if err := p.ledger.Resize(id, p.config.pod(pod), total.CPUs, total.Memory, apply); err != nil {
 		return fault.New(codes.ResourceExhausted, "resize pod %q: %w", pod.name, err)
 	}

@@ -87,6 +87,9 @@ func (p *Plugin) dropEndedPods(ctx context.Context) {
 func (p *Plugin) suspects() map[string]placement {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.saveFailed {
+		p.save()
+	}
 	if !p.connected || p.standingDown() != "" {
 		return nil
 	}

@@ -46,6 +46,19 @@ func (s size) wholeCPUs() int {
 	return int(cpus)
 }
 
+// asPodTotal drops what kubelet gets only roughly right for a pod. It resizes the
+// quota and the shares in separate calls, and reads shares back from a cgroup v2
+// weight, which has one step for about 27 of them.
+func (s size) asPodTotal() size {
+	const weightStep = 27
+	if s.quota > 0 {
+		s.shares = 0
+	} else if rounded := (s.shares + 512) / 1024 * 1024; max(rounded-s.shares, s.shares-rounded) <= weightStep {
+		s.shares = rounded
+	}
+	return s
+}
+
 // podInfo is what placement needs to know of a pod.
 type podInfo struct {
 	name         string
@@ -83,7 +96,7 @@ func (c Config) need(pod podInfo, container string, s size) alloc.Need {
 }
 
 func (c Config) pod(pod podInfo) alloc.Pod {
-	return alloc.Pod{Name: pod.name, Total: c.need(pod, "", pod.size), Scoped: cmp.Or(pod.annotations[scopeKey], c.Scope) == "pod"}
+	return alloc.Pod{Name: pod.name, Total: c.need(pod, "", pod.size.asPodTotal()), Scoped: cmp.Or(pod.annotations[scopeKey], c.Scope) == "pod"}
 }
 
 func deviceNodes(sys string, ctr *api.Container) (nodes []int) {

@@ -34,11 +34,28 @@ type state struct {
 }
 
 func statePath(stateDir string) string    { return filepath.Join(stateDir, "cpus.json") }
+func presencePath(stateDir string) string { return filepath.Join(stateDir, "cpus.lock") }
 func releasedPath(stateDir string) string { return filepath.Join(stateDir, "cpus.released") }
 
 func isReleased(stateDir string) bool {
 	_, err := os.Stat(releasedPath(stateDir))
 	return err == nil
+}
+
+// holdPresence takes a lock that shows, as no file can after a kill, that a plugin runs.
+func holdPresence(stateDir string) (*os.File, error) {
+	if err := os.WriteFile(presencePath(stateDir), nil, 0o600); err != nil {
+		return nil, err
+	}
+	return statefile.Lock(presencePath(stateDir))
+}
+
+func isPresent(stateDir string) bool {
+	lock, err := statefile.TryLock(presencePath(stateDir))
+	if err == nil {
+		_ = lock.Close()
+	}
+	return errors.Is(err, statefile.ErrLocked)
 }
 
 func readState(stateDir string) (state, error) {
@@ -63,7 +80,7 @@ func (p *Plugin) load() {
 		// Its containers' IDs still show that their cpusets are ours.
 		pod.Pool = nil
 		for name, slot := range pod.Slots {
-			pod.Slots[name] = alloc.Slot{ID: slot.ID}
+			pod.Slots[name] = alloc.Slot{ID: slot.ID, Need: alloc.Unplaced}
 		}
 		p.ledger.Adopt(id, pod)
 	}

@@ -48,7 +48,8 @@ func TestResizeIsRecordedUntilThePodGoes(t *testing.T) {
 	}
 	before := podCgroup()
 	require.NotEmpty(t, before)
-	for _, size := range []int64{a, b, b, a} {
+	// The first is "no limit" less the overhead, as kubelet sends it.
+	for _, size := range []int64{-1 - 1<<20, a, b, b, a} {
 		require.NoError(t, p.resize(memory(size)))
 		p.requireMemory(size)
 	}

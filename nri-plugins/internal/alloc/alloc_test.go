@@ -239,6 +239,18 @@ func TestPodScope(t *testing.T) {
 	s.has(pod, "own", "0-1 on 0")
 }
 
+func TestPoolIsReusedAfterInitAndAdmitsADebugger(t *testing.T) {
+	s, pod := newStory(t), Pod{Name: "p", Scoped: true, Total: Need{CPUs: 4}}
+	s.expect(pod, "init", Need{CPUs: 3}, "0-2 on 0")
+	s.Stop("p", "init", "init")
+	s.expect(pod, "fraction", Need{}, "0-3 on 0")
+
+	pod.Name = "full"
+	s.expect(pod, "a", Need{CPUs: 2}, "4-5 on 0")
+	s.expect(pod, "b", Need{CPUs: 2}, "6-7 on 0")
+	s.expect(pod, "debugger", Need{}, " on ")
+}
+
 func TestPodNeverHoldsMoreThanItsTotal(t *testing.T) {
 	s, pod := newStory(t), Pod{Name: "p", Total: Need{CPUs: 4}}
 	s.expect(pod, "a", Need{CPUs: 4}, "0-3 on 0")

@@ -39,11 +39,12 @@ func without(cpus, sorted []int) []int {
 
 func (d *draft) place(name, id string, need Need) error {
 	old, known := d.Slots[name]
+	known = known && !old.Need.Interim
 	delete(d.Slots, name)
 	var had []int
 	if old.Grant != nil {
 		had = old.Grant.CPUs
-	} else if need.CPUs > 0 || d.Pool != nil && len(d.Rest()) == 0 {
+	} else if need.CPUs > 0 || d.Pool != nil && !known && !need.Outside {
 		had = d.reclaimIdle()
 	}
 	slot := Slot{ID: id, Need: need}
@@ -58,6 +59,10 @@ func (d *draft) place(name, id string, need Need) error {
 	var err error
 	if slot.Inherits = d.Pool != nil && (old.Inherits || !known && need.CPUs == d.Total.CPUs); need.CPUs > 0 && !slot.Inherits {
 		slot.Grant, err = d.grantContainer(need, had, old.Grant != nil)
+	}
+	if d.Pool != nil && slot.Grant == nil && !known && len(d.Rest()) == 0 {
+		// The pool is all taken, so this is a container for debugging, which has no resources.
+		slot = Slot{ID: id, Need: Need{Outside: true}}
 	}
 	d.Slots[name] = slot
 	if err != nil {
@@ -184,7 +189,11 @@ func (d *draft) resize(cpus int, memory int64) (err error) {
 		d.closePool()
 		return nil
 	}
-	if d.Pool, err = d.grant(d.outside, d.room, d.Total, d.sliced(), d.Pool.CPUs); err != nil {
+	total := d.Total
+	if cpus == len(d.Pool.CPUs) {
+		total.Policy = BestEffort // Only a lack of CPUs may fail a pod's resize.
+	}
+	if d.Pool, err = d.grant(d.outside, d.room, total, d.sliced(), d.Pool.CPUs); err != nil {
 		return fmt.Errorf("the pod's %d CPUs do not fit: %w", cpus, err)
 	}
 	return d.checkRest()

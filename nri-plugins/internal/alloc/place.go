@@ -33,7 +33,12 @@ type Need struct {
 	Near []int `json:"near,omitempty"`
 	// Outside keeps a container that shares out of its pod's pool.
 	Outside bool `json:"outside,omitempty"`
+	// Interim marks Unplaced.
+	Interim bool `json:"interim,omitempty"`
 }
+
+// Unplaced stands in for a need that could not be met yet.
+var Unplaced = Need{Outside: true, Interim: true}
 
 // Grant is what a need was given. It is never changed, only replaced.
 type Grant struct {

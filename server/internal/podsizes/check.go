@@ -17,31 +17,33 @@ var (
 
 // Check refuses values that no cgroup could take.
 func (s Size) Check() error {
-	if why := nonsense(s.Overhead); why != "" {
+	if why := nonsense(s.Overhead, nil); why != "" {
 		return fault.New(codes.InvalidArgument, "overhead: %s", why)
 	}
-	if why := nonsense(s.Resources); why != "" {
+	if why := nonsense(s.Resources, s.Overhead); why != "" {
 		return fault.New(codes.InvalidArgument, "resources: %s", why)
 	}
 	return nil
 }
 
-func nonsense(r *cri.LinuxContainerResources) string {
+// nonsense allows for the overhead, which kubelet subtracts even from "no limit".
+func nonsense(r, overhead *cri.LinuxContainerResources) string {
 	const none = 1<<63 - 1
 	for _, f := range []struct {
-		name              string
-		value, least, top int64
-		unlimited         bool
+		name                        string
+		value, overhead, least, top int64
+		unlimited                   bool
 	}{
-		{"cpu_period", r.GetCpuPeriod(), 1000, 1_000_000, false},
-		{"cpu_quota", r.GetCpuQuota(), 1000, none, true},
-		{"cpu_shares", r.GetCpuShares(), 2, 262_144, false},
-		{"memory_limit_in_bytes", r.GetMemoryLimitInBytes(), 1, none, true},
-		{"memory_swap_limit_in_bytes", r.GetMemorySwapLimitInBytes(), 1, none, true},
-		{"oom_score_adj", r.GetOomScoreAdj(), -1000, 1000, false},
+		{"cpu_period", r.GetCpuPeriod(), 0, 1000, 1_000_000, false},
+		{"cpu_quota", r.GetCpuQuota(), overhead.GetCpuQuota(), 1000, none, true},
+		{"cpu_shares", r.GetCpuShares(), overhead.GetCpuShares(), 2, 262_144, false},
+		{"memory_limit_in_bytes", r.GetMemoryLimitInBytes(), overhead.GetMemoryLimitInBytes(), 1, none, true},
+		{"memory_swap_limit_in_bytes", r.GetMemorySwapLimitInBytes(), 0, 1, none, true},
+		{"oom_score_adj", r.GetOomScoreAdj(), 0, -1000, 1000, false},
 	} {
 		// Zero means that the field is not set, and -1 that there is no limit.
-		if f.value == 0 || f.value == -1 && f.unlimited {
+		whole := f.value + f.overhead
+		if f.value == 0 || f.unlimited && (f.value == -1 || whole == -1 || whole == 0) || (!f.unlimited || f.value > 0) && f.least <= whole && whole <= f.top {
 			continue
 		}
 		if f.value < f.least {
