@@ -1,0 +1,64 @@
+// Package systemd is the daemon's side of the unit files beside it: socket
+// activation, readiness and the watchdog. Outside systemd it does nothing.
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/activation"
+	"github.com/coreos/go-systemd/v22/daemon"
+)
+
+// Listener returns the socket that systemd holds for us, or nil if it holds none.
+func Listener() (net.Listener, error) {
+	listeners, err := activation.Listeners()
+	if err != nil || len(listeners) == 0 {
+		return nil, err
+	}
+	if len(listeners) > 1 || listeners[0] == nil || listeners[0].Addr().Network() != "unix" {
+		return nil, fmt.Errorf("cri-shim.socket must have one ListenStream, a path; it passed %d sockets", len(listeners))
+	}
+	return listeners[0], nil
+}
+
+// Supervise reports readiness when check first passes, and then feeds the watchdog
+// each time that it does, until ctx ends.
+func Supervise(ctx context.Context, check func(context.Context) error) {
+	if os.Getenv("NOTIFY_SOCKET") == "" {
+		return
+	}
+	defer notify(daemon.SdNotifyStopping)
+	if check(ctx) != nil {
+		return
+	}
+	notify(daemon.SdNotifyReady)
+	limit, _ := daemon.SdWatchdogEnabled(false)
+	if limit == 0 {
+		<-ctx.Done()
+		return
+	}
+	for ticks := time.Tick(limit / 3); ctx.Err() == nil; {
+		attempt, cancel := context.WithTimeout(ctx, limit/3)
+		if err := check(attempt); err == nil {
+			notify(daemon.SdNotifyWatchdog)
+		} else if ctx.Err() == nil {
+			slog.Error("the health check failed; systemd restarts cri-shim if that goes on", "error", err)
+		}
+		cancel()
+		select {
+		case <-ctx.Done():
+		case <-ticks:
+		}
+	}
+}
+
+func notify(state string) {
+	if _, err := daemon.SdNotify(false, state); err != nil {
+		slog.Warn("could not notify systemd", "error", err)
+	}
+}

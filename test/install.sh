@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Installs the last commit with "go install", from this repository as a git URL,
+# and has that binary, and the packaged one, make the demo's round trip.
+set -euo pipefail
+repo=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+commit=$(git -C "$repo" rev-parse HEAD)
+GOBIN=$work/go GOPRIVATE=github.com/cri-shim GOFLAGS='' CGO_ENABLED=0 GIT_ALLOW_PROTOCOL=file GIT_CONFIG_COUNT=1 \
+	GIT_CONFIG_KEY_0="url.file://$repo.insteadOf" GIT_CONFIG_VALUE_0=https://github.com/cri-shim/cri-shim \
+	go install "github.com/cri-shim/cri-shim/cmd/cri-shim@$commit"
+dpkg-deb -x "$repo"/dist/cri-shim_*_"$(dpkg --print-architecture)".deb deb
+
+# check BINARY VERSION-PATTERN
+check() {
+	"$1" version | grep -E "^cri-shim $2\$"
+	CRI_SHIM_BINARY=$1 "$repo/bin/isolate" "$repo/bin/demo" | tail -n 1
+}
+check "$work/go/cri-shim" "$(git -C "$repo" describe --tags --exact-match 2>/dev/null || echo "v.*-${commit:0:12}")"
+check "$work/deb/usr/bin/cri-shim" "${VERSION//+/\\+}"
