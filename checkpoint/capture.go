@@ -69,7 +69,7 @@ func (c *capture) run(ctx context.Context) error {
 	if err := os.Mkdir(c.path(format.VolumesDir), 0o700); err != nil {
 		return err
 	}
-	if err := c.drain(ctx); err != nil {
+	if err := timed("drain", func() error { return c.drain(ctx) }); err != nil {
 		return err
 	}
 	c.manifest.Created = time.Now()
@@ -80,11 +80,12 @@ func (c *capture) run(ctx context.Context) error {
 		return err
 	}
 	c.manifest.Frozen = time.Since(c.manifest.Created)
+	phaseSeconds.WithLabelValues("frozen").Observe(c.manifest.Frozen.Seconds())
 	c.claim.Open()
 	if err := c.describe(); err != nil {
 		return err
 	}
-	if err := format.Seal(ctx, c.intent.Output, &c.manifest); err != nil {
+	if err := timed("seal", func() error { return format.Seal(ctx, c.intent.Output, &c.manifest) }); err != nil {
 		return err
 	}
 	// A sync cannot be interrupted. A caller that gave up during it expects an empty directory.

@@ -23,7 +23,7 @@ import (
 // Checkpoint saves a pod's selected containers and leaves them running. On any
 // failure the output directory is empty again.
 func (m *Manager) Checkpoint(ctx context.Context, req *cri.CheckpointPodRequest) error {
-	opts, err := parseCheckpointRequest(ctx, req)
+	opts, err := parseCheckpointRequest(ctx, req, m.limits)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (m *Manager) save(ctx context.Context, src *source, output string, opts opt
 		return err
 	}
 	defer dir.Close()
-	if err := m.checkpoints.Acquire(ctx, 1); err != nil {
+	if err := timed("queue", func() error { return m.checkpoints.Acquire(ctx, 1) }); err != nil {
 		return err
 	}
 	defer m.checkpoints.Release(1)
@@ -77,6 +77,7 @@ func (m *Manager) saveOrUndo(ctx context.Context, src *source, claim *gate.Claim
 		}
 		return err
 	}
+	checkpointBytes.Observe(float64(c.manifest.Size()))
 	slog.Info("checkpointed pod", "pod", podName(src.pod.Config), "output", output, "bytes", c.manifest.Size(),
 		"frozen", c.manifest.Frozen.Round(time.Millisecond), "leftOut", src.leftOut)
 	return nil

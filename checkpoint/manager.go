@@ -34,6 +34,7 @@ const (
 type Manager struct {
 	client      *runtime.Client
 	stateDir    string
+	limits      Limits
 	gate        gate.Gate
 	checkpoints *semaphore.Weighted
 	restores    *semaphore.Weighted
@@ -44,10 +45,9 @@ type Manager struct {
 	background sync.WaitGroup
 }
 
-// NewManager returns a manager that takes at most maxParallel checkpoints at
-// once, after undoing whatever an earlier one left half done in stateDir.
+// NewManager returns a manager, after undoing whatever an earlier one left half done in stateDir.
 // The caller must make sure that no other manager uses that directory.
-func NewManager(client *runtime.Client, stateDir string, maxParallel int) (*Manager, error) {
+func NewManager(client *runtime.Client, stateDir string, limits Limits) (*Manager, error) {
 	for _, name := range []string{journalDir, workDir, restoresDir} {
 		if err := os.MkdirAll(filepath.Join(stateDir, name), 0o700); err != nil {
 			return nil, fmt.Errorf("create the state directory: %w", err)
@@ -56,7 +56,8 @@ func NewManager(client *runtime.Client, stateDir string, maxParallel int) (*Mana
 	m := &Manager{
 		client:      client,
 		stateDir:    stateDir,
-		checkpoints: semaphore.NewWeighted(int64(maxParallel)),
+		limits:      limits,
+		checkpoints: semaphore.NewWeighted(int64(limits.Parallel)),
 		restores:    semaphore.NewWeighted(maxParallelRestores),
 	}
 	m.life, m.end = context.WithCancel(context.Background())

@@ -8,20 +8,17 @@ import (
 	"strings"
 
 	"google.golang.org/grpc/codes"
-	"k8s.io/apimachinery/pkg/api/resource"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-const defaultVolumeLimit = 4 << 30
-
 // options are those of both calls.
 type options struct {
 	// closeTCP drops the connections inside the pod too.
 	closeTCP    bool
-	volumeLimit int64
+	volumeLimit Size
 }
 
 type optionParser func(o *options, value string) (want string)
@@ -39,12 +36,9 @@ func parseTCP(o *options, value string) string {
 }
 
 func parseVolumeLimit(o *options, value string) string {
-	// An exponent can make a short quantity take minutes to evaluate.
-	size, err := resource.ParseQuantity(strings.NewReplacer("e", "?", "E", "?").Replace(value))
-	if err != nil || size.Sign() < 0 || size.CmpInt64(1<<50) > 0 {
+	if o.volumeLimit.Set(value) != nil {
 		return "a size such as 8Gi"
 	}
-	o.volumeLimit = size.Value()
 	return ""
 }
 
@@ -55,9 +49,9 @@ func parseMemory(_ *options, value string) string {
 	return ""
 }
 
-func parseOptions(given map[string]string, known map[string]optionParser) (options, error) {
+// with returns the options, changed as a request asks.
+func (o options) with(given map[string]string, known map[string]optionParser) (options, error) {
 	const maxValue = 64
-	o := options{volumeLimit: defaultVolumeLimit}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		parse, ok := known[key]
 		if !ok {
@@ -90,14 +84,14 @@ func checkCall(ctx context.Context, field, path string, containers int) error {
 	return nil
 }
 
-func parseCheckpointRequest(ctx context.Context, req *cri.CheckpointPodRequest) (options, error) {
+func parseCheckpointRequest(ctx context.Context, req *cri.CheckpointPodRequest, limits Limits) (options, error) {
 	if err := checkCall(ctx, "output_path", req.GetOutputPath(), len(req.GetContainerIds())); err != nil {
 		return options{}, err
 	}
 	if req.GetPodSandboxId() == "" || slices.Contains(req.GetContainerIds(), "") {
 		return options{}, invalid("the request has an empty pod or container ID")
 	}
-	return parseOptions(req.GetOptions(), checkpointOptions)
+	return options{volumeLimit: limits.Volumes}.with(req.GetOptions(), checkpointOptions)
 }
 
 func parseRestoreRequest(ctx context.Context, req *cri.RestorePodRequest) (options, error) {
@@ -115,5 +109,5 @@ func parseRestoreRequest(ctx context.Context, req *cri.RestorePodRequest) (optio
 		}
 		names[name] = true
 	}
-	return parseOptions(req.GetOptions(), restoreOptions)
+	return options{}.with(req.GetOptions(), restoreOptions)
 }

@@ -104,6 +104,7 @@ func (m *Manager) restoreOrRollBack(ctx context.Context, req *cri.RestorePodRequ
 		m.rollBack(token, p.unanswered)
 		return nil, err
 	}
+	restoredBytes.Observe(float64(p.cp.Size()))
 	resp := &cri.RestorePodResponse{PodSandboxId: p.pod.Status.GetId()}
 	for _, t := range p.targets {
 		resp.RestoredContainers = append(resp.RestoredContainers, &cri.RestoredContainer{Name: t.Name(), ContainerId: t.Status.GetId()})

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
-	"k8s.io/apimachinery/pkg/api/resource"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
@@ -73,15 +72,15 @@ func (m *Manager) inspectSource(ctx context.Context, req *cri.CheckpointPodReque
 
 // requirements returns the twin of a handler and the CRIU to use with it.
 func (m *Manager) requirements(ctx context.Context, handler string) (string, runtime.CRIU, error) {
+	criu, err := runtime.FindCRIU(ctx)
+	if err != nil {
+		return "", criu, err
+	}
 	handlers, err := m.client.Handlers(ctx)
 	if err != nil {
 		return "", runtime.CRIU{}, err
 	}
 	twin, err := handlers.Twin(handler, runtime.Variant{}, m.stateDir)
-	if err != nil {
-		return "", runtime.CRIU{}, err
-	}
-	criu, err := runtime.FindCRIU(ctx)
 	return twin, criu, err
 }
 
@@ -186,12 +185,12 @@ func (src *source) selectedIDs() (ids []string) {
 }
 
 // checkSize spares the pod a freeze that is sure to be for nothing.
-func (src *source) checkSize(output string, volumeLimit int64) error {
+func (src *source) checkSize(output string, volumeLimit Size) error {
 	var need int64
 	for _, v := range src.volumes {
-		if need += layer.Size(v.dir); need > volumeLimit {
+		if need += layer.Size(v.dir); need > int64(volumeLimit) {
 			return fault.New(codes.ResourceExhausted, "volume %q takes the pod's volumes to %s, over the limit of %s; delete files or raise the max-volume-size option",
-				v.saved.Name, mebibytes(need), resource.NewQuantity(volumeLimit, resource.BinarySI))
+				v.saved.Name, mebibytes(need), &volumeLimit)
 		}
 	}
 	for _, c := range src.containers {

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,12 +42,12 @@ func SocketPath(endpoint string) (string, error) {
 
 // Dial returns a client for endpoint, whether or not anything listens there yet.
 // Calls fail with Unavailable while nothing does.
-func Dial(endpoint string) (*Client, error) {
+func Dial(endpoint string, options ...grpc.DialOption) (*Client, error) {
 	path, err := SocketPath(endpoint)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := grpc.NewClient("passthrough:///localhost",
+	conn, err := grpc.NewClient("passthrough:///localhost", append(slices.Clone(options),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", path)
 		}),
@@ -61,7 +62,7 @@ func Dial(endpoint string) (*Client, error) {
 		// containerd's own limit bounds its replies.
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithUnaryInterceptor(plainErrors),
-	)
+	)...)
 	if err != nil {
 		return nil, err
 	}

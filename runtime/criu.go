@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/moby/sys/userns"
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/internal/fault"
@@ -39,6 +40,9 @@ var (
 
 // FindCRIU returns the CRIU on PATH, or an error that says how to get one.
 func FindCRIU(ctx context.Context) (CRIU, error) {
+	if userns.RunningInUserNS() {
+		return CRIU{}, fault.New(codes.FailedPrecondition, "cri-shim is in a user namespace, where CRIU cannot save or restore pods; run it as the node's root")
+	}
 	path, err := exec.LookPath("criu")
 	if err != nil {
 		return CRIU{}, fault.New(codes.FailedPrecondition, "CRIU is not on cri-shim's PATH; install the criu package, version %s or later", FormatCRIUVersion(minCRIU))

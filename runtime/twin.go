@@ -87,6 +87,15 @@ func dropInternalAnnotations(annotations map[string]string) {
 	maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, internalPrefix) })
 }
 
+// ContainersOnTwins returns the IDs of the containers that runc holds for any twin.
+func ContainersOnTwins() (ids []string) {
+	states, _ := filepath.Glob(twinRoots + "/v1/*/*/*/*/*/state.json") // The pattern is valid.
+	for _, state := range states {
+		ids = append(ids, filepath.Base(filepath.Dir(state)))
+	}
+	return ids
+}
+
 // twinRoot is what a twin's Root option spells out. The wrapper is given runc's
 // arguments and nothing else, so this path is all the configuration that it has.
 type twinRoot struct {

@@ -52,7 +52,7 @@ func dial(t *testing.T, path string) *runtime.Client {
 func newHarness(t *testing.T, adjust ...func(*Server)) *harness {
 	h := &harness{t: t, dir: socketDir(t), stopped: make(chan error, 1)}
 	containerd := dial(t, filepath.Join(h.dir, "backend"))
-	checkpoints, err := checkpoint.NewManager(containerd, h.dir, 1)
+	checkpoints, err := checkpoint.NewManager(containerd, h.dir, checkpoint.Limits{Parallel: 1})
 	require.NoError(t, err)
 	t.Cleanup(checkpoints.Close)
 	h.server = New(Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: h.dir})

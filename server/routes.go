@@ -3,13 +3,14 @@ package server
 import (
 	"context"
 
-	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 // routes lists every call that cri-shim does more with than forward.
 func (s *Server) routes() map[string]handler {
 	routes := map[string]handler{
+		healthMethod: s.health,
+
 		cri.RuntimeService_CheckpointPod_FullMethodName:       answer(s.checkpointPod),
 		cri.RuntimeService_RestorePod_FullMethodName:          answer(s.restorePod),
 		cri.RuntimeService_CheckpointContainer_FullMethodName: s.checkpointContainer,
@@ -30,7 +31,7 @@ func (s *Server) routes() map[string]handler {
 		cri.RuntimeService_UpdatePodSandboxResources_FullMethodName: s.afterThaw(s.resizePod),
 	}
 	// Knowing that a method is unary saves a goroutine and some frames on each call.
-	for _, service := range []grpc.ServiceDesc{cri.RuntimeService_ServiceDesc, cri.ImageService_ServiceDesc} {
+	for _, service := range services {
 		for _, m := range service.Methods {
 			if name := "/" + service.ServiceName + "/" + m.MethodName; routes[name] == nil {
 				routes[name] = forward

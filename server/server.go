@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,6 +48,8 @@ type Config struct {
 	Pulls       PullLimits
 	// Pinner is nil unless CPU pinning is on.
 	Pinner Pinner
+	// Options are added to the gRPC server's own.
+	Options []grpc.ServerOption
 }
 
 // Server serves the CRI.
@@ -58,6 +61,7 @@ type Server struct {
 	resizing    locker.Locker
 	hostnet     hostnet.Support
 	pinner      Pinner
+	options     []grpc.ServerOption
 
 	// handlers has every unary method that is known. The others are forwarded as streams.
 	handlers map[string]handler
@@ -72,6 +76,7 @@ func New(config Config) *Server {
 		containerd:  config.Containerd,
 		checkpoints: config.Checkpoints,
 		pinner:      config.Pinner,
+		options:     config.Options,
 		pulls:       pulls.New[pulled](config.Pulls),
 		sizes:       podsizes.Open(filepath.Join(config.StateDir, "pod-sizes")),
 		hostnet:     hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},
@@ -90,7 +95,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	chores.Go(func() { s.sizes.Retry(ctx) })
 	chores.Go(func() { s.sweep(ctx) })
 	s.stopping = ctx
-	front := grpc.NewServer(
+	front := grpc.NewServer(append(slices.Clone(s.options),
 		grpc.ForceServerCodecV2(frameCodec{}),
 		grpc.UnknownServiceHandler(s.handle),
 		grpc.MaxRecvMsgSize(maxRequestSize),
@@ -98,7 +103,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		grpc.StaticConnWindowSize(windowSize),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.WaitForHandlers(true),
-	)
+	)...)
 	s.containerd.Conn.Connect()
 	served := make(chan error, 1)
 	go func() { served <- front.Serve(listener) }()
@@ -133,6 +138,7 @@ func shutDown(front *grpc.Server) error {
 
 // handle is the edge: every call passes here, and gets its status here.
 func (s *Server) handle(_ any, stream grpc.ServerStream) error {
+	start := time.Now()
 	method, _ := grpc.MethodFromServerStream(stream)
 	c := &call{method: method, stream: stream, upstream: s.containerd.Conn, filter: s.filters[method]}
 	err := fault.Contain(func() error {
@@ -144,6 +150,7 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 		}
 		return c.serveStream(stream.Context())
 	})()
+	observe(method, fault.Code(err), time.Since(start))
 	if _, ok := status.FromError(err); !ok {
 		return status.Error(fault.Code(err), err.Error())
 	}

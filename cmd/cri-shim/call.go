@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -17,6 +18,7 @@ import (
 
 // callFlags are those of the commands that call the daemon.
 type callFlags struct {
+	settings *settings.Settings
 	endpoint string
 	timeout  time.Duration
 	options  map[string]string
@@ -24,13 +26,19 @@ type callFlags struct {
 }
 
 func (f *callFlags) addFlags(cmd *cobra.Command, exampleOptions string) {
-	cmd.Flags().StringVar(&f.endpoint, "endpoint", settings.DefaultListen, "cri-shim's `socket`")
+	f.settings = settings.New()
+	f.settings.AddFlags(cmd.Flags(), "config")
+	cmd.Flags().StringVar(&f.endpoint, "endpoint", "", "cri-shim's `socket` (default: the one that serve listens on)")
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 10*time.Minute, "give up, and undo, after this long")
 	cmd.Flags().StringToStringVar(&f.options, "option", nil, "an option as `key=value`, such as "+exampleOptions)
 	f.format.AddFlag(cmd.Flags())
 }
 
 func (f *callFlags) call(ctx context.Context, fn func(context.Context, *runtime.Client) error) error {
+	if err := f.settings.Load(); err != nil {
+		return err
+	}
+	f.endpoint = cmp.Or(f.endpoint, f.settings.Listen)
 	client, err := runtime.Dial(f.endpoint)
 	if err != nil {
 		return err

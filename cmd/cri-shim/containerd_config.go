@@ -14,7 +14,8 @@ import (
 )
 
 func containerdConfigCommand() *cobra.Command {
-	var configPath, stateDir string
+	var configPath string
+	s := settings.New()
 	cmd := &cobra.Command{
 		Use:   "containerd-config",
 		Short: "Print the containerd drop-in that cri-shim needs",
@@ -29,20 +30,20 @@ containerd need not be running. Ordinary pods are not affected by it.`,
 			if _, err := os.Stat(configPath); err != nil && cmd.Flags().Changed("containerd-config") {
 				return err
 			}
-			return printDropIn(configPath, stateDir)
+			if err := s.Load(); err != nil {
+				return err
+			}
+			return printDropIn(configPath, s.StateDir)
 		},
 	}
 	cmd.Flags().StringVar(&configPath, "containerd-config", "/etc/containerd/config.toml", "containerd's configuration `file`")
-	cmd.Flags().StringVar(&stateDir, "state-dir", settings.DefaultStateDir, "the daemon's state `directory`")
+	s.AddFlags(cmd.Flags(), "state-dir")
 	return cmd
 }
 
 func printDropIn(configPath, stateDir string) error {
 	binary, err := os.Executable()
 	if err != nil {
-		return err
-	}
-	if stateDir, err = filepath.Abs(stateDir); err != nil {
 		return err
 	}
 	dropIn, err := runtime.NewDropIn(configPath, binary, stateDir, hostnet.Variant)

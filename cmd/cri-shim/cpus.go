@@ -13,10 +13,8 @@ import (
 )
 
 func cpusCommand() *cobra.Command {
-	var (
-		s      settings.Settings
-		format term.Format
-	)
+	var format term.Format
+	s := settings.New()
 	cmd := &cobra.Command{
 		Use:   "cpus",
 		Short: "Draw the machine's nodes, caches and cores, and who holds each",
@@ -32,9 +30,9 @@ func cpusCommand() *cobra.Command {
 			return term.Print(format, picture, func() { picture.Draw(os.Stdout, term.Text) })
 		},
 	}
-	s.AddPathFlags(cmd.PersistentFlags())
+	s.AddFlags(cmd.PersistentFlags(), "containerd", "state-dir")
 	format.AddFlag(cmd.Flags())
-	cmd.AddCommand(releaseCommand(&s))
+	cmd.AddCommand(releaseCommand(s))
 	return cmd
 }
 

@@ -12,10 +12,8 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	var (
-		s      settings.Settings
-		format term.Format
-	)
+	var format term.Format
+	s := settings.New()
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check what works on this node, and say how to get the rest",
@@ -29,7 +27,7 @@ as serve. The exit code is 1 if a check fails, and 0 if there are only warnings.
 			if err := s.Load(); err != nil {
 				return err
 			}
-			report := doctor.Examine(cmd.Context(), &s)
+			report := doctor.Examine(cmd.Context(), s)
 			if err := term.Print(format, report, func() { report.Show(os.Stdout) }); err != nil || report.Healthy {
 				return err
 			}

@@ -39,7 +39,8 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), containerdConfigCommand(), checkpointCommand(), restoreCommand(), cpusCommand(), doctorCommand(), versionCommand())
+	root.AddCommand(serveCommand(), containerdConfigCommand(), checkpointCommand(), restoreCommand(), cpusCommand(), doctorCommand(),
+		configCommand(), versionCommand(), recoverCommand(), checkRemovalCommand())
 	return root
 }
 

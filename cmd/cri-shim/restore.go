@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -11,7 +12,6 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/replay"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -52,7 +52,7 @@ be on the node already. A kubelet would remove the pod as one that it does not k
 	flags.StringVar(&f.Name, "name", "", "`name` and hostname of the new pod (default: the saved ones)")
 	flags.StringVar(&f.CgroupParent, "cgroup-parent", "", "`cgroup` to put the pod under (default: containerd's)")
 	flags.StringVar(&f.LogRoot, "log-root", "/var/log/pods", "`directory` to make the pod's log directory in")
-	flags.StringVar(&f.VolumeRoot, "volume-root", filepath.Join(settings.DefaultStateDir, "pods"), "`directory` to make the pod's emptyDir volumes in")
+	flags.StringVar(&f.VolumeRoot, "volume-root", "", "`directory` to make the pod's emptyDir volumes in (default: pods in the state directory)")
 	flags.BoolVar(&f.AllowHostMounts, "allow-host-mounts", false, "repeat the saved mounts of host paths")
 	flags.BoolVar(&f.AllowPrivileges, "allow-privileges", false, "repeat the saved privileges: host namespaces and ports, devices, capabilities")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show the configuration and stop")
@@ -69,6 +69,7 @@ func (f *restoreFlags) run(ctx context.Context, client *runtime.Client, dir stri
 	if err != nil {
 		return err
 	}
+	f.VolumeRoot = cmp.Or(f.VolumeRoot, filepath.Join(f.settings.StateDir, "pods"))
 	s := restoreSummary{Plan: replay.NewPlan(dir, info, f.Choices), SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds()}
 	if f.format == term.Plain {
 		s.Show(os.Stdout)

@@ -8,14 +8,13 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc/codes"
 	"k8s.io/apimachinery/pkg/util/version"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
+	"github.com/cri-shim/cri-shim/server"
 )
 
 func (e *examination) checkContainerd(ctx context.Context) finding {
@@ -33,10 +32,9 @@ func (e *examination) checkDaemon(ctx context.Context) finding {
 	client, err := runtime.Dial(e.Listen)
 	if err == nil {
 		defer client.Close()
-		// An empty request is refused by cri-shim, and not implemented by anyone else.
-		_, err = client.CheckpointPod(ctx, &cri.CheckpointPodRequest{})
+		err = server.CheckHealth(ctx, client)
 	}
-	if fault.Code(err) != codes.InvalidArgument {
+	if err != nil {
 		return found(fail, "not serving at %s: %v; start `cri-shim serve`", e.Listen, err)
 	}
 	return found(pass, "serving at %s", e.Listen)

@@ -69,7 +69,7 @@ func Examine(ctx context.Context, s *settings.Settings) *Report {
 		name string
 		run  func(context.Context) finding
 	}{
-		{"containerd", e.checkContainerd}, {"cri-shim", e.checkDaemon}, {"drop-in", e.checkDropIn}, {"kubelet", e.checkKubelet},
+		{"containerd", e.checkContainerd}, {"cri-shim", e.checkDaemon}, {"drop-in", e.checkDropIn}, {"twins", e.checkTwins}, {"kubelet", e.checkKubelet},
 		{"runc", e.checkRunc}, {"criu", checkCRIU}, {"criu-dump", checkDump}, {"kernel", checkKernel},
 		{"capabilities", checkCapabilities}, {"cgroups", checkCgroups}, {"lsm", checkLSM}, {"nri", e.checkNRI}, {"cpu-pinning", e.checkPinning}, {"userns", e.checkHostNetwork},
 	} {

@@ -1,88 +1,134 @@
-// Package settings defines the daemon's settings, once, as flags.
+// Package settings defines each of the daemon's settings once, as a flag. The
+// configuration file, `cri-shim config` and the reference all derive from those.
 package settings
 
 import (
 	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/pflag"
 
+	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/server"
 )
 
-// Where things are unless the operator says otherwise.
-const (
-	DefaultListen     = "/run/cri-shim/cri-shim.sock"
-	DefaultContainerd = "/run/containerd/containerd.sock"
-	DefaultStateDir   = "/var/lib/cri-shim"
-)
+const defaultFile = "/etc/cri-shim/config.toml"
 
 // Settings configure the daemon.
 type Settings struct {
-	Listen                 string
-	Containerd             string
-	StateDir               string
-	MaxParallelCheckpoints int
-	Pulls                  server.PullLimits
-	CPUPinning             bool
-	Pinning                pinning.Config
+	Listen          string
+	Containerd      string
+	StateDir        string
+	Checkpoints     checkpoint.Limits
+	Pulls           server.PullLimits
+	CPUPinning      bool
+	Pinning         pinning.Config
+	MetricsAddress  string
+	TracingEndpoint string
+
+	logLevel, logFormat string
+	file                string
+	// flags has one flag for each key of the file.
+	flags *pflag.FlagSet
 }
 
-// AddPathFlags is AddFlags for a command that needs only to find things.
-func (s *Settings) AddPathFlags(flags *pflag.FlagSet) {
-	all := pflag.NewFlagSet("", pflag.ContinueOnError)
-	s.AddFlags(all)
-	for _, name := range []string{"containerd", "state-dir"} {
-		flags.AddFlag(all.Lookup(name))
-	}
+// New returns the default settings.
+func New() *Settings {
+	s := &Settings{flags: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	f := s.flags
+	f.SortFlags = false
+	f.StringVar(&s.Listen, "listen", "/run/cri-shim/cri-shim.sock", "`socket` to serve the CRI on")
+	f.StringVar(&s.Containerd, "containerd", "/run/containerd/containerd.sock", "containerd's `socket`")
+	f.StringVar(&s.StateDir, "state-dir", "/var/lib/cri-shim", "`directory` for cri-shim's own state")
+	f.IntVar(&s.Checkpoints.Parallel, "max-parallel-checkpoints", 2, "pods that may be checkpointed at once; others wait, running")
+	s.Checkpoints.Volumes = 4 << 30
+	f.Var(&s.Checkpoints.Volumes, "max-volume-size", "bytes of /dev/shm and emptyDirs that a checkpoint may hold, unless its request says otherwise")
+	f.IntVar(&s.Pulls.Parallel, "max-parallel-pulls", 3, "image pulls that may run at once; 0 for no limit")
+	f.IntVar(&s.Pulls.PerRegistry, "max-parallel-pulls-per-registry", 0, "image pulls that may run at once from one registry; 0 for no limit")
+	f.IntVar(&s.Pulls.Queued, "max-queued-pulls", 1024, "image pulls that may wait; further ones are refused")
+	f.DurationVar(&s.Pulls.Timeout, "pull-timeout", 0, "how long a pull may run once it is admitted; 0 for no limit")
+	f.StringSliceVar(&s.Pulls.UrgentNamespaces, "priority-pull-namespace", []string{"kube-system"}, "`namespaces` whose pulls go first")
+	f.BoolVar(&s.CPUPinning, "cpu-pinning", false, "give Guaranteed containers with whole CPUs their own")
+	f.BoolVar(&s.Pinning.Strict, "cpu-pinning-strict", false, "refuse a container that should be pinned while the plugin is not connected")
+	f.StringVar(&s.Pinning.Policy, "cpu-policy", "best-effort", "`policy` for NUMA nodes: best-effort, restricted or single-numa-node")
+	f.StringVar(&s.Pinning.Scope, "cpu-scope", "container", "`unit` of placement: container or pod")
+	f.StringSliceVar(&s.Pinning.Allowed, "cpu-choices", pinning.Choices(), "`values` that a pod's CPU annotations may have")
+	f.BoolVar(&s.Pinning.FullCoresOnly, "full-cores-only", false, "never split a core between a pinned container and others")
+	f.StringVar(&s.Pinning.Reserved, "reserved-cpus", "", "`CPUs` that no container may use, such as 0-1,8")
+	f.StringVar(&s.Pinning.Socket, "nri-socket", "/var/run/nri/nri.sock", "containerd's NRI `socket`")
+	f.StringVar(&s.MetricsAddress, "metrics-address", "", "`host:port` for /metrics, /healthz and /readyz; off if empty")
+	f.StringVar(&s.TracingEndpoint, "tracing-endpoint", "", "`host:port` of an OTLP gRPC collector, without TLS; off if empty")
+	f.StringVar(&s.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
+	f.StringVar(&s.logFormat, "log-format", "text", "`format` of the log: text or json")
+	return s
 }
 
-// AddFlags defines a flag for each setting.
-func (s *Settings) AddFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&s.Listen, "listen", DefaultListen, "`socket` to serve the CRI on")
-	flags.StringVar(&s.Containerd, "containerd", DefaultContainerd, "containerd's `socket`")
-	flags.StringVar(&s.StateDir, "state-dir", DefaultStateDir, "`directory` for cri-shim's own state")
-	flags.IntVar(&s.MaxParallelCheckpoints, "max-parallel-checkpoints", 2, "pods that may be checkpointed at once; others wait, running")
-	flags.IntVar(&s.Pulls.Parallel, "max-parallel-pulls", 3, "image pulls that may run at once; 0 for no limit")
-	flags.IntVar(&s.Pulls.PerRegistry, "max-parallel-pulls-per-registry", 0, "image pulls that may run at once from one registry; 0 for no limit")
-	flags.IntVar(&s.Pulls.Queued, "max-queued-pulls", 1024, "image pulls that may wait; further ones are refused")
-	flags.DurationVar(&s.Pulls.Timeout, "pull-timeout", 0, "how long a pull may run once it is admitted; 0 for no limit")
-	flags.StringSliceVar(&s.Pulls.UrgentNamespaces, "priority-pull-namespace", []string{"kube-system"}, "`namespaces` whose pulls go first")
-	flags.BoolVar(&s.CPUPinning, "cpu-pinning", false, "give Guaranteed containers with whole CPUs their own")
-	flags.BoolVar(&s.Pinning.Strict, "cpu-pinning-strict", false, "refuse a container that should be pinned while the plugin is not connected")
-	flags.StringVar(&s.Pinning.Policy, "cpu-policy", "best-effort", "`policy` for NUMA nodes: best-effort, restricted or single-numa-node")
-	flags.StringVar(&s.Pinning.Scope, "cpu-scope", "container", "`unit` of placement: container or pod")
-	flags.StringSliceVar(&s.Pinning.Allowed, "cpu-choices", pinning.Choices(), "`values` that a pod's CPU annotations may have")
-	flags.BoolVar(&s.Pinning.FullCoresOnly, "full-cores-only", false, "never split a core between a pinned container and others")
-	flags.StringVar(&s.Pinning.Reserved, "reserved-cpus", "", "`CPUs` that no container may use, such as 0-1,8")
-	flags.StringVar(&s.Pinning.Socket, "nri-socket", "/var/run/nri/nri.sock", "containerd's NRI `socket`")
+// AddFlags gives a command --config and the named flags, or all if none is named.
+func (s *Settings) AddFlags(flags *pflag.FlagSet, names ...string) {
+	flags.StringVar(&s.file, "config", "", "configuration `file` (default "+defaultFile+", if it exists)")
+	s.flags.VisitAll(func(f *pflag.Flag) {
+		if len(names) == 0 || slices.Contains(names, f.Name) {
+			flags.AddFlag(f)
+		}
+	})
 }
 
-// Load checks the settings and makes their paths absolute.
-func (s *Settings) Load() (err error) {
-	if s.Listen, err = runtime.SocketPath(s.Listen); err != nil {
+// Load adds the file's settings to those given as flags, and checks them all.
+func (s *Settings) Load() error {
+	if err := s.check(); err != nil {
 		return err
 	}
-	if s.Containerd, err = runtime.SocketPath(s.Containerd); err != nil {
+	if err := s.loadFile(); err != nil {
 		return err
 	}
 	if s.Listen == s.Containerd {
-		return errors.New("--listen and --containerd name the same socket")
+		return errors.New("listen and containerd name the same socket")
 	}
-	if s.MaxParallelCheckpoints < 1 {
-		return errors.New("--max-parallel-checkpoints must be at least 1")
+	return nil
+}
+
+// check also makes the paths absolute. It looks at each setting alone, so that
+// it can tell which line of the file is at fault.
+func (s *Settings) check() (err error) {
+	for _, socket := range []*string{&s.Listen, &s.Containerd, &s.Pinning.Socket} {
+		if *socket, err = runtime.SocketPath(*socket); err != nil {
+			return err
+		}
 	}
-	if min(s.Pulls.Parallel, s.Pulls.PerRegistry, s.Pulls.Queued) < 0 || s.Pulls.Timeout < 0 {
-		return errors.New("a limit on pulls cannot be negative")
+	for _, address := range []string{s.MetricsAddress, s.TracingEndpoint} {
+		if _, port, _ := net.SplitHostPort(address); address != "" && port == "" {
+			return fmt.Errorf("%q is not an address such as 127.0.0.1:9100", address)
+		}
 	}
-	if s.Pinning.Socket, err = runtime.SocketPath(s.Pinning.Socket); err != nil {
-		return err
-	}
-	if err := s.Pinning.Check(); err != nil {
-		return err
+	switch {
+	case s.StateDir == "":
+		return errors.New("state-dir must name a directory")
+	case s.Checkpoints.Parallel < 1:
+		return errors.New("max-parallel-checkpoints must be at least 1")
+	case min(s.Pulls.Parallel, s.Pulls.PerRegistry, s.Pulls.Queued) < 0 || s.Pulls.Timeout < 0:
+		return errors.New("a limit on pulls cannot be negative; use 0 for none")
+	case new(slog.Level).UnmarshalText([]byte(s.logLevel)) != nil:
+		return fmt.Errorf("log-level is %q, and must be debug, info, warn or error", s.logLevel)
+	case s.logFormat != "text" && s.logFormat != "json":
+		return fmt.Errorf("log-format is %q, and must be text or json", s.logFormat)
 	}
 	s.StateDir, err = filepath.Abs(s.StateDir)
-	return err
+	return errors.Join(err, s.Pinning.Check())
+}
+
+// Logger returns the daemon's logger.
+func (s *Settings) Logger() *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(s.logLevel)) // Load has checked it.
+	if s.logFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 }

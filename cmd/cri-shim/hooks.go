@@ -1,0 +1,57 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/doctor"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+)
+
+// These two are for the unit file and the packages, and so are not in the help.
+
+func recoverCommand() *cobra.Command {
+	s := settings.New()
+	cmd := &cobra.Command{
+		Use:    "recover",
+		Short:  "Undo the checkpoints of a cri-shim that was killed",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			// A file that was broken since the daemon read it must not keep a pod frozen.
+			loadErr := s.Load()
+			lock, err := statefile.Own(s.StateDir)
+			if err != nil {
+				return err
+			}
+			defer lock.Close()
+			return errors.Join(checkpoint.Recover(s.StateDir), loadErr)
+		},
+	}
+	s.AddFlags(cmd.Flags(), "state-dir")
+	return cmd
+}
+
+func checkRemovalCommand() *cobra.Command {
+	s := settings.New()
+	cmd := &cobra.Command{
+		Use:    "check-removal",
+		Short:  "Fail while any pod needs this binary as its OCI runtime",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_ = s.Load() // Without containerd's address, runc's state still answers.
+			if pods := doctor.PodsOnTwins(cmd.Context(), s.Containerd); len(pods) > 0 {
+				return fmt.Errorf("these could not be stopped without cri-shim; delete them first: %s", strings.Join(pods, ", "))
+			}
+			return nil
+		},
+	}
+	s.AddFlags(cmd.Flags(), "containerd")
+	return cmd
+}

@@ -1,0 +1,87 @@
+// Package daemon puts cri-shim's parts together and runs them.
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"sync"
+
+	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
+	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/server"
+	"github.com/cri-shim/cri-shim/systemd"
+)
+
+// Run serves until ctx ends.
+func Run(ctx context.Context, s *settings.Settings, version string) error {
+	listener, err := listen(ctx, s.Listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	lock, err := statefile.Own(s.StateDir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	tracing, err := startTracing(ctx, s.TracingEndpoint, version)
+	if err != nil {
+		return err
+	}
+	defer tracing.stop()
+	containerd, err := runtime.Dial(s.Containerd, tracing.dial...)
+	if err != nil {
+		return err
+	}
+	defer containerd.Close()
+	checkpoints, err := checkpoint.NewManager(containerd, s.StateDir, s.Checkpoints)
+	if err != nil {
+		return err
+	}
+	defer checkpoints.Close()
+	slog.Info("serving", "version", version, "listen", listener.Addr().String(), "containerd", s.Containerd)
+	return serve(ctx, s, listener, server.Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: s.StateDir, Pulls: s.Pulls, Options: tracing.serve})
+}
+
+func listen(ctx context.Context, path string) (net.Listener, error) {
+	if listener, err := systemd.Listener(); listener != nil || err != nil {
+		return listener, err
+	}
+	return server.Listen(ctx, path)
+}
+
+// serve runs the server and its helpers, which outlast it so that draining calls still have them.
+func serve(ctx context.Context, s *settings.Settings, listener net.Listener, config server.Config) error {
+	self, err := runtime.Dial(listener.Addr().String())
+	if err != nil {
+		return err
+	}
+	defer self.Close()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	helping, stopHelpers := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopHelpers()
+	monitor := &monitor{self: self, containerd: config.Containerd}
+	if s.CPUPinning {
+		if monitor.plugin, err = pinning.New(s.Pinning, s.StateDir, config.Containerd); err != nil {
+			return err
+		}
+		config.Pinner = monitor.plugin
+		helpers.Go(func() { monitor.plugin.Run(helping) })
+	}
+	monitor.server = server.New(config)
+	if s.MetricsAddress != "" {
+		stop, err := monitor.listen(ctx, s.MetricsAddress)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	helpers.Go(func() { systemd.Supervise(ctx, monitor.healthy) })
+	helpers.Go(func() { monitor.logReachability(helping) })
+	return monitor.server.Serve(ctx, listener)
+}

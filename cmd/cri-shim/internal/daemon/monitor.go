@@ -1,0 +1,105 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
+	"google.golang.org/grpc/connectivity"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
+	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/server"
+)
+
+const httpLimit = 10 * time.Second
+
+// monitor tells the outside how the daemon is doing.
+type monitor struct {
+	self, containerd *runtime.Client
+	server           *server.Server
+	plugin           *pinning.Plugin
+}
+
+// healthy does not depend on containerd: restarting cri-shim would not bring that back.
+func (m *monitor) healthy(ctx context.Context) error { return server.CheckHealth(ctx, m.self) }
+
+func (m *monitor) ready(ctx context.Context) error {
+	_, err := m.self.Version(ctx, &cri.VersionRequest{})
+	return err
+}
+
+func (m *monitor) reachable() bool { return m.containerd.Conn.GetState() == connectivity.Ready }
+
+// logReachability also redials, which gRPC would leave to the next call.
+func (m *monitor) logReachability(ctx context.Context) {
+	conn, away := m.containerd.Conn, false
+	for state := conn.GetState(); ; state = conn.GetState() {
+		switch {
+		case state == connectivity.Idle:
+			conn.Connect()
+		case state == connectivity.TransientFailure && !away:
+			away = true
+			slog.Warn("containerd is not reachable; calls fail until it is")
+		case state == connectivity.Ready && away:
+			away = false
+			slog.Info("containerd is reachable again")
+		}
+		if !conn.WaitForStateChange(ctx, state) {
+			return
+		}
+	}
+}
+
+func (m *monitor) listen(ctx context.Context, address string) (stop func(), err error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("serve metrics: %w", err)
+	}
+	m.registerGauges()
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.DefaultGatherer, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	mux.Handle("GET /healthz", probe(m.healthy))
+	mux.Handle("GET /readyz", probe(m.ready))
+	web := &http.Server{Handler: mux, ReadTimeout: httpLimit, WriteTimeout: 2 * httpLimit}
+	// Its clients must not be able to use up the descriptors that the CRI needs.
+	const maxConnections = 64
+	go func() { _ = web.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	return func() { _ = web.Close() }, nil
+}
+
+func probe(check func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), httpLimit)
+		defer cancel()
+		if err := check(ctx); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+func (m *monitor) registerGauges() {
+	gauge := func(name, help string, labels prometheus.Labels, value func() int) {
+		promauto.NewGaugeFunc(prometheus.GaugeOpts{Namespace: "cri_shim", Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })
+	}
+	bit := map[bool]int{true: 1}
+	gauge("containerd_up", "Whether cri-shim is connected to containerd.", nil, func() int { return bit[m.reachable()] })
+	gauge("pulls_running", "Image pulls that hold a slot.", nil, func() int { running, _ := m.server.PullLoad(); return running })
+	gauge("pulls_waiting", "Image pulls that wait for a slot.", nil, func() int { _, waiting := m.server.PullLoad(); return waiting })
+	if m.plugin == nil {
+		return
+	}
+	gauge("cpu_pinning_up", "Whether the pinning plugin is connected.", nil, func() int { return bit[m.plugin.Load().Connected] })
+	gauge("cpus", "CPUs by pool.", prometheus.Labels{"pool": "shared"}, func() int { return m.plugin.Load().Shared })
+	gauge("cpus", "CPUs by pool.", prometheus.Labels{"pool": "exclusive"}, func() int { return m.plugin.Load().Exclusive })
+}
