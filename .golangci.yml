@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, vm]
+  build-tags: [e2e, vm, units, upgrade, soak, cluster]
 
 linters:
   default: standard

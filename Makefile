@@ -3,7 +3,15 @@ export CRI_SHIM_BINARY := $(CURDIR)/bin/cri-shim
 # sudo resets PATH, and Go's own installer puts it here.
 export PATH := $(PATH):/usr/local/go/bin
 
-VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --tags --always --dirty 2>/dev/null)
+GIT := git -c safe.directory='$(CURDIR)'
+# Before the first tag, the number of commits keeps packages in order.
+ifndef VERSION
+VERSION := $(shell $(GIT) describe --tags --dirty 2>/dev/null || \
+	echo "v0.0.0-$$($(GIT) rev-list --count HEAD 2>/dev/null || echo 0).g$$($(GIT) describe --always --dirty 2>/dev/null)")
+endif
+export VERSION
+PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
 # CONTAINERD lists the versions to test on; RUN picks tests, as for go test -run.
 CONTAINERD ?= 2.4 2.2
 RUN ?= .
@@ -14,44 +22,97 @@ GUEST_TESTS := ^TestGuest|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|Sl
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
 WORKLOADS := cri-tools image-nginx image-python
+GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
 BUILD := CGO_ENABLED=0 go build -buildvcs=false
+ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 25m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
-.PHONY: build lint demo test test-unit test-e2e test-vm isolate root
+.PHONY: build lint install package demo test test-unit test-e2e test-upgrade test-install test-cluster soak
+.PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units isolate critest root
 
 build:
 	$(BUILD) -ldflags '-s -X main.stamped=$(VERSION)' -o bin/ ./cmd/cri-shim
 
 lint:
 	@$(TOOLS) golangci-lint
-	go vet -tags e2e,vm ./...
+	go vet -tags e2e,vm,units,upgrade,soak,cluster ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 
-demo: isolate build
+install: build
+	packaging/stage.sh bin/cri-shim '$(DESTDIR)' '$(PREFIX)'
+
+package: build
+	@$(TOOLS) nfpm
+	packaging/build.sh $(ARCHES)
+
+demo: isolate
 	@$(TOOLS) $(NODE) containerd-2.4
 	@$(BUILD) -o bin/ ./test/cmd/demo
 	@bin/isolate bin/demo
 
-test: test-unit test-e2e
+test: test-unit test-e2e test-upgrade
 
 test-unit: root
 	@$(TOOLS) packages
 	go test -race ./...
 
-test-e2e: isolate build
+test-e2e: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) $(addprefix containerd-,$(CONTAINERD))
-	set -e; for version in $(CONTAINERD); do \
-		CRI_SHIM_CONTAINERD=$$version CGO_ENABLED=0 go test -tags e2e -count 1 -timeout 25m -run '$(RUN)' $(TESTFLAGS) \
-			-exec '$(CURDIR)/bin/isolate' ./test/e2e; \
-	done
+	set -e; for version in $(CONTAINERD); do CRI_SHIM_CONTAINERD=$$version $(ON_NODE) -tags e2e -run '$(RUN)' ./test/e2e; done
 
-test-vm: root build
-	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
-	CGO_ENABLED=0 go test -tags e2e,vm -c -o bin/e2e.test ./test/e2e
+test-upgrade: isolate
+	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.2 containerd-2.4
+	CRI_SHIM_CONTAINERD=2.2 $(ON_NODE) -tags e2e,upgrade -run TestUpgrade ./test/e2e
+
+soak: isolate
+	@$(TOOLS) $(NODE) containerd-2.4
+	$(ON_NODE) -tags e2e,soak -run TestSoak -v ./test/e2e >bin/soak.log; status=$$?; grep -v 'TestSoak/' bin/soak.log; exit $$status
+
+test-install: isolate package
+	@$(TOOLS) $(NODE) containerd-2.4
+	@$(BUILD) -o bin/ ./test/cmd/demo
+	test/install.sh
+
+test-cluster: isolate
+	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes
+	$(ON_NODE) -tags cluster -run '$(RUN)' -v ./test/cluster
+
+# The two passes mostly wait, so they run side by side.
+conformance: critest
+	bin/isolate bin/conformance run bare bin/bare.json & bin/isolate bin/conformance run shim bin/shim.json; wait
+	bin/conformance compare bin/bare.json bin/shim.json
+
+conformance-shim: critest
+	bin/isolate bin/conformance run shim bin/shim.json
+	bin/conformance compare bin/shim.json
+
+critest: isolate
+	@$(TOOLS) $(NODE) containerd-2.4 image-nginx critest
+	@$(BUILD) -o bin/ ./test/cmd/conformance
+	@rm -f bin/bare.json bin/shim.json
+
+test-vm: test-vm-e2e test-vm-numa test-vm-units
+
+test-vm-e2e test-vm-numa: bin/e2e.test
+.PHONY: bin/e2e.test
+bin/e2e.test: root build
+	@$(TOOLS) $(GUEST)
+	CGO_ENABLED=0 go test -tags e2e,vm -c -o $@ ./test/e2e
+
+test-vm-e2e:
 	test/vm/boot.sh "/payload/bin/e2e.test -test.v -test.parallel 1 -test.timeout 80m -test.run '$(if $(filter .,$(RUN)),$(GUEST_TESTS),$(RUN))'"
-	$(if $(filter .,$(RUN)),test/vm/numa.sh)
+
+test-vm-numa:
+	test/vm/numa.sh
+
+test-vm-units: root package
+	@$(TOOLS) $(GUEST)
+	CGO_ENABLED=0 go test -tags e2e,units -c -o bin/units.test ./test/e2e
+	cp dist/cri-shim_*_amd64.deb bin/cri-shim.deb
+	test/vm/boot.sh "$$(cat test/vm/units.sh)"
 
 isolate: root
 	@echo 'building cri-shim and the test node (a minute or two the first time)'
+	@$(MAKE) --no-print-directory --silent build
 	@$(BUILD) -o bin/ ./test/cmd/isolate
 
 root:

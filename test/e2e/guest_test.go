@@ -27,6 +27,16 @@ func TestGuestNonRootUser(t *testing.T) {
 	clone.awaitLog("app", "reopened")
 }
 
+func TestGuestMemoryQoSReachesTheCgroup(t *testing.T) {
+	p := idlePod(t)
+	p.container("app").Linux.Resources.Unified = map[string]string{"memory.min": "16777216", "memory.high": "67108864"}
+	const read = "cat /sys/fs/cgroup/memory.min /sys/fs/cgroup/memory.high"
+	require.Equal(t, "16777216\n67108864", p.run().sh("app", read))
+	clone := p.roundTrip()
+	require.NoError(t, clone.resizeContainer("app", &cri.LinuxContainerResources{Unified: map[string]string{"memory.high": "134217728"}}))
+	require.Equal(t, "16777216\n134217728", clone.sh("app", read))
+}
+
 func TestGuestNginxWithUnprivilegedWorkers(t *testing.T) { testNginx(t, "nobody nogroup") }
 
 func TestGuestAppArmorProfileIsTheRequests(t *testing.T) {
@@ -47,7 +57,7 @@ func TestGuestAppArmorProfileIsTheRequests(t *testing.T) {
 }
 
 func TestGuestPostgreSQLUnderLoad(t *testing.T) {
-	const bin = "export PATH=$PATH:/usr/lib/postgresql/17/bin PGHOST=127.0.0.1 PGDATABASE=postgres; "
+	const bin = "export PATH=/usr/lib/postgresql/17/bin:$PATH PGHOST=127.0.0.1 PGDATABASE=postgres; "
 	source := newPod(t)
 	source.add("db", "postgres", "sh", "-ec", bin+"initdb -N -A trust --no-locale /data/db; exec postgres -D /data/db -k /tmp -c jit=off")
 	source.add("load", "postgres", "sh", "-c", bin+`until psql -qc 'create table t (n serial)'; do sleep 2; done

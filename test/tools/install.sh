@@ -44,7 +44,7 @@ recipe_image-python() {
 }
 
 recipe_image-postgres() {
-	unpack_debs trixie "$1" postgresql-17 base-files
+	unpack_debs trixie "$1" postgresql-17 base-files dash libc-bin
 	# Its just-in-time compiler and Perl are most of the size, and are not used.
 	rm -rf "$1"/usr/lib/*/{libLLVM*,libz3*,perl*,libperl*} "$1"/usr/share/{perl*,i18n} "$1"/usr/lib/postgresql/17/lib/bitcode
 }
@@ -79,18 +79,34 @@ recipe_guest() {
 	rm -rf "$root"
 }
 
-# CRIU before 4.2.1 cannot dump in a network namespace on Linux 7.1 or later.
-# Debian testing's build needs a newer libc, so it starts through its own loader.
-recipe_criu() {
-	unpack_debs forky "$1/root" criu
-	cat >"$1/criu" <<-'SCRIPT'
+# newer_program DIR SUITE PACKAGE PATH unpacks a program that needs a newer libc,
+# with a script that starts it through its own loader.
+newer_program() {
+	unpack_debs "$2" "$1/root" "$3"
+	cat >"$1/${4##*/}" <<-SCRIPT
 		#!/bin/sh
-		root=${0%/*}/root
-		for lib in "$root"/usr/lib/*-linux-gnu; do
-			exec "$lib"/ld-linux-*.so.? --library-path "$lib" "$root/usr/sbin/criu" "$@"
+		root=\${0%/*}/root
+		for lib in "\$root"/usr/lib/*-linux-gnu; do
+			exec "\$lib"/ld-linux-*.so.? --library-path "\$lib" "\$root$4" "\$@"
 		done
 	SCRIPT
-	chmod +x "$1/criu"
+	chmod +x "$1/${4##*/}"
+}
+
+# CRIU before 4.2.1 cannot dump in a network namespace on Linux 7.1 or later.
+recipe_criu() { newer_program "$1" forky criu /usr/sbin/criu; }
+recipe_etcd() { newer_program "$1" trixie etcd-server /usr/bin/etcd; }
+recipe_critest() { CGO_ENABLED=0 go -C "$here/cri-tools" test -c -vet off -ldflags -s -o "$1/critest" sigs.k8s.io/cri-tools/cmd/critest; }
+recipe_nfpm() { CGO_ENABLED=0 go_build nfpm "$1/" -ldflags -s tool; }
+
+# Without inlining and debug information it builds in about half the time.
+recipe_kubernetes() {
+	local version flags=-s
+	version=$(pinned_version kubernetes k8s.io/kubernetes)
+	for pkg in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
+		flags+=" -X $pkg.gitVersion=$version"
+	done
+	CGO_ENABLED=0 go_build kubernetes "$1/" -gcflags 'all=-l -dwarf=false' -ldflags "$flags" tool
 }
 
 # host_packages installs what must come from the machine's own distribution.

@@ -20,10 +20,16 @@ type Daemon struct {
 	cmd *exec.Cmd
 }
 
+// underSystemd says that the daemons are installed units, which tests stop with systemctl.
+func underSystemd() bool { return os.Getenv("CRI_SHIM_UNITS") != "" }
+
 func (d *Daemon) logPath() string { return "/var/log/" + d.Name + ".log" }
 
 // Launch starts the process and does not wait for it to be ready.
 func (d *Daemon) Launch() error {
+	if underSystemd() {
+		return exec.Command("systemctl", "start", d.Name).Run()
+	}
 	log, err := os.OpenFile(d.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -67,6 +73,9 @@ func (d *Daemon) Pid() int { return d.cmd.Process.Pid }
 // Log returns all that the daemon has logged.
 func (d *Daemon) Log() string {
 	data, _ := os.ReadFile(d.logPath())
+	if underSystemd() {
+		data, _ = exec.Command("journalctl", "--boot", "--unit", d.Name).Output()
+	}
 	return string(data)
 }
 

@@ -57,6 +57,11 @@ func StartRegistry(address string, wrap func(http.Handler) http.Handler) (*Regis
 	return r, writeFile(ConfigDir+"/hosts/"+r.Address+"/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+r.Address))
 }
 
+// StandInForAll has containerd ask this registry in place of any that it has no other word on.
+func (r *Registry) StandInForAll() error {
+	return writeFile(ConfigDir+"/hosts/_default/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+r.Address))
+}
+
 // Close stops the registry.
 func (r *Registry) Close() { _ = r.server.Close() }
 
@@ -85,9 +90,9 @@ func (r *Registry) Push(reference string, image v1.Image) error {
 func (r *Registry) Add(name string) error {
 	var layers [][]byte
 	if name != "busybox" {
-		tree, err := exec.Command("tar", "-C", Tool("image-"+name), "-c", ".").Output()
+		tree, err := Tree(name)
 		if err != nil {
-			return fmt.Errorf("pack image %s; use `sudo make test`: %w", name, err)
+			return err
 		}
 		layers = append(layers, tree)
 	}
@@ -100,6 +105,15 @@ func (r *Registry) Add(name string) error {
 		return err
 	}
 	return r.Push(name, image)
+}
+
+// Tree returns the tool cache's image of that name as a layer.
+func Tree(name string) ([]byte, error) {
+	tree, err := exec.Command("tar", "-C", Tool("image-"+name), "-c", ".").Output()
+	if err != nil {
+		return nil, fmt.Errorf("pack image %s; use `sudo make test`: %w", name, err)
+	}
+	return tree, nil
 }
 
 // NewImage makes an image of uncompressed layers.

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+)
+
+// expected has the specs that cannot pass on this node, by a part of their name, with the reason.
+var expected = map[string]string{
+	"public image with digest": "it pulls a fixed digest, which only the public registry has",
+}
+
+type result struct{ state, reason string }
+
+func readReport(path string) (map[string]result, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var suites []struct {
+		SpecReports []struct {
+			ContainerHierarchyTexts           []string
+			LeafNodeType, LeafNodeText, State string
+			Failure                           struct{ Message string }
+		}
+	}
+	if err := json.Unmarshal(data, &suites); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	results := map[string]result{}
+	for _, suite := range suites {
+		for _, spec := range suite.SpecReports {
+			if spec.LeafNodeType == "It" {
+				name := strings.Join(append(spec.ContainerHierarchyTexts, spec.LeafNodeText), " ")
+				results[name] = result{spec.State, strings.Join(strings.Fields(spec.Failure.Message), " ")}
+			}
+		}
+	}
+	return results, nil
+}
+
+// compare prints a column for each report. The last is the one through cri-shim.
+func compare(paths []string) error {
+	var reports []map[string]result
+	for _, path := range paths {
+		report, err := readReport(path)
+		if err != nil {
+			return err
+		}
+		reports = append(reports, report)
+	}
+	shim, totals := reports[len(reports)-1], map[string]int{}
+	fmt.Println([]string{"", "bare    "}[len(reports)-1] + "cri-shim")
+	for _, name := range slices.Sorted(maps.Keys(shim)) {
+		for _, report := range reports {
+			fmt.Printf("%-8s", report[name].state)
+		}
+		verdict, reason := judge(name, reports[0][name], shim[name])
+		totals[verdict]++
+		if fmt.Println(" " + name); reason != "" {
+			fmt.Printf("%*s   %.400s\n", 8*len(reports), "", reason)
+		}
+	}
+	fmt.Printf("conformance: %d passed, %d failed, %d skipped\n", totals["passed"], totals["failed"], totals["skipped"])
+	if totals["failed"] > 0 || totals["passed"] == 0 {
+		return errors.New("a spec failed without a known reason")
+	}
+	return nil
+}
+
+func judge(name string, bare, shim result) (verdict, reason string) {
+	switch {
+	case shim.state == "passed":
+		return "passed", ""
+	case bare.state == "passed":
+		return "failed", "it passes on bare containerd: " + shim.reason
+	case shim.state == "skipped" && strings.Contains(name, "AppArmor"):
+		return "skipped", "it would load profiles into the machine's kernel"
+	case shim.state == "skipped":
+		return "skipped", cmp.Or(shim.reason, "critest runs it only when asked for benchmarks")
+	}
+	for part, why := range expected {
+		if strings.Contains(name, part) {
+			return "skipped", why
+		}
+	}
+	return "failed", shim.reason
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"net/http"
+	"os"
+	"path"
+	"strings"
+	"sync"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+// setuidProgram is the name under which this binary is the program of the nonewprivs image.
+const setuidProgram = "nnp"
+
+// serveStandIns answers for every public registry, with images made when they are first asked for.
+func serveStandIns() error {
+	var (
+		registry *node.Registry
+		made     sync.Map
+	)
+	registry, err := node.StartRegistry("127.0.0.1:0", func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if repository, tag, ok := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v2/"), "/manifests/"); ok && !strings.Contains(tag, ":") {
+				push, _ := made.LoadOrStore(r.URL.Path, sync.OnceValue(func() error { return pushStandIn(registry, repository, tag) }))
+				if err := push.(func() error)(); err != nil {
+					http.Error(w, err.Error(), http.StatusNotFound)
+					return
+				}
+			}
+			next.ServeHTTP(w, r)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return registry.StandInForAll()
+}
+
+func pushStandIn(registry *node.Registry, repository, tag string) error {
+	name := path.Base(repository)
+	config, layers, err := standIn(name)
+	if err != nil {
+		return err
+	}
+	// All the tags of these two are one image. Any other tag is an image of its own.
+	if name != "test-image-tags" && name != "pause" {
+		name += ":" + tag
+	}
+	config.Labels = map[string]string{"stands-in-for": name}
+	image, err := node.NewImage(config, layers...)
+	if err != nil {
+		return err
+	}
+	return registry.Push(repository+":"+tag, image)
+}
+
+const (
+	users  = "root:x:0:0:root:/root:/bin/sh\nwww-data:x:33:33:www-data:/var/www:/bin/false\nnobody:x:65534:65534:nobody:/home:/bin/false\n"
+	groups = "root:x:0:\nwheel:x:10:root\nwww-data:x:33:\nnogroup:x:65534:\n"
+)
+
+func standIn(name string) (config v1.Config, layers [][]byte, err error) {
+	busybox, err := node.Busybox()
+	if err != nil {
+		return config, nil, err
+	}
+	files := []node.File{{Name: "etc/passwd", Content: users}, {Name: "etc/group", Content: groups}, {Name: "busybox/ipcs", Content: "#!/busybox/sh\ncat /proc/sysvipc/shm\n"}}
+	config.Cmd, config.User = []string{"sh"}, map[string]string{
+		"test-image-user-uid": "1002", "test-image-user-username": "www-data", "test-image-user-uid-group": "1003:1003",
+		"test-image-user-username-group": "www-data:1004", "test-image-predefined-group": "1000",
+	}[name]
+	switch {
+	case strings.Contains(name, "nginx"):
+		nginx, err := node.Tree("nginx")
+		port := map[bool]string{true: "80", false: "12003"}[name == "nginx"]
+		config.Cmd = []string{"nginx", "-e", "stderr", "-c", "/stand-in.conf"}
+		files = append(files, node.File{Name: "usr/bin/sh", Symlink: "/busybox/sh"}, node.File{
+			Name: "stand-in.conf", Content: "daemon off; user www-data; pid /var/run/nginx.pid; events {} http { access_log off; server { listen " + port + "; return 200 ok; } }",
+		})
+		return config, [][]byte{nginx, busybox, node.Layer(files...)}, err
+	case name == "httpd":
+		config.Cmd = []string{"sh", "-c", "echo httpd | tee /tmp/index.html >&2; echo httpd; exec httpd -f -h /tmp"}
+	case name == "nonewprivs":
+		var self []byte
+		self, err = os.ReadFile("/proc/self/exe")
+		config.Cmd, files = []string{"/" + setuidProgram}, append(files, node.File{Name: setuidProgram, Content: string(self), Mode: 0o4755})
+	case name == "test-image-predefined-group":
+		files[0].Content += "default-user:x:1000:1000::/home:/bin/sh\n"
+		files[1].Content += "default-user:x:1000:\ngroup-defined-in-image:x:50000:default-user\n"
+	}
+	files = append(files, node.File{Name: "bin/"})
+	for _, program := range []string{"sh", "busybox", "sleep", "echo", "ls", "cat", "top"} {
+		files = append(files, node.File{Name: "bin/" + program, Symlink: "/busybox/busybox"})
+	}
+	return config, [][]byte{busybox, node.Layer(files...)}, err
+}
