@@ -179,7 +179,7 @@ func TestPodsSurviveCheckpointsAndChangesOfCRIShim(t *testing.T) {
 		out, err := exec.Command(node.Binary(), "checkpoint", "default/probed", "--output", t.TempDir()).CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}
-	require.NoError(t, n.Shim.Stop(syscall.SIGKILL))
+	require.ErrorContains(t, n.Shim.Stop(syscall.SIGKILL), "killed")
 	time.Sleep(5 * time.Second)
 	require.NoError(t, n.Shim.Start(t.Context()))
 	require.NoError(t, exec.Command("install", node.Binary(), dir+"/cri-shim").Run())

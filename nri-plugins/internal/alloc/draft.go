@@ -50,14 +50,14 @@ func (d *draft) place(name, id string, need Need) error {
 	slot := Slot{ID: id, Need: need}
 	// With pod-level resources, a container that sets none is given the pod's, and
 	// shows when it would take the pod over its total.
-	overTotal := !known && need.CPUs > 0 && len(d.sliced())+need.CPUs > d.Total.CPUs && d.hasTotalSized(need)
+	overTotal := (!known || need.CPUs == d.Total.CPUs) && need.CPUs > 0 && len(d.sliced())+need.CPUs > d.Total.CPUs && d.hasTotalSized(need)
 	if d.Pool == nil && d.Total.CPUs > 0 && (d.Scoped && !need.Outside || overTotal) {
 		if err := d.openPool(need.Near); err != nil {
 			return err
 		}
 	}
 	var err error
-	if slot.Inherits = d.Pool != nil && (old.Inherits || !known && need.CPUs == d.Total.CPUs); need.CPUs > 0 && !slot.Inherits {
+	if slot.Inherits = d.Pool != nil && (old.Inherits || (!known || overTotal) && need.CPUs == d.Total.CPUs); need.CPUs > 0 && !slot.Inherits {
 		slot.Grant, err = d.grantContainer(need, had, old.Grant != nil)
 	}
 	if d.Pool != nil && slot.Grant == nil && !known && len(d.Rest()) == 0 {

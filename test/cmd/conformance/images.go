@@ -91,8 +91,9 @@ func standIn(name string) (config v1.Config, layers [][]byte, err error) {
 		files[0].Content += "default-user:x:1000:1000::/home:/bin/sh\n"
 		files[1].Content += "default-user:x:1000:\ngroup-defined-in-image:x:50000:default-user\n"
 	}
-	files = append(files, node.File{Name: "bin/"})
-	for _, program := range []string{"sh", "busybox", "sleep", "echo", "ls", "cat", "top"} {
+	// A spec masks /bin/ls, and a link would have that hide all of busybox.
+	files = append(files, node.File{Name: "bin/"}, node.File{Name: "bin/ls", Content: "#!/busybox/sh\nexec /busybox/ls \"$@\"\n"})
+	for _, program := range []string{"sh", "busybox", "sleep", "echo", "cat", "top"} {
 		files = append(files, node.File{Name: "bin/" + program, Symlink: "/busybox/busybox"})
 	}
 	return config, [][]byte{busybox, node.Layer(files...)}, err
