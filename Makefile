@@ -86,7 +86,7 @@ conformance-shim: critest
 	bin/conformance compare bin/shim.json
 
 critest: isolate
-	@$(TOOLS) $(NODE) containerd-2.4 image-nginx critest
+	@$(TOOLS) $(NODE) containerd-2.4 image-nginx image-shell critest
 	@$(BUILD) -o bin/ ./test/cmd/conformance
 	@rm -f bin/bare.json bin/shim.json
 

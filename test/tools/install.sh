@@ -35,6 +35,7 @@ recipe_cri-tools() { CGO_ENABLED=0 go_build cri-tools "$1/" -ldflags -s tool; }
 recipe_golangci-lint() { CGO_ENABLED=0 go_build golangci-lint "$1/" -ldflags -s tool; }
 recipe_cni() { unpack_debs bookworm "$1" containernetworking-plugins; }
 recipe_image-busybox() { unpack_debs trixie "$1" busybox-static; }
+recipe_image-shell() { unpack_debs trixie "$1" busybox base-files; }
 recipe_image-redis() { unpack_debs trixie "$1" redis-server base-files; }
 recipe_image-nginx() { unpack_debs trixie "$1" nginx base-files; }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"net/http"
 	"os"
 	"path"
@@ -91,10 +92,12 @@ func standIn(name string) (config v1.Config, layers [][]byte, err error) {
 		files[0].Content += "default-user:x:1000:1000::/home:/bin/sh\n"
 		files[1].Content += "default-user:x:1000:\ngroup-defined-in-image:x:50000:default-user\n"
 	}
-	// A spec masks /bin/ls, and a link would have that hide all of busybox.
-	files = append(files, node.File{Name: "bin/"}, node.File{Name: "bin/ls", Content: "#!/busybox/sh\nexec /busybox/ls \"$@\"\n"})
-	for _, program := range []string{"sh", "busybox", "sleep", "echo", "cat", "top"} {
-		files = append(files, node.File{Name: "bin/" + program, Symlink: "/busybox/busybox"})
+	// A spec masks /bin/ls and expects the shell to miss it. The static busybox
+	// would run its own, so the shell is the dynamic one, and ls is no link.
+	shell, shellErr := node.Tree("shell")
+	files = append(files, node.File{Name: "busybox/.wh.ls"}, node.File{Name: "usr/bin/ls", Content: "#!/bin/sh\nexec busybox ls \"$@\"\n"})
+	for _, program := range []string{"sh", "sleep", "echo", "cat", "top"} {
+		files = append(files, node.File{Name: "usr/bin/" + program, Symlink: "busybox"})
 	}
-	return config, [][]byte{busybox, node.Layer(files...)}, err
+	return config, [][]byte{shell, busybox, node.Layer(files...)}, errors.Join(err, shellErr)
 }
