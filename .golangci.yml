@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, vm, units, upgrade, soak, cluster]
+  build-tags: [e2e, vm, units, upgrade, soak, cluster, bench]
 
 linters:
   default: standard

@@ -47,22 +47,30 @@ type capture struct {
 
 func (c *capture) path(name string) string { return filepath.Join(c.intent.Output, name) }
 
+func (c *capture) images(i int) string { return c.path(format.ContainerPath(i, format.ImagesDir)) }
+
+// job describes the next dump of the i-th container.
 func (c *capture) job(i int) runtime.Job {
 	job := runtime.Job{
 		CRIU:    c.criu,
-		Images:  c.path(format.ContainerPath(i, format.ImagesDir)),
+		Images:  c.images(i),
 		WorkDir: filepath.Join(c.intent.WorkDir, strconv.Itoa(i)),
 		Options: []string{"ghost-limit 1G"},
 	}
 	if c.closeTCP {
 		job.Options = append(job.Options, "tcp-close")
 	}
+	if round := len(c.manifest.Rounds); c.preCopy {
+		if job.Images = c.stagedImages(i, round); round > 0 {
+			job.Parent = "../" + strconv.Itoa(round-1)
+		}
+	}
 	return job
 }
 
 func (c *capture) run(ctx context.Context) error {
 	for i := range c.containers {
-		if err := os.MkdirAll(c.job(i).Images, 0o700); err != nil {
+		if err := os.MkdirAll(c.images(i), 0o700); err != nil {
 			return err
 		}
 	}
@@ -71,6 +79,25 @@ func (c *capture) run(ctx context.Context) error {
 	}
 	if err := timed("drain", func() error { return c.drain(ctx) }); err != nil {
 		return err
+	}
+	if err := c.saveState(ctx); err != nil {
+		return err
+	}
+	if err := c.describe(); err != nil {
+		return err
+	}
+	if err := timed("seal", func() error { return format.Seal(ctx, c.intent.Output, &c.manifest) }); err != nil {
+		return err
+	}
+	// A sync cannot be interrupted. A caller that gave up during it expects an empty directory.
+	return context.Cause(ctx)
+}
+
+func (c *capture) saveState(ctx context.Context) error {
+	if c.preCopy {
+		if err := timed("pre-copy", func() error { return c.copyInRounds(ctx) }); err != nil {
+			return err
+		}
 	}
 	c.manifest.Created = time.Now()
 	if err := c.whileFrozen(ctx); err != nil {
@@ -81,15 +108,10 @@ func (c *capture) run(ctx context.Context) error {
 	}
 	c.manifest.Frozen = time.Since(c.manifest.Created)
 	phaseSeconds.WithLabelValues("frozen").Observe(c.manifest.Frozen.Seconds())
-	c.claim.Open()
-	if err := c.describe(); err != nil {
-		return err
+	if c.claim.Open(); c.preCopy {
+		return c.mergeRounds(ctx)
 	}
-	if err := timed("seal", func() error { return format.Seal(ctx, c.intent.Output, &c.manifest) }); err != nil {
-		return err
-	}
-	// A sync cannot be interrupted. A caller that gave up during it expects an empty directory.
-	return context.Cause(ctx)
+	return nil
 }
 
 func (c *capture) drain(ctx context.Context) error {
@@ -101,12 +123,8 @@ func (c *capture) drain(ctx context.Context) error {
 
 func (c *capture) whileFrozen(ctx context.Context) error {
 	for _, ctr := range c.containers {
-		pids, err := ctr.pids()
-		if err == nil {
-			err = sleepers.Protect(pids, ctr.cgroup.Freeze)
-		}
-		if err != nil {
-			return inContainer(ctr.Name(), fmt.Errorf("freeze: %w", err))
+		if err := ctr.freeze(); err != nil {
+			return inContainer(ctr.Name(), err)
 		}
 	}
 	surveys, err := c.survey()
@@ -189,16 +207,31 @@ func runAll(ctx context.Context, limit int, steps []step) error {
 
 func (c *capture) dumps() (steps []step) {
 	for i, ctr := range c.containers {
-		steps = append(steps, func(ctx context.Context) error {
-			job := c.job(i)
-			err := ctr.runc.Dump(ctx, ctr.Status.GetId(), job, len(ctr.saved.Relinks) > 0)
-			if err != nil && ctx.Err() == nil {
-				err = criulog.Explain(err, filepath.Join(job.WorkDir, "dump.log"))
-			}
-			return inContainer(ctr.Name(), err)
-		})
+		steps = append(steps, func(ctx context.Context) error { return inContainer(ctr.Name(), ctr.dump(ctx, c.job(i))) })
 	}
 	return steps
+}
+
+func (c *sourceContainer) freeze() error {
+	pids, err := c.pids()
+	if err == nil {
+		err = sleepers.Protect(pids, c.cgroup.Freeze)
+	}
+	if err != nil {
+		return fmt.Errorf("freeze: %w", err)
+	}
+	return nil
+}
+
+func (c *sourceContainer) dump(ctx context.Context, job runtime.Job) error {
+	if err := os.MkdirAll(job.Images, 0o700); err != nil {
+		return err
+	}
+	err := c.runc.Dump(ctx, c.Status.GetId(), job, len(c.saved.Relinks) > 0)
+	if err != nil && ctx.Err() == nil {
+		return criulog.Explain(err, filepath.Join(job.WorkDir, "dump.log"))
+	}
+	return err
 }
 
 func (c *capture) archives() (steps []step) {

@@ -46,6 +46,9 @@ func (m *Manager) save(ctx context.Context, src *source, output string, opts opt
 		return err
 	}
 	defer claim.Release()
+	if err := m.awaitReady(ctx, src, opts); err != nil {
+		return err
+	}
 	dir, err := lockOutput(output)
 	if err != nil {
 		return err
@@ -55,10 +58,24 @@ func (m *Manager) save(ctx context.Context, src *source, output string, opts opt
 		return err
 	}
 	defer m.checkpoints.Release(1)
-	if err := src.checkSize(output, opts.volumeLimit); err != nil {
+	if err := src.checkSize(output, opts); err != nil {
 		return err
 	}
 	return m.saveOrUndo(ctx, src, claim, output, opts)
+}
+
+func (m *Manager) awaitReady(ctx context.Context, src *source, opts options) error {
+	if opts.preCopy {
+		if err := src.criu.CheckPreDump(ctx); err != nil {
+			return err
+		}
+	}
+	for _, id := range src.selectedIDs() {
+		if err := m.AwaitMemory(ctx, id); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m *Manager) saveOrUndo(ctx context.Context, src *source, claim *gate.Claim, output string, opts options) error {
@@ -121,6 +138,8 @@ type Info struct {
 	Containers []*cri.ContainerConfig
 	// LeftOut names the containers that were running and not saved.
 	LeftOut []string
+	// Rounds has the pages that each round of a pre-copy wrote. The pod was frozen for the last.
+	Rounds []uint64
 }
 
 // Inspect reads the description of the checkpoint in dir.
@@ -131,6 +150,9 @@ func Inspect(ctx context.Context, dir string) (*Info, error) {
 	}
 	defer cp.Close()
 	info := &Info{Created: cp.Created, Frozen: cp.Frozen, Size: cp.Size(), Handler: cp.Handler, LeftOut: cp.LeftOut}
+	for _, round := range cp.Rounds {
+		info.Rounds = append(info.Rounds, round.Pages)
+	}
 	if info.Pod, err = format.ReadJSON[cri.PodSandboxConfig](ctx, cp, format.PodConfigFile); err != nil {
 		return nil, err
 	}

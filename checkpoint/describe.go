@@ -45,7 +45,7 @@ func (c *capture) describe() (err error) {
 	for i, ctr := range c.containers {
 		m.Containers = append(m.Containers, ctr.saved)
 		// What no restore would accept must not be reported as saved.
-		set, err := images.Open(c.job(i).Images)
+		set, err := images.Open(c.images(i))
 		if err == nil {
 			err = compat.Images(set, ctr.Spec, ctr.mounts)
 		}

@@ -28,6 +28,7 @@ const (
 	journalDir  = "journal"
 	workDir     = "work"
 	restoresDir = "restores"
+	lazyDir     = "lazy"
 )
 
 // Manager serves CheckpointPod and RestorePod for one node.

@@ -108,6 +108,11 @@ func (p *plan) commitTarget(t *target) error {
 			t.record.Bulk = append(t.record.Bulk, p.pinned[image.Path])
 		}
 	}
+	if t.record.Lazy = p.lazy; p.lazy {
+		if err := t.images.KeepUnforkedEager(); err != nil {
+			return unreadable(err)
+		}
+	}
 	if err := t.images.Save(); err != nil {
 		return err
 	}

@@ -61,6 +61,7 @@ type containerRecord struct {
 	Segments    []uint32          `json:"segments"`
 	// Stopped are the processes that were stopped when saved, by their own IDs.
 	Stopped []uint32 `json:"stopped"`
+	Lazy    bool     `json:"lazy"`
 	// Pid is the first process, once it has been restored.
 	Pid int `json:"pid"`
 }

@@ -19,12 +19,14 @@ type options struct {
 	// closeTCP drops the connections inside the pod too.
 	closeTCP    bool
 	volumeLimit Size
+	preCopy     bool
+	lazy        bool
 }
 
 type optionParser func(o *options, value string) (want string)
 
 var (
-	checkpointOptions = map[string]optionParser{"tcp": parseTCP, "max-volume-size": parseVolumeLimit}
+	checkpointOptions = map[string]optionParser{"tcp": parseTCP, "max-volume-size": parseVolumeLimit, "pre-copy": parsePreCopy}
 	restoreOptions    = map[string]optionParser{"tcp": parseTCP, "memory": parseMemory}
 )
 
@@ -42,9 +44,16 @@ func parseVolumeLimit(o *options, value string) string {
 	return ""
 }
 
-func parseMemory(_ *options, value string) string {
-	if value != "eager" {
-		return `"eager"`
+func parsePreCopy(o *options, value string) string {
+	if o.preCopy = value == "true"; !o.preCopy && value != "false" {
+		return `"true" or "false"`
+	}
+	return ""
+}
+
+func parseMemory(o *options, value string) string {
+	if o.lazy = value == "lazy"; !o.lazy && value != "eager" {
+		return `"eager" or "lazy"`
 	}
 	return ""
 }
@@ -55,7 +64,7 @@ func (o options) with(given map[string]string, known map[string]optionParser) (o
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		parse, ok := known[key]
 		if !ok {
-			return o, invalid("option %.64q is not supported; the options are %s", key, strings.Join(slices.Sorted(maps.Keys(known)), " and "))
+			return o, invalid("option %.64q is not supported; the options are %s", key, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 		}
 		if len(given[key]) > maxValue {
 			return o, invalid("option %s is longer than %d bytes", key, maxValue)

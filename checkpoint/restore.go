@@ -45,6 +45,11 @@ func (m *Manager) restore(ctx context.Context, req *cri.RestorePodRequest, opts 
 	if err != nil {
 		return nil, err
 	}
+	if opts.lazy {
+		if err := criu.CheckLazy(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := m.restores.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/lazy"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -34,6 +35,7 @@ type revival struct {
 	pod       podRecord
 	container containerRecord
 	spec      *specs.Spec
+	loader    *lazy.Loader
 }
 
 func (r *revival) run(ctx context.Context) error {
@@ -43,7 +45,7 @@ func (r *revival) run(ctx context.Context) error {
 		return err
 	}
 	defer lock.Close()
-	for _, do := range []step{r.load, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses} {
+	for _, do := range []step{r.load, r.startLoader, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses} {
 		if err := do(ctx); err != nil {
 			// Nobody should wait for this container now. On the host's network the
 			// held connections may even be those of the original pod.
@@ -178,7 +180,7 @@ func (r *revival) shareIPC(context.Context) error {
 // restoreProcesses shows CRIU the very files that were checked, by mounting them
 // over their names, and looks at them again before the processes may run.
 func (r *revival) restoreProcesses(ctx context.Context) error {
-	job := runtime.Job{CRIU: r.pod.CRIU, Images: r.records.images(r.call.ID), WorkDir: r.records.work(r.call.ID)}
+	job := runtime.Job{CRIU: r.pod.CRIU, Images: r.records.images(r.call.ID), WorkDir: r.records.work(r.call.ID), Lazy: r.container.Lazy}
 	var bulk []*os.File
 	defer func() {
 		for _, f := range bulk {
@@ -215,6 +217,15 @@ func (r *revival) restoreProcesses(ctx context.Context) error {
 func (r *revival) finish() (err error) {
 	if r.container.Pid, err = r.call.CreatedPid(); err != nil {
 		return err
+	}
+	if r.loader != nil {
+		cgroup, err := runtime.FindCgroup(r.call.ID, r.container.Pid)
+		if err == nil {
+			err = r.loader.Arm(cgroup)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	if hold, ok := r.pod.Holds[r.call.ID]; ok {
 		if err := hold.Release(); err != nil {

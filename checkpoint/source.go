@@ -185,12 +185,12 @@ func (src *source) selectedIDs() (ids []string) {
 }
 
 // checkSize spares the pod a freeze that is sure to be for nothing.
-func (src *source) checkSize(output string, volumeLimit Size) error {
+func (src *source) checkSize(output string, opts options) error {
 	var need int64
 	for _, v := range src.volumes {
-		if need += layer.Size(v.dir); need > int64(volumeLimit) {
+		if need += layer.Size(v.dir); need > int64(opts.volumeLimit) {
 			return fault.New(codes.ResourceExhausted, "volume %q takes the pod's volumes to %s, over the limit of %s; delete files or raise the max-volume-size option",
-				v.saved.Name, mebibytes(need), &volumeLimit)
+				v.saved.Name, mebibytes(need), &opts.volumeLimit)
 		}
 	}
 	for _, c := range src.containers {
@@ -198,7 +198,10 @@ func (src *source) checkSize(output string, volumeLimit Size) error {
 		if err != nil {
 			return inContainer(c.Name(), err)
 		}
-		need += survey.Memory(pids) + layer.Size(c.overlay.Upper)
+		memory := survey.Memory(pids)
+		if need += memory + layer.Size(c.overlay.Upper); opts.preCopy {
+			need += memory // The rounds stay until they are merged.
+		}
 	}
 	var disk unix.Statfs_t
 	if err := unix.Statfs(output, &disk); err != nil {

@@ -18,12 +18,21 @@ import (
 // that is to be restored, create restores it stopped and start continues it.
 // Everything else goes to runc, which then replaces this process.
 func Wrap(ctx context.Context, call *runtime.Call) error {
-	if call.Command == "delete" && call.ID != "" {
+	switch {
+	case call.ID == "":
+	case call.Command == "create", call.Command == "start":
+		return createOrStart(ctx, call)
+	case call.Command == "delete":
 		dropRecords(ctx, call)
+	case call.Command == supervisorCommand:
+		return loadingDir(call.StateDir, call.ID).Supervise()
+	case call.Command == pageServerCommand:
+		return servePages(call)
 	}
-	if call.Command != "create" && call.Command != "start" {
-		return call.Forward()
-	}
+	return call.Forward()
+}
+
+func createOrStart(ctx context.Context, call *runtime.Call) error {
 	r, ok := findRecords(call.StateDir, call.ID)
 	if !ok {
 		return call.Forward()

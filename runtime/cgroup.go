@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/opencontainers/cgroups"
 	cgroupv1 "github.com/opencontainers/cgroups/fs"
@@ -81,6 +83,19 @@ func (c Cgroup) set(state cgroups.FreezerState) error {
 		return err
 	}
 	return manager.Freeze(state)
+}
+
+// Kill returns once the cgroup has no process left, however long that takes.
+func (c Cgroup) Kill() {
+	for ; ; time.Sleep(10 * time.Millisecond) {
+		pids, err := c.Pids()
+		if errors.Is(err, fs.ErrNotExist) || err == nil && len(pids) == 0 {
+			return
+		}
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // It may have just gone.
+		}
+	}
 }
 
 // Pids lists the processes in the cgroup and below it.

@@ -83,6 +83,30 @@ func criuVersion(ctx context.Context, path string) (int, error) {
 	return version, nil
 }
 
+// CheckPreDump fails unless the kernel can tell which pages a process has written.
+func (c CRIU) CheckPreDump(ctx context.Context) error {
+	return c.check(ctx, "mem_dirty_track", "pre-copy needs a kernel that tracks dirty pages (CONFIG_MEM_SOFT_DIRTY), and this one does not; leave the option out")
+}
+
+// CheckLazy fails unless a page server can follow a process's changes to its memory.
+func (c CRIU) CheckLazy(ctx context.Context) error {
+	return c.check(ctx, "uffd-noncoop", "a lazy restore needs userfaultfd (CONFIG_USERFAULTFD), which this kernel does not offer; use memory=eager")
+}
+
+// confirmed has the features that were found, which a running kernel does not lose.
+var confirmed sync.Map
+
+func (c CRIU) check(ctx context.Context, feature, lack string) error {
+	if _, ok := confirmed.Load(feature); ok {
+		return nil
+	}
+	if exec.CommandContext(ctx, c.Path, "check", "--feature", feature).Run() != nil {
+		return fault.New(codes.FailedPrecondition, "%s", lack)
+	}
+	confirmed.Store(feature, true)
+	return nil
+}
+
 // FormatCRIUVersion spells 40201 as 4.2.1.
 func FormatCRIUVersion(v int) string {
 	return fmt.Sprintf("%d.%d.%d", v/10000, v/100%100, v%100)
@@ -98,6 +122,12 @@ type Job struct {
 	// Options are lines for CRIU's configuration file. They are constants of
 	// cri-shim's: nothing from a request or a checkpoint belongs here.
 	Options []string
+	// Parent is an earlier dump, relative to Images, whose unchanged pages a dump leaves out.
+	Parent string
+	// PreDump saves memory alone, and writes it once the processes have been let go.
+	PreDump bool
+	// Lazy restores without the pages that a server listening in WorkDir supplies.
+	Lazy bool
 }
 
 func criuConfigPath(workDir string) string { return filepath.Join(workDir, "criu.conf") }

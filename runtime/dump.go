@@ -25,7 +25,7 @@ const (
 // Dump saves a container's processes and leaves them as they were, frozen or not.
 // When ctx ends, it makes CRIU fail, and returns once CRIU has let go of them.
 func (r Runc) Dump(ctx context.Context, id string, job Job, linkRemap bool) error {
-	cmd, err := job.command(r, "checkpoint", "--leave-running", "--tcp-skip-in-flight",
+	cmd, err := job.command(r, "checkpoint", "--leave-running", "--tcp-skip-in-flight", "--parent-path", job.Parent, fmt.Sprintf("--pre-dump=%t", job.PreDump),
 		"--manage-cgroups-mode", "ignore", fmt.Sprintf("--link-remap=%t", linkRemap), id)
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 // it ends. prepare is called in that namespace first.
 func (c *Call) Restore(spec *specs.Spec, job Job, prepare func() error) error {
 	job.Options = append(slices.Clone(job.Options), "leave-stopped")
-	args := slices.Concat([]string{"--detach", "--no-subreaper"}, cgroupFlags(spec), labelFlags(spec),
+	args := slices.Concat([]string{"--detach", "--no-subreaper", fmt.Sprintf("--lazy-pages=%t", job.Lazy)}, cgroupFlags(spec), labelFlags(spec),
 		slices.DeleteFunc(slices.Clone(c.options), func(o string) bool { return o == "--no-new-keyring" }),
 		[]string{c.ID})
 	cmd, err := job.command(c.Runc, "restore", args...)

@@ -114,6 +114,11 @@ func (c *Call) Forward() error {
 	return syscall.Exec(path, append([]string{c.binary}, c.args...), os.Environ())
 }
 
+// Self returns a command that runs the wrapper again for this container, in a session of its own.
+func (c *Call) Self(command string) *exec.Cmd {
+	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"cri-shim", "--root", c.root, command, c.ID}, Dir: "/", SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+}
+
 // Report hands an error to the shim, which shows the last one in runc's log.
 // Standard error is the fallback only, because during a create it is the container's.
 func (c *Call) Report(failure error) {

@@ -35,6 +35,9 @@ func (s *Server) checkpointContainer(ctx context.Context, c *call) (*frame, erro
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkpoints.AwaitMemory(ctx, id); err != nil {
+		return nil, err
+	}
 	leave, err := s.checkpoints.EnterDump(id)
 	if err != nil {
 		return nil, err

@@ -26,8 +26,9 @@ func (s *Server) removePod(ctx context.Context, c *call) (*frame, error) {
 	return reply, err
 }
 
-// forgetRemoved drops the sizes of the pods, among those with an ID prefix, that containerd no longer has.
+// forgetRemoved drops what is kept about the pods, among those with an ID prefix, that containerd no longer has.
 func (s *Server) forgetRemoved(ctx context.Context, prefix string) {
+	s.checkpoints.ForgetRemoved(ctx)
 	for _, id := range s.sizes.IDs() {
 		if !strings.HasPrefix(id, prefix) {
 			continue

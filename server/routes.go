@@ -41,9 +41,10 @@ func (s *Server) routes() map[string]handler {
 	return routes
 }
 
-// replyFilters lists the replies, besides that of Status, in which containerd could name a twin handler.
-func replyFilters() map[string]filter {
+// replyFilters lists the replies that cri-shim may edit, mostly because containerd could name a twin handler there.
+func (s *Server) replyFilters() map[string]filter {
 	return map[string]filter{
+		cri.RuntimeService_ContainerStatus_FullMethodName:    s.explainExit,
 		cri.RuntimeService_PodSandboxStatus_FullMethodName:   ifTwin(hideInPodStatus),
 		cri.RuntimeService_ListPodSandbox_FullMethodName:     ifTwin(func(r *cri.ListPodSandboxResponse) error { return hideInPods(r.GetItems()) }),
 		cri.RuntimeService_StreamPodSandboxes_FullMethodName: ifTwin(func(r *cri.StreamPodSandboxesResponse) error { return hideInPods(r.GetPodSandboxes()) }),

@@ -82,7 +82,7 @@ func New(config Config) *Server {
 		hostnet:     hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},
 	}
 	s.hostnet.Install()
-	s.handlers, s.filters = s.routes(), replyFilters()
+	s.handlers, s.filters = s.routes(), s.replyFilters()
 	return s
 }
 

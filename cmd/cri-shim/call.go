@@ -34,6 +34,19 @@ func (f *callFlags) addFlags(cmd *cobra.Command, exampleOptions string) {
 	f.format.AddFlag(cmd.Flags())
 }
 
+// shorthand adds a flag that stands for an option.
+func (f *callFlags) shorthand(cmd *cobra.Command, name, key, value, usage string) {
+	set := cmd.Flags().Bool(name, false, usage)
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if f.options == nil {
+			f.options = map[string]string{}
+		}
+		if *set {
+			f.options[key] = value
+		}
+	}
+}
+
 func (f *callFlags) call(ctx context.Context, fn func(context.Context, *runtime.Client) error) error {
 	if err := f.settings.Load(); err != nil {
 		return err

@@ -29,6 +29,7 @@ type checkpointSummary struct {
 	Path          string   `json:"path"`
 	Containers    []string `json:"containers"`
 	LeftOut       []string `json:"leftOut,omitempty"`
+	Rounds        []uint64 `json:"pagesByRound,omitempty"`
 	SizeBytes     int64    `json:"sizeBytes"`
 	FrozenSeconds float64  `json:"frozenSeconds"`
 	TotalSeconds  float64  `json:"totalSeconds"`
@@ -53,6 +54,7 @@ DIR must be empty or absent. A checkpoint holds every secret that the pod knew.`
 		},
 	}
 	f.addFlags(cmd, "tcp=close or max-volume-size=8Gi")
+	f.shorthand(cmd, "pre-copy", "pre-copy", "true", "copy memory while the pod runs, and freeze it only for what has changed")
 	cmd.Flags().StringVar(&f.output, "output", "", "`directory` to write the checkpoint to")
 	cmd.Flags().StringArrayVarP(&f.containers, "container", "c", nil, "save only the container with this `name`; may be repeated (default: all that run)")
 	return cmd
@@ -90,7 +92,7 @@ func (f *checkpointFlags) summarize(ctx context.Context, pod, dir string, total 
 	if err != nil {
 		return err
 	}
-	s := checkpointSummary{Pod: pod, Path: dir, LeftOut: info.LeftOut, SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds(), TotalSeconds: total.Seconds()}
+	s := checkpointSummary{Pod: pod, Path: dir, LeftOut: info.LeftOut, Rounds: info.Rounds, SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds(), TotalSeconds: total.Seconds()}
 	for _, c := range info.Containers {
 		s.Containers = append(s.Containers, c.GetMetadata().GetName())
 	}
@@ -99,6 +101,9 @@ func (f *checkpointFlags) summarize(ctx context.Context, pod, dir string, total 
 		fmt.Printf("  containers   %s\n", term.Text(strings.Join(s.Containers, ", ")))
 		if len(s.LeftOut) > 0 {
 			fmt.Printf("  left out     %s\n", term.Text(strings.Join(s.LeftOut, ", ")))
+		}
+		if len(s.Rounds) > 0 {
+			fmt.Printf("  pre-copy     %v pages by round, the last while frozen\n", s.Rounds)
 		}
 		fmt.Printf("  size         %s\n  frozen time  %.2f s\n  total time   %.2f s\n", term.Size(s.SizeBytes), s.FrozenSeconds, s.TotalSeconds)
 	})

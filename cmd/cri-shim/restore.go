@@ -48,6 +48,7 @@ be on the node already. A kubelet would remove the pod as one that it does not k
 		},
 	}
 	f.addFlags(cmd, "tcp=close")
+	f.shorthand(cmd, "lazy", "memory", "lazy", "run at once, and load memory on demand and in the background")
 	flags := cmd.Flags()
 	flags.StringVar(&f.Name, "name", "", "`name` and hostname of the new pod (default: the saved ones)")
 	flags.StringVar(&f.CgroupParent, "cgroup-parent", "", "`cgroup` to put the pod under (default: containerd's)")

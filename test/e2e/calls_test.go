@@ -137,7 +137,7 @@ func (p *pod) sandboxes() (ids []string) {
 
 // leftoverState lists what cri-shim keeps about checkpoints and restores.
 func leftoverState() (paths []string) {
-	for _, pattern := range []string{"journal/checkpoint-*", "work/*", "restores/*"} {
+	for _, pattern := range []string{"journal/checkpoint-*", "work/*", "restores/*", "lazy/*"} {
 		matches, _ := filepath.Glob(filepath.Join(node.StateDir, pattern))
 		paths = append(paths, matches...)
 	}

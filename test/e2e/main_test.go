@@ -7,6 +7,7 @@ package e2e
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,9 +18,11 @@ import (
 	"syscall"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
@@ -138,4 +141,16 @@ func requireEmpty(t testing.TB, dir string) {
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	require.Empty(t, entries, dir)
+}
+
+// pullMade makes an image of busybox and more files available as node.Image(name).
+func pullMade(t testing.TB, name string, files ...node.File) {
+	t.Helper()
+	busybox, err := node.Busybox()
+	require.NoError(t, err)
+	image, err := node.NewImage(v1.Config{}, busybox, node.Layer(files...))
+	require.NoError(t, errors.Join(err, n.Registry.Push(name, image)))
+	_, err = n.Images.PullImage(ctx(t), &cri.PullImageRequest{Image: &cri.ImageSpec{Image: node.Image(name)}})
+	require.NoError(t, err)
+	pulled.Store(name, func() error { return nil })
 }

@@ -39,6 +39,8 @@ recipe_image-shell() { unpack_debs trixie "$1" busybox base-files; }
 recipe_image-redis() { unpack_debs trixie "$1" redis-server base-files; }
 recipe_image-nginx() { unpack_debs trixie "$1" nginx base-files; }
 
+recipe_image-tomcat() { unpack_debs trixie "$1" tomcat10 base-files; }
+
 recipe_image-python() {
 	unpack_debs trixie "$1" python3 base-files
 	chroot "$1" python3 -m compileall -q /usr/lib/python3.13
@@ -97,6 +99,8 @@ newer_program() {
 # CRIU before 4.2.1 cannot dump in a network namespace on Linux 7.1 or later.
 recipe_criu() { newer_program "$1" forky criu /usr/sbin/criu; }
 recipe_etcd() { newer_program "$1" trixie etcd-server /usr/bin/etcd; }
+recipe_docker-registry() { newer_program "$1" trixie docker-registry /usr/bin/docker-registry; }
+recipe_checkpointctl() { newer_program "$1" trixie checkpointctl /usr/bin/checkpointctl; }
 recipe_critest() { CGO_ENABLED=0 go -C "$here/cri-tools" test -c -vet off -ldflags -s -o "$1/critest" sigs.k8s.io/cri-tools/cmd/critest; }
 recipe_nfpm() { CGO_ENABLED=0 go_build nfpm "$1/" -ldflags -s tool; }
 
@@ -168,6 +172,7 @@ mkdir -p "$cache"
 for tool in "$@"; do
 	case $tool in
 	packages) host_packages gcc libc6-dev pkg-config libseccomp-dev iptables nftables iproute2 debian-archive-keyring ;;
+	bench-packages) host_packages socat ;;
 	guest-packages) host_packages qemu-system-x86 debootstrap e2fsprogs ;;
 	*) install_tool "$tool" ;;
 	esac

@@ -8,7 +8,6 @@ import (
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
 	"github.com/containerd/containerd/v2/pkg/cap"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 )
@@ -28,7 +27,8 @@ func checkThread(thread images.Thread, spec *specs.Spec) error {
 	if err := checkCapabilities(saved, spec.Process); err != nil {
 		return err
 	}
-	if spec.Process.NoNewPrivileges && !noNewPrivs(saved) {
+	const noNewPrivsField = 18
+	if spec.Process.NoNewPrivileges && uint32(images.NewerField(saved, noNewPrivsField)) == 0 {
 		return mismatch("it was saved without no_new_privs, which the request sets")
 	}
 	if spec.Linux.Seccomp != nil && !thread.Filtered {
@@ -80,21 +80,4 @@ func checkCapabilities(saved *creds.CredsEntry, p *specs.Process) error {
 		}
 	}
 	return nil
-}
-
-// noNewPrivs reads a field that go-criu v7 does not know yet.
-func noNewPrivs(saved *creds.CredsEntry) (set bool) {
-	const field = 18
-	for rest := saved.ProtoReflect().GetUnknown(); len(rest) > 0; {
-		number, kind, size := protowire.ConsumeField(rest)
-		if size < 0 {
-			return false
-		}
-		if number == field && kind == protowire.VarintType {
-			value, _ := protowire.ConsumeVarint(rest[protowire.SizeTag(number):])
-			set = uint32(value) != 0
-		}
-		rest = rest[size:]
-	}
-	return set
 }

@@ -29,6 +29,8 @@ const (
 	PodConfigFile = "pod.json"
 	ContainersDir = "containers"
 	VolumesDir    = "volumes"
+	// StagingDir has the rounds of a pre-copy, and is gone before the manifest is written.
+	StagingDir = "staging"
 )
 
 // Names within a container's directory. All but the first are checkpointctl's.
@@ -57,7 +59,15 @@ type Manifest struct {
 	Volumes    []Volume    `json:"volumes,omitempty"`
 	// LeftOut names the containers that were running and not selected.
 	LeftOut []string `json:"leftOut,omitempty"`
+	Rounds  []Round  `json:"rounds,omitempty"`
 	Files   []File   `json:"files"`
+}
+
+// Round is one pass of a pre-copy over the pod's memory.
+type Round struct {
+	Pages    uint64        `json:"pages"`
+	Duration time.Duration `json:"nanoseconds"`
+	Frozen   bool          `json:"frozen"`
 }
 
 // Node is what the saved processes assume about the machine.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -36,7 +37,14 @@ func identify(f *os.File) (identity, error) {
 	return identity{stat.Dev, stat.Ino, stat.Size, stat.Ctim.Nano()}, err
 }
 
-// Pin checks a file in place.
+// settle waits until any further change would show. Before Linux 6.13, two
+// changes within one timer tick get the same time.
+func (id identity) settle() {
+	const tick = 20 * time.Millisecond
+	time.Sleep(min(tick, tick-time.Since(time.Unix(0, id.Changed))))
+}
+
+// Pin checks a file in place. It does not read one that it knows to be unchanged.
 func (c *Checkpoint) Pin(ctx context.Context, name string) (Pinned, error) {
 	f, want, err := c.open(name)
 	if err != nil {
@@ -47,14 +55,15 @@ func (c *Checkpoint) Pin(ctx context.Context, name string) (Pinned, error) {
 	if pinned.Identity, err = identify(f); err != nil {
 		return Pinned{}, err
 	}
-	// Before Linux 6.13, two changes within one timer tick get the same time.
-	const tick = 20 * time.Millisecond
-	time.Sleep(min(tick, tick-time.Since(time.Unix(0, pinned.Identity.Changed))))
+	pinned.Identity.settle()
 	if hasWriter(f) {
 		return Pinned{}, fault.New(codes.FailedPrecondition, "a process has the checkpoint's %s open for writing; wait until it is done", name)
 	}
-	if err := want.verify(ctx, f); err != nil {
-		return Pinned{}, err
+	if !isKnown(pinned.Identity, want.Checksums) {
+		if err := want.verify(ctx, f); err != nil {
+			return Pinned{}, err
+		}
+		remember(f, pinned.Identity, want.Checksums)
 	}
 	return pinned, pinned.Unchanged(f)
 }
@@ -98,4 +107,33 @@ func (p Pinned) Unchanged(f *os.File) error {
 		return Damaged(fmt.Errorf("%s changed after it was checked", p.Name))
 	}
 	return err
+}
+
+// Reader opens the file for use over time. Each read fails if the file has been
+// written to. It goes by the modification time, since deleting the file, which is
+// allowed, moves the change time.
+func (p Pinned) Reader() (io.ReaderAt, error) {
+	f, err := p.Open()
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	return watchedFile{f, p.Name, info.ModTime()}, p.Unchanged(f)
+}
+
+type watchedFile struct {
+	file     *os.File
+	name     string
+	modified time.Time
+}
+
+func (w watchedFile) ReadAt(data []byte, offset int64) (int, error) {
+	n, err := w.file.ReadAt(data, offset)
+	if info, statErr := w.file.Stat(); statErr != nil || !info.ModTime().Equal(w.modified) {
+		return 0, fmt.Errorf("the checkpoint's %s changed after it was checked", w.name)
+	}
+	return n, err
 }

@@ -87,15 +87,19 @@ func sealFile(ctx context.Context, dir string, file *File) error {
 	if err := f.Chmod(0o600); err != nil {
 		return err
 	}
-	info, err := f.Stat()
+	id, err := identify(f)
 	if err != nil {
 		return err
 	}
 	// The disk writes while the CPU sums.
 	synced := make(chan error, 1)
 	go func() { synced <- f.Sync() }()
-	file.Size = info.Size()
-	file.Checksums, err = checksums(ctx, f, file.Size)
+	if file.Size = id.Size; id.Size >= minKnownSize {
+		id.settle()
+	}
+	if file.Checksums, err = checksums(ctx, f, file.Size); err == nil && !hasWriter(f) {
+		remember(f, id, file.Checksums)
+	}
 	return errors.Join(err, <-synced)
 }
 
@@ -109,7 +113,7 @@ func Discard(dir, id string) error {
 		}
 	}
 	var errs []error
-	for _, name := range []string{ManifestFile, ManifestFile + ".tmp", PodConfigFile, ContainersDir, VolumesDir} {
+	for _, name := range []string{ManifestFile, ManifestFile + ".tmp", PodConfigFile, ContainersDir, VolumesDir, StagingDir} {
 		errs = append(errs, os.RemoveAll(filepath.Join(dir, name)))
 	}
 	return errors.Join(errs...)

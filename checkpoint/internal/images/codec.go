@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/checkpoint-restore/go-criu/v7/magic"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -33,28 +34,35 @@ func header(kind string) []byte {
 	return binary.LittleEndian.AppendUint32(h, uint32(magics[kind]))
 }
 
-func decode[T any, P message[T]](data []byte, kind string) ([]P, error) {
+func split(data []byte, kind string) (messages [][]byte, _ error) {
 	h := header(kind)
 	if len(data) < len(h) || string(data[:len(h)]) != string(h) {
 		return nil, errors.New("wrong magic number")
 	}
-	var entries []P
 	for data = data[len(h):]; len(data) > 0; {
 		if len(data) < 4 || int(binary.LittleEndian.Uint32(data)) > len(data)-4 {
 			return nil, errors.New("cut short")
 		}
 		end := 4 + int(binary.LittleEndian.Uint32(data))
-		entry := P(new(T))
-		if err := proto.Unmarshal(data[4:end], entry); err != nil {
-			return nil, err
-		}
-		entries, data = append(entries, entry), data[end:]
+		messages, data = append(messages, data[4:end]), data[end:]
 	}
-	return entries, nil
+	return messages, nil
 }
 
 // read returns an image's entries. CRIU leaves out an image that has none.
-func read[T any, P message[T]](dir, name, kind string) ([]P, error) {
+func read[T any, P message[T]](dir, name, kind string) (entries []P, _ error) {
+	messages, err := readMessages(dir, name, kind)
+	for _, encoded := range messages {
+		entry := P(new(T))
+		if err := proto.Unmarshal(encoded, entry); err != nil {
+			return nil, fmt.Errorf("CRIU image %s: %w", name, err)
+		}
+		entries = append(entries, entry)
+	}
+	return entries, err
+}
+
+func readMessages(dir, name, kind string) ([][]byte, error) {
 	path := filepath.Join(dir, name)
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -69,11 +77,27 @@ func read[T any, P message[T]](dir, name, kind string) ([]P, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := decode[T, P](data, kind)
+	messages, err := split(data, kind)
 	if err != nil {
 		return nil, fmt.Errorf("CRIU image %s: %w", name, err)
 	}
-	return entries, nil
+	return messages, nil
+}
+
+// NewerField reads a number from a field that go-criu v7 does not know yet. It is zero if absent.
+func NewerField(m proto.Message, field protowire.Number) (value uint64) {
+	for rest := m.ProtoReflect().GetUnknown(); len(rest) > 0; {
+		number, kind, size := protowire.ConsumeField(rest)
+		if size < 0 {
+			return 0
+		}
+		if number == field && kind == protowire.VarintType {
+			_, _, tag := protowire.ConsumeTag(rest)
+			value, _ = protowire.ConsumeVarint(rest[tag:])
+		}
+		rest = rest[size:]
+	}
+	return value
 }
 
 func readOne[T any, P message[T]](dir, name, kind string) (P, error) {

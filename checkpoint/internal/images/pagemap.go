@@ -1,0 +1,153 @@
+package images
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/mm"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/pagemap"
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+)
+
+// CRIU's flags for a run of pages.
+const (
+	pageInParent = 1 << iota
+	pageLazy
+	pagePresent
+)
+
+var pageSize = uint64(os.Getpagesize())
+
+// Run is consecutive saved pages.
+type Run struct {
+	Address, Length uint64
+	// Offset is its place in the file of pages.
+	Offset uint64
+	flags  uint32
+}
+
+// End is the first address after the run.
+func (r Run) End() uint64 { return r.Address + r.Length }
+
+// Clip returns the part of the run between two addresses, which may be empty.
+func (r Run) Clip(start, end uint64) Run {
+	start = min(max(start, r.Address), r.End())
+	return Run{start, min(max(end, start), r.End()) - start, r.Offset + start - r.Address, r.flags}
+}
+
+// Overlapping returns the bounds of the sorted runs that reach between two addresses.
+func Overlapping(runs []Run, start, end uint64) (first, after int) {
+	search := func(before func(Run) bool) int {
+		i, _ := slices.BinarySearchFunc(runs, 0, func(r Run, _ int) int {
+			if before(r) {
+				return -1
+			}
+			return 1
+		})
+		return i
+	}
+	first = search(func(r Run) bool { return r.End() <= start })
+	return first, max(first, search(func(r Run) bool { return r.Address < end }))
+}
+
+// pageMap says where one address space's pages are. Its runs are sorted.
+type pageMap struct {
+	id   uint32
+	runs []Run
+}
+
+func (m *pageMap) pagesFile() string { return fmt.Sprintf("pages-%d.img", m.id) }
+
+func pageMapName(pid uint32) string { return fmt.Sprintf("pagemap-%d.img", pid) }
+
+func readPageMap(dir, name string) (*pageMap, error) {
+	messages, err := readMessages(dir, name, "PAGEMAP")
+	if err != nil {
+		return nil, err
+	}
+	var head pagemap.PagemapHead
+	if len(messages) == 0 || proto.Unmarshal(messages[0], &head) != nil {
+		return nil, fmt.Errorf("CRIU image %s is missing or has no header", name)
+	}
+	m := &pageMap{id: head.GetPagesId()}
+	var offset, end uint64
+	for _, message := range messages[1:] {
+		var entry pagemap.PagemapEntry
+		if err := proto.Unmarshal(message, &entry); err != nil {
+			return nil, fmt.Errorf("CRIU image %s: %w", name, err)
+		}
+		// CRIU 4.2 moved the count to a wider field.
+		const wideCount = 5
+		count := max(uint64(entry.GetNrPages()), NewerField(&entry, wideCount))
+		run := Run{entry.GetVaddr(), count * pageSize, offset, entry.GetFlags()}
+		if run.Address < end || run.Address%pageSize != 0 || count >= 1<<32 || run.End() <= run.Address {
+			return nil, fmt.Errorf("CRIU image %s has pages out of order or range at %#x", name, run.Address)
+		}
+		if run.flags&pagePresent != 0 {
+			offset += run.Length
+		}
+		m.runs, end = append(m.runs, run), run.End()
+	}
+	return m, nil
+}
+
+func (m *pageMap) write(dir, name string) error {
+	entries := []proto.Message{&pagemap.PagemapHead{PagesId: &m.id}}
+	for _, r := range m.runs {
+		entries = append(entries, &pagemap.PagemapEntry{Vaddr: &r.Address, NrPages: new(uint32(r.Length / pageSize)), Flags: &r.flags})
+	}
+	return write(dir, name, "PAGEMAP", entries...)
+}
+
+// LazyPages returns what a lazy restore leaves out of a process, and the name of the file that has it.
+func LazyPages(dir string, pid uint32) (runs []Run, file string, err error) {
+	m, err := readPageMap(dir, pageMapName(pid))
+	if err != nil {
+		return nil, "", err
+	}
+	runs = slices.DeleteFunc(m.runs, func(r Run) bool { return r.flags&pageLazy == 0 })
+	if slices.ContainsFunc(runs, func(r Run) bool { return r.flags&pagePresent == 0 }) {
+		return nil, "", fmt.Errorf("process %d has pages that were not saved", pid)
+	}
+	return runs, m.pagesFile(), nil
+}
+
+// KeepUnforkedEager makes CRIU itself restore the memory that a fork does not
+// pass on. The kernel tells a page server of a fork, and not of what it left out.
+func (s *Set) KeepUnforkedEager() error {
+	for _, process := range s.tree {
+		spaces, err := read[mm.MmEntry](s.dir, fmt.Sprintf("mm-%d.img", process.GetPid()), "MM")
+		if err != nil {
+			return err
+		}
+		for _, space := range spaces {
+			if err := keepUnforkedEager(s.dir, pageMapName(process.GetPid()), space); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func keepUnforkedEager(dir, name string, space *mm.MmEntry) (err error) {
+	var m *pageMap
+	for _, area := range space.GetVmas() {
+		if area.GetMadv()&(1<<unix.MADV_DONTFORK|1<<unix.MADV_WIPEONFORK) == 0 {
+			continue
+		}
+		if m == nil {
+			if m, err = readPageMap(dir, name); err != nil {
+				return err
+			}
+		}
+		for i, after := Overlapping(m.runs, area.GetStart(), area.GetEnd()); i < after; i++ {
+			m.runs[i].flags &^= pageLazy
+		}
+	}
+	if m == nil {
+		return nil
+	}
+	return m.write(dir, name)
+}

@@ -1,0 +1,53 @@
+package lazy
+
+import (
+	"flag"
+	"maps"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+func TestDebtAgreesWithAMapOfPages(t *testing.T) {
+	const size = 64
+	require.NoError(t, flag.Set("rapid.seed", "1"))
+	rapid.Check(t, func(t *rapid.T) {
+		d, model := debt{{Address: 0, Length: size, Offset: 100}}, map[uint64]uint64{}
+		for address := range uint64(size) {
+			model[address] = 100 + address
+		}
+		forget := func(start, length uint64) {
+			maps.DeleteFunc(model, func(address, _ uint64) bool { return address >= start && address < start+length })
+		}
+		place := rapid.Uint64Range(0, size)
+		t.Repeat(map[string]func(*rapid.T){
+			"drop": func(t *rapid.T) {
+				start, length := place.Draw(t, "start"), place.Draw(t, "length")/8
+				d.drop(start, start+length)
+				forget(start, length)
+			},
+			"move": func(t *rapid.T) {
+				from, to, length := place.Draw(t, "from"), place.Draw(t, "to"), place.Draw(t, "length")/4
+				d.move(from, to, length)
+				before := maps.Clone(model)
+				forget(from, length)
+				forget(to, length)
+				for i := range length {
+					if offset, ok := before[from+i]; ok {
+						model[to+i] = offset
+					}
+				}
+			},
+			"": func(t *rapid.T) {
+				have := map[uint64]uint64{}
+				for address := range uint64(2 * size) {
+					if run, ok := d.at(address); ok {
+						have[address] = run.Clip(address, address+1).Offset
+					}
+				}
+				require.Equal(t, model, have)
+			},
+		})
+	})
+}

@@ -1,0 +1,129 @@
+// Package lazy feeds a restored container its memory while it runs. Each container
+// has two processes for that, a page server and a supervisor. The wrapper starts
+// them, so they belong to containerd's shim and not to the daemon.
+package lazy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// The descriptors that the two inherit, after the lock on their Dir. The supervisor has only the first.
+const (
+	peerFD = iota + 4
+	listenerFD
+	readyFD
+)
+
+var (
+	cgroupFile  = statefile.Format[runtime.Cgroup]{Version: 1}
+	failureFile = statefile.Format[string]{Version: 1}
+)
+
+// Dir is a container's directory. It is locked while memory is being loaded, and stays only after a failure.
+type Dir string
+
+func (d Dir) cgroup() string  { return filepath.Join(string(d), "cgroup.json") }
+func (d Dir) failure() string { return filepath.Join(string(d), "failure.json") }
+
+// Loader is the wrapper's hold on the two processes.
+type Loader struct {
+	dir   Dir
+	ready *os.File
+}
+
+// Start runs the commands that call Supervise and Serve, ready for a CRIU with the given work directory.
+func (d Dir) Start(supervisor, server *exec.Cmd, workDir string) (*Loader, error) {
+	if err := errors.Join(os.MkdirAll(string(d), 0o700), os.MkdirAll(workDir, 0o700)); err != nil {
+		return nil, err
+	}
+	lock, lockErr := statefile.Lock(string(d))
+	listener, listenErr := listen(workDir)
+	pair, pairErr := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	ready, tellReady, pipeErr := os.Pipe()
+	if err := errors.Join(lockErr, listenErr, pairErr, pipeErr); err != nil {
+		return nil, err
+	}
+	supervisor.ExtraFiles = []*os.File{lock, os.NewFile(uintptr(pair[0]), "peer")}
+	server.ExtraFiles = []*os.File{lock, os.NewFile(uintptr(pair[1]), "peer"), listener, tellReady}
+	err := errors.Join(supervisor.Start(), server.Start())
+	for _, f := range append(server.ExtraFiles, supervisor.ExtraFiles[1]) {
+		_ = f.Close()
+	}
+	return &Loader{d, ready}, err
+}
+
+func listen(workDir string) (*os.File, error) {
+	dir, err := os.Open(workDir)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	// The real path is too long for a socket.
+	address := &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d/lazy-pages.socket", dir.Fd())}
+	return os.NewFile(uintptr(fd), "listener"), errors.Join(unix.Bind(fd, address), unix.Listen(fd, 1))
+}
+
+// Arm says which processes to kill after a failure. Unless it succeeds, they must never run.
+func (l *Loader) Arm(cgroup runtime.Cgroup) error {
+	_, readErr := l.ready.Read(make([]byte, 1))
+	// abandon takes these two steps in the other order, so one side sees the other.
+	if err := cgroupFile.Write(l.dir.cgroup(), cgroup); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if reason := l.dir.Failure(); reason != "" || readErr != nil {
+		return fmt.Errorf("the page server failed: %s", reason)
+	}
+	return nil
+}
+
+// Close ends a page server that CRIU never reached.
+func (l *Loader) Close() { _ = l.ready.Close() }
+
+// abandon records the first reason, and returns only when the container has no process left.
+func (d Dir) abandon(reason string) (err error) {
+	if d.Failure() == "" {
+		err = failureFile.Write(d.failure(), reason)
+	}
+	if cgroup, readErr := cgroupFile.Read(d.cgroup()); readErr == nil {
+		cgroup.Kill()
+	}
+	return err
+}
+
+// Failure says why the container was killed, or returns "".
+func (d Dir) Failure() string {
+	reason, _ := failureFile.Read(d.failure())
+	return reason
+}
+
+// Wait returns when no memory is being loaded.
+func (d Dir) Wait(ctx context.Context) error {
+	for {
+		lock, err := statefile.TryLock(string(d))
+		if !errors.Is(err, statefile.ErrLocked) {
+			_ = lock.Close()
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}

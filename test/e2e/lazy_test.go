@@ -1,0 +1,217 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+// Every page of the heap differs, so that one in the wrong place shows.
+const randomHeap = `heap = mmap.mmap(-1, %d << 20, flags=mmap.MAP_PRIVATE)
+for _ in range(len(heap) >> 20): heap.write(os.urandom(1 << 20))
+zlib.crc32(heap)`
+
+func (p *pod) lazily() *pod {
+	p.options = map[string]string{"memory": "lazy"}
+	return p
+}
+
+// helper returns the ID of a container's lazy-page-server or lazy-supervisor, or 0.
+func (p *pod) helper(role string) int {
+	procs, err := procfs.AllProcs()
+	require.NoError(p.t, err)
+	for _, proc := range procs {
+		if args, _ := proc.CmdLine(); len(args) > 2 && slices.Equal(args[len(args)-2:], []string{role, p.ids["app"]}) {
+			return proc.PID
+		}
+	}
+	return 0
+}
+
+func (p *pod) awaitLoaded() {
+	eventually(p.t, func() error {
+		return unless(p.helper("lazy-page-server")+p.helper("lazy-supervisor") == 0, "it is still loading")
+	})
+}
+
+// loading is a lazily restored pod whose page server has been stopped part-way.
+type loading struct {
+	*pod
+	dir, sum string
+	server   int
+}
+
+func stallLoading(t *testing.T, setup ...string) *loading {
+	source := newPod(t, "app").run()
+	l := &loading{sum: source.eval("app", randomHeap, 256)}
+	for _, code := range setup {
+		source.eval("app", "%s", code)
+	}
+	l.dir = source.checkpoint()
+	source.remove()
+	// The server may finish before it can be stopped, if this process is not scheduled.
+	for attempt := 0; l.server == 0; attempt++ {
+		require.Less(t, attempt, 5)
+		l.pod = source.clone().lazily().prepare(l.dir)
+		started := async(func() error { return l.tryStart("app") })
+		pid := 0
+		eventually(t, func() error {
+			pid = l.helper("lazy-page-server")
+			return unless(pid != 0 || len(started) > 0, "no page server")
+		})
+		for len(started) == 0 && sizeOf(filepath.Join(node.StateDir, "lazy", l.ids["app"], "cgroup.json")) <= 0 {
+			time.Sleep(time.Millisecond)
+		}
+		stopped := pid != 0 && syscall.Kill(pid, syscall.SIGSTOP) == nil
+		require.NoError(t, <-started)
+		if stopped && l.resident() < 128<<20 {
+			l.server = pid
+		} else if stopped {
+			_ = syscall.Kill(pid, syscall.SIGCONT)
+		}
+	}
+	t.Cleanup(l.resume)
+	return l
+}
+
+func (l *loading) resume() {
+	if l.helper("lazy-page-server") == l.server {
+		_ = syscall.Kill(l.server, syscall.SIGCONT)
+	}
+}
+
+func (l *loading) resident() int {
+	ctr, err := n.Direct.InspectContainer(ctx(l.t), l.ids["app"])
+	require.NoError(l.t, err)
+	return residentBytes(l.t, ctr.Pid)
+}
+
+func residentBytes(t testing.TB, pid int) int {
+	proc, err := procfs.NewProc(pid)
+	require.NoError(t, err)
+	stat, err := proc.Stat()
+	require.NoError(t, err)
+	return stat.ResidentMemory()
+}
+
+func (l *loading) requireKilled(reason string) {
+	require.EqualValues(l.t, 137, l.awaitExit("app"))
+	require.Equal(l.t, "LazyRestoreFailed", l.statusOf("app").GetReason())
+	require.Contains(l.t, l.statusOf("app").GetMessage(), reason)
+	l.awaitLoaded()
+	l.remove()
+	require.NoDirExists(l.t, filepath.Join(node.StateDir, "lazy", l.ids["app"]))
+}
+
+func TestLazyRestoreSurvivesARestartAndTheLossOfItsCheckpoint(t *testing.T) {
+	l := stallLoading(t)
+	require.NoError(t, os.RemoveAll(l.dir))
+	restart(t, n.Shim, syscall.SIGKILL)
+	restart(t, n.Containerd, syscall.SIGKILL)
+	l.resume()
+	l.awaitLoaded()
+	require.Greater(t, l.resident(), 256<<20, "the pages came unasked")
+	l.expect("app", "zlib.crc32(heap)", l.sum)
+}
+
+func TestLazyRestoreBlocksAndThenKillsIfThePageServerDies(t *testing.T) {
+	l := stallLoading(t)
+	supervisor := l.helper("lazy-supervisor")
+	require.NoError(t, syscall.Kill(supervisor, syscall.SIGSTOP))
+	require.NoError(t, syscall.Kill(l.server, syscall.SIGKILL))
+	answer := async(func() error {
+		_, err := l.tryEval("app", "zlib.crc32(heap)")
+		return err
+	})
+	requireWaiting(t, answer)
+	require.Equal(t, cri.ContainerState_CONTAINER_RUNNING, l.statusOf("app").GetState(), "it waits, where zeros would have crashed it")
+	require.NoError(t, syscall.Kill(supervisor, syscall.SIGCONT))
+	require.Error(t, <-answer)
+	l.requireKilled("the page server died")
+}
+
+func TestLazyRestoreGoesOnWithoutItsSupervisor(t *testing.T) {
+	l := stallLoading(t)
+	require.NoError(t, syscall.Kill(l.helper("lazy-supervisor"), syscall.SIGKILL))
+	l.resume()
+	l.expect("app", "zlib.crc32(heap)", l.sum)
+}
+
+func TestLazyRestoreStopsAtAChangedCheckpoint(t *testing.T) {
+	l := stallLoading(t)
+	flipByte(t, l.dir+"/containers/0/checkpoint/pages-1.img")
+	l.resume()
+	l.requireKilled("changed after it was checked")
+	l.clone().lazily().refusesRestore(l.dir, codes.DataLoss, "checksum")
+}
+
+func TestCheckpointWaitsForALazyRestore(t *testing.T) {
+	l := stallLoading(t)
+	l.options = nil
+	dir := t.TempDir()
+	saved := async(func() error { return l.tryCheckpoint(dir) })
+	requireWaiting(t, saved)
+	l.resume()
+	require.NoError(t, <-saved)
+	l.clone().restore(dir).expect("app", "zlib.crc32(heap)", l.sum)
+}
+
+func TestLazyRestoreFollowsForksAndChangesOfMappings(t *testing.T) {
+	l := stallLoading(t, `
+def churn():
+    heap.madvise(mmap.MADV_DONTNEED, 250 << 20, 1 << 20)
+    heap.resize(2 << 30)
+    heap.resize(254 << 20)
+    libc.mprotect(ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(heap)) + (200 << 20) + 8192), 4096, mmap.PROT_READ)
+    r, w = os.pipe()
+    if os.fork() == 0:
+        os.write(w, b'%d' % zlib.crc32(heap))
+        os._exit(0)
+    return int(os.read(r, 20)) == zlib.crc32(heap) == wanted
+wanted = zlib.crc32(heap[:250 << 20] + bytes(1 << 20) + heap[251 << 20:254 << 20])`)
+	// The request is already waiting when the server wakes, so most pages are still owed.
+	conn, err := l.dial(l.agentPort("app"))
+	require.NoError(t, err)
+	defer conn.Close()
+	fmt.Fprint(conn, "churn()\x00")
+	l.resume()
+	var status, value string
+	_, err = fmt.Fscan(conn, &status, &value)
+	require.NoError(t, err)
+	require.Equal(t, "ok True", status+" "+value)
+	l.awaitLoaded()
+}
+
+func TestLazyRestoreOfManyProcesses(t *testing.T) {
+	t.Parallel()
+	source := nginxPod(t, "root").run()
+	eventually(t, func() error { return getRoot(source) })
+	dir := source.checkpoint()
+	clone := source.clone().lazily().restore(dir)
+	require.NoError(t, getRoot(clone))
+}
+
+func TestPreCopyNeedsDirtyTracking(t *testing.T) {
+	t.Parallel()
+	p := idlePod(t).run()
+	p.options = map[string]string{"pre-copy": "true"}
+	if _, err := command(t, "criu", "check", "--feature", "mem_dirty_track"); err != nil {
+		p.refusesCheckpoint(codes.FailedPrecondition, "CONFIG_MEM_SOFT_DIRTY")
+		return
+	}
+	p.clone().restore(p.checkpoint()).requireRunning()
+	p.requireRunning()
+}
