@@ -17,7 +17,7 @@ CONTAINERD ?= 2.4 2.2
 RUN ?= .
 
 # The guest's CPU is emulated, so it runs the tests whose outcome may differ there.
-GUEST_TESTS := ^TestGuest|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|StaysStopped|HostNetworkPod|KillOfCRIU|Cancellation|Doctor
+GUEST_TESTS := ^TestGuest|PreCopy|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|StaysStopped|HostNetworkPod|KillOfCRIU|Cancellation|Doctor
 
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
@@ -26,7 +26,7 @@ GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
 BUILD := CGO_ENABLED=0 go build -buildvcs=false
 ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 25m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
-.PHONY: build lint install package demo test test-unit test-e2e test-upgrade test-install test-cluster soak
+.PHONY: build lint install package demo test test-unit test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units isolate critest root
 
 build:
@@ -34,7 +34,7 @@ build:
 
 lint:
 	@$(TOOLS) golangci-lint
-	go vet -tags e2e,vm,units,upgrade,soak,cluster ./...
+	go vet -tags e2e,vm,units,upgrade,soak,cluster,bench ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 
 install: build
@@ -66,6 +66,15 @@ test-upgrade: isolate
 soak: isolate
 	@$(TOOLS) $(NODE) containerd-2.4
 	$(ON_NODE) -tags e2e,soak -run TestSoak -v ./test/e2e >bin/soak.log; status=$$?; grep -v 'TestSoak/' bin/soak.log; exit $$status
+
+bench: bench-node bench-guest
+
+bench-node: isolate
+	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages
+	CRI_SHIM_CHART='$(CURDIR)/bin/performance.svg' $(ON_NODE) -tags e2e,bench -run '^$$' -bench '$(RUN)' -benchtime 1x ./test/e2e
+
+bench-guest:
+	@$(MAKE) --no-print-directory test-vm-e2e RUN=TestGuestPreCopy
 
 test-install: isolate package
 	@$(TOOLS) $(NODE) containerd-2.4
