@@ -75,7 +75,7 @@ func (m *Manager) removePods(token string) error {
 		if !runtime.HasToken(pod, token) {
 			continue
 		}
-		_, stopErr := m.client.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: pod.GetId()})
+		stopErr := m.client.EmptyPod(ctx, pod.GetId())
 		if _, err := m.client.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.GetId()}); err != nil {
 			return fmt.Errorf("remove pod %s: %w", pod.GetId(), errors.Join(stopErr, err))
 		}

@@ -72,6 +72,28 @@ func Dial(endpoint string, options ...grpc.DialOption) (*Client, error) {
 // Close drops the connection.
 func (c *Client) Close() error { return c.Conn.Close() }
 
+// EmptyPod stops a pod and removes its containers, ahead of RemovePodSandbox.
+// Left to do that itself, containerd takes NRI's read lock twice, and if a plugin
+// connects in between, every call that changes a container hangs for good.
+func (c *Client) EmptyPod(ctx context.Context, prefix string) error {
+	pod, err := c.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: prefix})
+	if err != nil {
+		return err
+	}
+	id := pod.GetStatus().GetId()
+	list, err := c.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: id}})
+	if err != nil || len(list.GetContainers()) == 0 {
+		return err
+	}
+	_, err = c.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: id})
+	for _, ctr := range list.GetContainers() {
+		if err == nil && ctr.GetPodSandboxId() == id {
+			_, err = c.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: ctr.GetId()})
+		}
+	}
+	return err
+}
+
 func plainErrors(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	return fault.Plain(invoke(ctx, method, req, reply, cc, opts...))
 }

@@ -238,3 +238,13 @@ func TestConcurrentChangesNeverGiveACPUTwoOwners(t *testing.T) {
 		p.awaitCPUs("extra7", second)
 	}
 }
+
+func TestRemovalOfAPodWhileThePluginConnects(t *testing.T) {
+	pinOnTwoCPUs(t)
+	for range 3 {
+		p := idlePod(t).run()
+		restart(t, n.Containerd, syscall.SIGTERM)
+		p.remove()
+		awaitPinning(t)
+	}
+}
