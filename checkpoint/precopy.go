@@ -1,8 +1,10 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	goruntime "runtime"
@@ -31,15 +33,18 @@ func (c *capture) stagedImages(i, round int) string {
 // copyInRounds copies memory while the pod runs, for as long as each round halves what is left.
 func (c *capture) copyInRounds(ctx context.Context) error {
 	for previous := uint64(1 << 63); len(c.manifest.Rounds) < maxRounds; {
-		start := time.Now()
+		start, pauses := time.Now(), make([]time.Duration, len(c.containers))
 		var steps []step
 		for i, ctr := range c.containers {
-			steps = append(steps, func(ctx context.Context) error { return inContainer(ctr.Name(), preDump(ctx, ctr, c.job(i))) })
+			steps = append(steps, func(ctx context.Context) (err error) {
+				pauses[i], err = preDump(ctx, ctr, c.job(i))
+				return inContainer(ctr.Name(), err)
+			})
 		}
 		if err := runAll(ctx, goruntime.GOMAXPROCS(0), steps); err != nil {
 			return err
 		}
-		pages, err := c.noteRound(time.Since(start), false)
+		pages, err := c.noteRound(time.Since(start), slices.Max(pauses))
 		if err != nil || pages < fewPages || pages > previous/2 {
 			return err
 		}
@@ -49,10 +54,11 @@ func (c *capture) copyInRounds(ctx context.Context) error {
 }
 
 // preDump freezes the container, to shield its sleepers, until CRIU has taken hold
-// of its pages. CRIU creates the first file of pages only once it has let go.
-func preDump(ctx context.Context, ctr *sourceContainer, job runtime.Job) error {
+// of its pages. It returns how long that took.
+func preDump(ctx context.Context, ctr *sourceContainer, job runtime.Job) (time.Duration, error) {
+	start := time.Now()
 	if err := ctr.freeze(); err != nil {
-		return err
+		return 0, err
 	}
 	job.PreDump = true
 	done := make(chan error, 1)
@@ -60,19 +66,18 @@ func preDump(ctx context.Context, ctr *sourceContainer, job runtime.Job) error {
 	for len(done) == 0 && !writesPages(job.Images) {
 		time.Sleep(2 * time.Millisecond)
 	}
-	thawErr := ctr.cgroup.Thaw()
-	if err := <-done; err != nil {
-		return err
-	}
-	return thawErr
+	thawErr, paused := ctr.cgroup.Thaw(), time.Since(start)
+	return paused, cmp.Or(<-done, thawErr)
 }
 
+// writesPages looks for a process's page map, which CRIU creates once it has let
+// go. Those of shared memory come before that.
 func writesPages(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, "pages-1.img"))
-	return err == nil
+	found, _ := fs.Glob(os.DirFS(dir), "pagemap-[0-9]*.img")
+	return len(found) > 0
 }
 
-func (c *capture) noteRound(took time.Duration, frozen bool) (pages uint64, err error) {
+func (c *capture) noteRound(took, frozen time.Duration) (pages uint64, err error) {
 	for i := range c.containers {
 		written, err := images.PagesWritten(c.job(i).WorkDir)
 		if err != nil {
@@ -86,7 +91,7 @@ func (c *capture) noteRound(took time.Duration, frozen bool) (pages uint64, err 
 
 // mergeRounds makes the checkpoint like any other. The pod runs again by now.
 func (c *capture) mergeRounds(ctx context.Context) error {
-	if _, err := c.noteRound(c.manifest.Frozen, true); err != nil {
+	if _, err := c.noteRound(c.manifest.Frozen, c.manifest.Frozen); err != nil {
 		return err
 	}
 	for i, ctr := range c.containers {

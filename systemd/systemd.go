@@ -12,6 +12,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/activation"
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
 // Listener returns the socket that systemd holds for us, or nil if it holds none.
@@ -61,4 +63,22 @@ func notify(state string) {
 	if _, err := daemon.SdNotify(false, state); err != nil {
 		slog.Warn("could not notify systemd", "error", err)
 	}
+}
+
+// notePath is in the socket unit's directory, which outlives the service.
+const notePath = "/run/cri-shim/state-dir.json"
+
+var noteFile = statefile.Format[string]{Version: 1}
+
+// Leave tells the unit's ExecStopPost which state directory the daemon really uses.
+func Leave(stateDir string) {
+	if os.Getenv("NOTIFY_SOCKET") != "" {
+		_ = noteFile.Write(notePath, stateDir) // It then goes by the configuration.
+	}
+}
+
+// Left returns what Leave was given, or "".
+func Left() string {
+	stateDir, _ := noteFile.Read(notePath)
+	return stateDir
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/doctor"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
 	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 // These two are for the unit file and the packages, and so are not in the help.
@@ -22,9 +24,12 @@ func recoverCommand() *cobra.Command {
 		Short:  "Undo the checkpoints of a cri-shim that was killed",
 		Hidden: true,
 		Args:   cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			// A file that was broken since the daemon read it must not keep a pod frozen.
 			loadErr := s.Load()
+			if !cmd.Flags().Changed("state-dir") {
+				s.StateDir = cmp.Or(systemd.Left(), s.StateDir)
+			}
 			lock, err := statefile.Own(s.StateDir)
 			if err != nil {
 				return err

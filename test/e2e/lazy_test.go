@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -148,6 +149,20 @@ func TestLazyRestoreGoesOnWithoutItsSupervisor(t *testing.T) {
 	require.NoError(t, syscall.Kill(l.helper("lazy-supervisor"), syscall.SIGKILL))
 	l.resume()
 	l.expect("app", "zlib.crc32(heap)", l.sum)
+}
+
+func TestLazyRestoreThatLostBothHelpersIsNotCheckpointed(t *testing.T) {
+	l := stallLoading(t)
+	supervisor := l.helper("lazy-supervisor")
+	require.NoError(t, errors.Join(syscall.Kill(supervisor, syscall.SIGTERM), syscall.Kill(supervisor, syscall.SIGSTOP)))
+	ctr, err := n.InspectContainer(ctx(t), l.ids["app"])
+	require.NoError(t, err)
+	l.options = nil
+	saved := async(func() error { return l.tryCheckpoint(t.TempDir()) })
+	requireWaiting(t, saved)
+	require.Equal(t, supervisor, l.helper("lazy-supervisor"), "SIGTERM does not end it")
+	require.NoError(t, errors.Join(syscall.Kill(ctr.Pid, syscall.SIGSTOP), syscall.Kill(supervisor, syscall.SIGKILL), syscall.Kill(l.server, syscall.SIGKILL)))
+	refused(t, <-saved, codes.DataLoss, "not whole")
 }
 
 func TestLazyRestoreStopsAtAChangedCheckpoint(t *testing.T) {

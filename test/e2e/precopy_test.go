@@ -13,7 +13,9 @@ import (
 
 // Every twentieth page of the heap is rewritten all the time. The first bytes of
 // those count the passes, so a page from an earlier round would show.
-const changingHeap = `passes, pause = 0, threading.Lock()
+const changingHeap = `shared = mmap.mmap(-1, 1 << 20)
+shared.write(b'kept')
+passes, pause = 0, threading.Lock()
 hot = range(0, len(heap), 20 * 4096)
 def change():
     global passes
@@ -49,6 +51,6 @@ func TestGuestPreCopyWritesLittleWhileFrozen(t *testing.T) {
 	require.Empty(t, mustRun(t, "find", dir, node.StateDir, "-type", "l", "-o", "-name", "staging"))
 
 	source.remove()
-	source.clone().restore(dir).expect("app", "check() == wanted", "True")
+	source.clone().restore(dir).expect("app", "check() == wanted, shared[:4]", "(True, b'kept')")
 	source.clone().lazily().restore(dir).expect("app", "check() == wanted", "True")
 }

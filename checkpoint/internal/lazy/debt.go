@@ -37,6 +37,14 @@ func (d *debt) move(from, to, length uint64) {
 	*d = slices.Insert(*d, at, moved...)
 }
 
+func (d *debt) add(run images.Run) {
+	if run.Length > 0 {
+		d.drop(run.Address, run.End())
+		at, _ := images.Overlapping(*d, run.Address, run.End())
+		*d = slices.Insert(*d, at, run)
+	}
+}
+
 // at returns the run that has an address.
 func (d debt) at(address uint64) (images.Run, bool) {
 	if first, after := images.Overlapping(d, address, address+1); first < after {

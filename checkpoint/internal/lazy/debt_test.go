@@ -51,3 +51,28 @@ func TestDebtAgreesWithAMapOfPages(t *testing.T) {
 		})
 	})
 }
+
+func TestLateReportOfAnUnmapSparesWhatMovedIn(t *testing.T) {
+	const x, y, z, size = 100, 200, 300, 10
+	for name, events := range map[string]func(*space){
+		"another mremap's": func(s *space) {
+			s.remap(move{x, y, size})
+			s.remap(move{z, x, size})
+			s.unmap(z, z+size)
+			s.unmap(x, x+size)
+		},
+		"a munmap's": func(s *space) {
+			s.remap(move{z, x, size})
+			s.unmap(x, x+size)
+			s.unmap(z, z+size)
+		},
+	} {
+		s := &space{owed: debt{{Address: x, Length: size}, {Address: z, Length: size, Offset: 7}}}
+		events(s)
+		run, _ := s.owed.at(x)
+		require.EqualValues(t, 7, run.Offset, name)
+		s.unmap(x, x+size)
+		_, owed := s.owed.at(x)
+		require.False(t, owed, "a later one counts")
+	}
+}

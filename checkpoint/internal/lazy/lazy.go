@@ -10,11 +10,14 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
 
+	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -112,13 +115,22 @@ func (d Dir) Failure() string {
 	return reason
 }
 
+// ignoreSignals keeps one "killall cri-shim" from ending both processes. They end with their container.
+func ignoreSignals() { signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT) }
+
+// errIncomplete says that the loading ended before all pages were in.
+var errIncomplete = fault.New(codes.DataLoss, "its lazy restore did not finish, so its memory is not whole; delete the pod")
+
 // Wait returns when no memory is being loaded.
 func (d Dir) Wait(ctx context.Context) error {
 	for {
 		lock, err := statefile.TryLock(string(d))
 		if !errors.Is(err, statefile.ErrLocked) {
 			_ = lock.Close()
-			return nil
+			if _, err := os.Stat(string(d)); errors.Is(err, fs.ErrNotExist) {
+				return nil
+			}
+			return errIncomplete
 		}
 		select {
 		case <-ctx.Done():

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -34,12 +36,15 @@ type server struct {
 
 // Serve is the page server's main function. It returns when no page is owed.
 func (d Dir) Serve(memory Memory) error {
-	err := serve(memory)
-	if err != nil {
+	ignoreSignals()
+	if err := serve(memory); err != nil {
 		// Our own descriptors stay open until then, in case the supervisor is gone.
 		return d.abandon(err.Error())
 	}
-	return nil
+	_ = send(peerFD, allDone) // Without a supervisor there is nobody to tell.
+	// The rename is one step, which the wrapper's writing cannot get in the way of.
+	done := filepath.Join(filepath.Dir(string(d)), "done-"+filepath.Base(string(d)))
+	return errors.Join(os.Rename(string(d), done), os.RemoveAll(done))
 }
 
 func serve(memory Memory) (err error) {
@@ -55,7 +60,6 @@ func serve(memory Memory) (err error) {
 			return err
 		}
 	}
-	_ = send(peerFD, allDone) // Without a supervisor there is nobody to tell.
 	return nil
 }
 

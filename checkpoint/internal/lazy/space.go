@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +30,29 @@ type space struct {
 	pages io.ReaderAt
 	// faults have been read and not yet answered.
 	faults []uint64
+	// moves are the mremaps that may not have returned yet.
+	moves []move
+}
+
+type move struct{ from, to, length uint64 }
+
+func (s *space) remap(m move) {
+	s.owed.move(m.from, m.to, m.length)
+	s.moves = append(s.moves, m)
+}
+
+// unmap allows for the kernel reporting one only after the range is free for
+// another thread to move memory into. An mremap ends with one for its old range.
+func (s *space) unmap(start, end uint64) {
+	if i := slices.IndexFunc(s.moves, func(m move) bool { return m.from == start && m.from+m.length == end }); i >= 0 {
+		s.moves = slices.Delete(s.moves, i, i+1)
+		return
+	}
+	for _, run := range s.owed.drop(start, end) {
+		for _, m := range s.moves {
+			s.owed.add(run.Clip(m.to, m.to+m.length))
+		}
+	}
 }
 
 // catchUp reads all that has happened. It hands the descriptor of each forked child to fork.
@@ -44,8 +68,10 @@ func (s *space) catchUp(fork func(parent *space, child uffd) error) error {
 		case eventFault:
 			s.faults = append(s.faults, e.args[1]&^(pageSize-1))
 		case eventRemap:
-			s.owed.move(e.args[0], e.args[1], e.args[2])
-		case eventRemove, eventUnmap:
+			s.remap(move{e.args[0], e.args[1], e.args[2]})
+		case eventUnmap:
+			s.unmap(e.args[0], e.args[1])
+		case eventRemove:
 			s.owed.drop(e.args[0], e.args[1])
 		case eventFork:
 			if err := fork(s, uffd(uint32(e.args[0]))); err != nil {
@@ -107,7 +133,10 @@ func (s *space) put(address uint64, data []byte) error {
 			copied, err = pageSize, s.wake(address)
 		}
 	}
-	s.owed.drop(address, address+copied)
+	if copied > 0 {
+		s.owed.drop(address, address+copied)
+		s.moves = nil // The kernel would have refused if any were under way.
+	}
 	if err != nil {
 		return fmt.Errorf("fill the page at %#x: %w", address+copied, err)
 	}

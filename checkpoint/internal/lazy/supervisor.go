@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,6 +41,7 @@ func receive(socket int, message []byte) (int, error) {
 // a userfaultfd, the pages that are owed read as zeros. So it holds a duplicate
 // of each, and if the page server dies, faults block until the container is dead.
 func (d Dir) Supervise() error {
+	ignoreSignals()
 	held := map[uint32]int{}
 	for {
 		var message [4]byte
@@ -52,7 +52,7 @@ func (d Dir) Supervise() error {
 		case err != nil:
 			return d.abandon("the supervisor lost track of the page server: " + err.Error())
 		case number == allDone:
-			return os.RemoveAll(string(d))
+			return nil
 		case fd >= 0:
 			held[number] = fd
 		default:

@@ -11,10 +11,18 @@ import (
 	"strings"
 )
 
-// expected has the specs that cannot pass on this node, by a part of their name, with the reason.
+// expected has the only specs that need not pass, by a part of their name. Without a reason here, critest's own is shown.
 var expected = map[string]string{
-	"public image with digest": "it pulls a fixed digest, which only the public registry has",
+	"public image with digest":                         "it pulls a fixed digest, which only the public registry has",
+	"AppArmor":                                         "it would load profiles into the machine's kernel",
+	" benchmark about ":                                "critest runs it only when asked for benchmarks",
+	"image digest in ContainerStatus mounts":           "",
+	"created during the Synchronize call":              "",
+	"without the race condition during initialization": "",
 }
+
+// specs is how many critest has, so that a run which ends early does not pass.
+const specs = 142
 
 type result struct{ state, reason string }
 
@@ -68,8 +76,8 @@ func compare(paths []string) error {
 		}
 	}
 	fmt.Printf("conformance: %d passed, %d failed, %d skipped\n", totals["passed"], totals["failed"], totals["skipped"])
-	if totals["failed"] > 0 || totals["passed"] == 0 {
-		return errors.New("a spec failed without a known reason")
+	if totals["failed"] > 0 || len(shim) < specs {
+		return errors.New("a spec is missing, or did not pass and has no known reason")
 	}
 	return nil
 }
@@ -78,16 +86,13 @@ func judge(name string, bare, shim result) (verdict, reason string) {
 	switch {
 	case shim.state == "passed":
 		return "passed", ""
-	case bare.state == "passed":
+	// The specs about a race in containerd skip themselves whenever they lose it.
+	case bare.state == "passed" && (shim.state != "skipped" || !strings.HasPrefix(shim.reason, "spec discrepancy")):
 		return "failed", "it passes on bare containerd: " + shim.reason
-	case shim.state == "skipped" && strings.Contains(name, "AppArmor"):
-		return "skipped", "it would load profiles into the machine's kernel"
-	case shim.state == "skipped":
-		return "skipped", cmp.Or(shim.reason, "critest runs it only when asked for benchmarks")
 	}
 	for part, why := range expected {
 		if strings.Contains(name, part) {
-			return "skipped", why
+			return "skipped", cmp.Or(why, shim.reason)
 		}
 	}
 	return "failed", shim.reason

@@ -96,7 +96,8 @@ func standIn(name string) (config v1.Config, layers [][]byte, err error) {
 	// would run its own, so the shell is the dynamic one, and ls is no link.
 	shell, shellErr := node.Tree("shell")
 	files = append(files, node.File{Name: "busybox/.wh.ls"}, node.File{Name: "usr/bin/ls", Content: "#!/bin/sh\nexec busybox ls \"$@\"\n"})
-	files = append(files, node.File{Name: "usr/bin/pgrep", Content: "#!/bin/sh\nexec pidof \"$@\"\n"})
+	// Process 1 is left out because this node's sandboxes run sleep, where others run pause.
+	files = append(files, node.File{Name: "usr/bin/pgrep", Content: "#!/bin/sh\npidof \"$@\" | tr ' ' '\\n' | grep -vx 1\n"})
 	for _, program := range []string{"sh", "sleep", "echo", "cat", "top"} {
 		files = append(files, node.File{Name: "usr/bin/" + program, Symlink: "busybox"})
 	}

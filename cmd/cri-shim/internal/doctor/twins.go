@@ -29,6 +29,9 @@ func PodsOnTwins(ctx context.Context, containerd string) (names []string) {
 			names = append(names, fmt.Sprintf("%q", pod.GetMetadata().GetNamespace()+"/"+pod.GetMetadata().GetName()))
 		}
 	}
+	if len(names) == 0 {
+		return runtime.ContainersOnTwins() // A container can outlive its sandbox.
+	}
 	return names
 }
 
