@@ -127,6 +127,9 @@ func (c *capture) whileFrozen(ctx context.Context) error {
 			return inContainer(ctr.Name(), err)
 		}
 	}
+	if c.onFrozen != nil {
+		go c.onFrozen()
+	}
 	surveys, err := c.survey()
 	if err != nil {
 		return err
@@ -213,6 +216,10 @@ func (c *capture) dumps() (steps []step) {
 }
 
 func (c *sourceContainer) freeze() error {
+	// A process may have been stopped while the checkpoint waited for its turn.
+	if err := c.cgroup.CheckDumpable(); err != nil {
+		return err
+	}
 	pids, err := c.pids()
 	if err == nil {
 		err = sleepers.Protect(pids, c.cgroup.Freeze)

@@ -27,6 +27,10 @@ func (m *Manager) Checkpoint(ctx context.Context, req *cri.CheckpointPodRequest)
 	if err != nil {
 		return err
 	}
+	return m.checkpoint(ctx, req, opts)
+}
+
+func (m *Manager) checkpoint(ctx context.Context, req *cri.CheckpointPodRequest, opts options) error {
 	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
 	src, err := m.inspectSource(ctx, req)
@@ -58,7 +62,7 @@ func (m *Manager) save(ctx context.Context, src *source, output string, opts opt
 		return err
 	}
 	defer m.checkpoints.Release(1)
-	if err := src.checkSize(output, opts); err != nil {
+	if err := m.checkRoom(src, output, opts); err != nil {
 		return err
 	}
 	return m.saveOrUndo(ctx, src, claim, output, opts)

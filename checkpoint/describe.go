@@ -31,6 +31,7 @@ type configDump struct {
 func (c *capture) describe() (err error) {
 	m := &c.manifest
 	m.ID, m.Handler, m.IPs, m.LeftOut = c.intent.ID, c.pod.Status.GetRuntimeHandler(), c.pod.IPs(), c.leftOut
+	m.Keys = c.keys
 	if m.Node, err = compat.ThisNode(c.criu); err != nil {
 		return err
 	}

@@ -41,10 +41,6 @@ func (r *revival) startLoader(context.Context) (err error) {
 	return err
 }
 
-func setHugePages(allowed bool) error {
-	return unix.Prctl(unix.PR_SET_THP_DISABLE, map[bool]uintptr{false: 1}[allowed], 0, 0, 0)
-}
-
 func servePages(call *runtime.Call) error {
 	r, _ := findRecords(call.StateDir, call.ID)
 	record, readErr := containerRecordFile.Read(r.container(call.ID))

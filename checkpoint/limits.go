@@ -5,6 +5,8 @@ import (
 	"regexp"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
 )
 
 // Limits bound a node's checkpoints.
@@ -13,6 +15,7 @@ type Limits struct {
 	Parallel int
 	// Volumes bounds the volumes in one, unless its request says otherwise.
 	Volumes Size
+	Store   store.Limits
 }
 
 // Size is a number of bytes, spelled as in Kubernetes. It serves as a flag's value.

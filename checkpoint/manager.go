@@ -7,6 +7,7 @@ package checkpoint
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
+	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -36,6 +38,7 @@ type Manager struct {
 	client      *runtime.Client
 	stateDir    string
 	limits      Limits
+	store       *store.Store
 	gate        gate.Gate
 	checkpoints *semaphore.Weighted
 	restores    *semaphore.Weighted
@@ -58,12 +61,31 @@ func NewManager(client *runtime.Client, stateDir string, limits Limits) (*Manage
 		client:      client,
 		stateDir:    stateDir,
 		limits:      limits,
+		store:       store.New(stateDir, limits.Store),
 		checkpoints: semaphore.NewWeighted(int64(limits.Parallel)),
 		restores:    semaphore.NewWeighted(maxParallelRestores),
 	}
 	m.life, m.end = context.WithCancel(context.Background())
 	m.recover()
+	m.background.Go(m.keepTidy)
 	return m, nil
+}
+
+// Store returns the node's named checkpoints.
+func (m *Manager) Store() *store.Store { return m.store }
+
+// keepTidy looks often, so that the store gives way before kubelet evicts pods.
+func (m *Manager) keepTidy() {
+	for {
+		if err := fault.Contain(m.store.Tidy)(); err != nil {
+			slog.Warn("could not evict from the store of checkpoints", "error", err)
+		}
+		select {
+		case <-m.life.Done():
+			return
+		case <-time.After(30 * time.Second):
+		}
+	}
 }
 
 // Close ends background work. The journal keeps it for the next start.

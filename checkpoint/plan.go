@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os/exec"
@@ -12,6 +13,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc/codes"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
@@ -32,9 +34,26 @@ type plan struct {
 	pod     *runtime.Pod
 	records records
 	targets []*target
+	// step is set if one container is being prepared alone. others has the rest then, with only their images.
+	step   *Step
+	others []*target
 	// unanswered is set if containerd may have created a pod without saying so.
 	unanswered bool
 }
+
+func (p *plan) checkNode(ctx context.Context) error {
+	here, err := compat.ThisNode(p.criu)
+	if err == nil && p.lazy {
+		err = p.criu.CheckLazy(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return compat.Node(p.cp.Node, here)
+}
+
+// everyone returns the checkpoint's containers, created or not.
+func (p *plan) everyone() []*target { return slices.Concat(p.targets, p.others) }
 
 // checkBulk checks every file that no target copies.
 func (p *plan) checkBulk(ctx context.Context) error {
@@ -82,23 +101,38 @@ func (p *plan) checkArchive(ctx context.Context, name string, kind layer.Kind) e
 
 // commit settles what the containers share, and writes the records.
 func (p *plan) commit() (err error) {
-	pod := podRecord{Boot: statefile.BootID(), CRIU: p.criu}
-	if pod.Volumes, err = p.placeVolumes(); err != nil {
+	lock, err := statefile.Lock(p.records.dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	pod, err := podRecordFile.Read(p.records.pod())
+	if errors.Is(err, fs.ErrNotExist) {
+		pod, err = p.beginPod()
+	}
+	if err != nil {
+		return err
+	}
+	if pod.Volumes, err = p.placeVolumes(pod.Volumes); err != nil {
 		return err
 	}
 	if pod.Holds, err = p.adaptSockets(); err != nil {
 		return err
 	}
-	if err := p.reservePIDs(); err != nil {
-		return err
-	}
 	for _, t := range p.targets {
-		pod.Segments = append(pod.Segments, t.record.Segments...)
 		if err := p.commitTarget(t); err != nil {
 			return inContainer(t.Name(), err)
 		}
 	}
 	return podRecordFile.Write(p.records.pod(), pod)
+}
+
+func (p *plan) beginPod() (podRecord, error) {
+	pod := podRecord{Boot: statefile.BootID(), CRIU: p.criu, Identity: identityOf(p.pod)}
+	for _, t := range p.everyone() {
+		pod.Segments = append(pod.Segments, t.record.Segments...)
+	}
+	return pod, p.reservePIDs()
 }
 
 func (p *plan) commitTarget(t *target) error {
@@ -107,6 +141,9 @@ func (p *plan) commitTarget(t *target) error {
 		if staysInPlace(image) {
 			t.record.Bulk = append(t.record.Bulk, p.pinned[image.Path])
 		}
+	}
+	if p.step != nil {
+		t.record.Stepwise, t.record.OrCold, t.record.Signal = true, p.step.OrCold, p.step.Signal
 	}
 	if t.record.Lazy = p.lazy; p.lazy {
 		if err := t.images.KeepUnforkedEager(); err != nil {
@@ -119,26 +156,47 @@ func (p *plan) commitTarget(t *target) error {
 	return containerRecordFile.Write(p.records.container(t.Status.GetId()), t.record)
 }
 
-// placeVolumes finds where each saved volume goes. Only the new pod's own, unused
+// placeVolumes adds where the targets' saved volumes go. Only the new pod's own
 // scratch space will do, so that a checkpoint can never write over anyone's data.
-func (p *plan) placeVolumes() (placed []volumeRecord, err error) {
+// It must be unused too, except that under kubelet init containers have run.
+func (p *plan) placeVolumes(placed []volumeRecord) ([]volumeRecord, error) {
 	for i, v := range p.cp.Volumes {
-		var home mounts.Scratch
-		for _, at := range v.Mounts {
-			t := p.targets[slices.IndexFunc(p.targets, func(t *target) bool { return t.Name() == at.Container })]
-			scratch, ok := t.scratchAt(at.Destination)
-			if !ok || home.Dir != "" && home != scratch {
-				return nil, inContainer(at.Container, fault.New(codes.FailedPrecondition,
-					"mount %q held the pod's volume %q, and the request does not mount one emptyDir of the new pod in its place", at.Destination, v.Name))
-			}
-			home = scratch
+		home, err := p.homeOf(v)
+		if err != nil {
+			return nil, err
 		}
-		if home.Kind == mounts.EmptyDir && hasFiles(home.Dir) || slices.ContainsFunc(placed, func(r volumeRecord) bool { return r.Dir == home.Dir }) {
+		archive := p.pinned[format.VolumePath(i)]
+		earlier := slices.IndexFunc(placed, func(r volumeRecord) bool { return r.Dir == home.Dir || r.Archive.Name == archive.Name })
+		if home.Dir == "" || earlier >= 0 && placed[earlier].Dir == home.Dir && placed[earlier].Archive.Name == archive.Name {
+			continue
+		}
+		// A container that is started again has new image volumes.
+		if earlier >= 0 && home.Kind == mounts.ImageVolume && !placed[earlier].Unpacked {
+			placed, earlier = slices.Delete(placed, earlier, earlier+1), -1
+		}
+		if earlier >= 0 || p.step == nil && home.Kind == mounts.EmptyDir && hasFiles(home.Dir) {
 			return nil, fault.New(codes.FailedPrecondition, "the emptyDir %s is in use; give each saved volume a new, empty one", home.Dir)
 		}
-		placed = append(placed, volumeRecord{p.pinned[format.VolumePath(i)], home.Dir, v.Root, home.Kind == mounts.ImageVolume})
+		placed = append(placed, volumeRecord{Archive: archive, Dir: home.Dir, Root: v.Root, Prefilled: home.Kind == mounts.ImageVolume})
 	}
 	return placed, nil
+}
+
+// homeOf returns nothing for a volume that no target mounts.
+func (p *plan) homeOf(v format.Volume) (home mounts.Scratch, _ error) {
+	for _, at := range v.Mounts {
+		i := slices.IndexFunc(p.targets, func(t *target) bool { return t.Name() == at.Container })
+		if i < 0 {
+			continue
+		}
+		scratch, ok := p.targets[i].scratchAt(at.Destination)
+		if !ok || home.Dir != "" && home != scratch {
+			return home, inContainer(at.Container, fault.New(codes.FailedPrecondition,
+				"mount %q held the pod's volume %q, and the request does not mount one emptyDir of the new pod in its place", at.Destination, v.Name))
+		}
+		home = scratch
+	}
+	return home, nil
 }
 
 func (t *target) scratchAt(destination string) (mounts.Scratch, bool) {
@@ -167,8 +225,11 @@ func (p *plan) reservePIDs() error {
 	var highest uint32
 	for _, t := range p.targets {
 		if path, _ := runtime.Namespace(t.Spec, specs.PIDNamespace); path != "" {
-			namespace, highest = path, max(highest, t.images.MaxPID())
+			namespace = path
 		}
+	}
+	for _, t := range p.everyone() {
+		highest = max(highest, t.images.MaxPID())
 	}
 	if namespace == "" {
 		return nil

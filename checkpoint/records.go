@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"syscall"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
@@ -17,23 +19,33 @@ import (
 var (
 	podRecordFile       = statefile.Format[podRecord]{Version: 1}
 	containerRecordFile = statefile.Format[containerRecord]{Version: 1}
+	// fallbackFile is the wrapper's answer: why it started a container cold.
+	fallbackFile = statefile.Format[string]{Version: 1}
 )
 
 // podRecord is what a pod's containers share. The first to start restores it.
 type podRecord struct {
-	Boot    string         `json:"boot"`
-	CRIU    runtime.CRIU   `json:"criu"`
-	Volumes []volumeRecord `json:"volumes"`
+	Boot     string         `json:"boot"`
+	CRIU     runtime.CRIU   `json:"criu"`
+	Identity identity       `json:"identity"`
+	Volumes  []volumeRecord `json:"volumes"`
 	// Holds keep each connection inside the pod waiting until both its ends exist,
-	// by the ID of the container that is being waited for.
+	// by the name of the container that is being waited for.
 	Holds map[string]holdRecord `json:"holds"`
 	// Segments are the SysV segments that some container maps, and so restores itself.
 	Segments []uint32 `json:"segments"`
 
-	// Unpacked says that the volumes are in place and the holds were placed.
-	Unpacked bool `json:"unpacked"`
+	// Held says that the holds were placed.
+	Held bool `json:"held"`
 	// IPCRestored says that the IPC objects which no container maps exist.
 	IPCRestored bool `json:"ipcRestored"`
+}
+
+func (p podRecord) releaseHolds() (err error) {
+	for _, hold := range p.Holds {
+		err = errors.Join(err, hold.Release())
+	}
+	return err
 }
 
 type volumeRecord struct {
@@ -42,6 +54,7 @@ type volumeRecord struct {
 	Root    format.Ownership `json:"root"`
 	// Prefilled is set where containerd has copied the image's files in.
 	Prefilled bool `json:"prefilled"`
+	Unpacked  bool `json:"unpacked"`
 }
 
 type holdRecord struct {
@@ -62,6 +75,10 @@ type containerRecord struct {
 	// Stopped are the processes that were stopped when saved, by their own IDs.
 	Stopped []uint32 `json:"stopped"`
 	Lazy    bool     `json:"lazy"`
+	// Stepwise says that the pod outlives a failure, so that its volumes must be put back.
+	Stepwise bool           `json:"stepwise"`
+	OrCold   bool           `json:"orCold"`
+	Signal   syscall.Signal `json:"signal"`
 	// Pid is the first process, once it has been restored.
 	Pid int `json:"pid"`
 }
@@ -97,6 +114,9 @@ func (r records) pod() string                   { return filepath.Join(r.dir, "p
 func (r records) containerDir(id string) string { return filepath.Join(r.dir, id) }
 func (r records) container(id string) string    { return filepath.Join(r.dir, id, "container.json") }
 func (r records) images(id string) string       { return filepath.Join(r.dir, id, "images") }
+func (r records) fallback(id string) string     { return filepath.Join(r.dir, id+".cold.json") }
+func (r records) others() string                { return filepath.Join(r.dir, "others") }
+func (r records) other(i int) string            { return filepath.Join(r.others(), strconv.Itoa(i)) }
 func (r records) work(id string) string         { return filepath.Join(r.dir, id, "work") }
 
 // dropStaleRecords removes those of earlier boots. Within a boot, the wrapper

@@ -21,6 +21,10 @@ type options struct {
 	volumeLimit Size
 	preCopy     bool
 	lazy        bool
+
+	// These belong to automatic captures.
+	keys     map[string]format.Key
+	onFrozen func()
 }
 
 type optionParser func(o *options, value string) (want string)

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
@@ -45,11 +45,6 @@ func (m *Manager) restore(ctx context.Context, req *cri.RestorePodRequest, opts 
 	if err != nil {
 		return nil, err
 	}
-	if opts.lazy {
-		if err := criu.CheckLazy(ctx); err != nil {
-			return nil, err
-		}
-	}
 	if err := m.restores.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -59,14 +54,14 @@ func (m *Manager) restore(ctx context.Context, req *cri.RestorePodRequest, opts 
 		return nil, err
 	}
 	defer cp.Close()
-	if err := checkFit(cp, criu, req.GetContainerConfigs()); err != nil {
+	p := &plan{cp: cp, criu: criu, options: opts}
+	if err := cmp.Or(checkNames(cp, req.GetContainerConfigs()), p.checkNode(ctx)); err != nil {
 		return nil, err
 	}
-	return m.restoreOrRollBack(ctx, req, twin, &plan{cp: cp, criu: criu, options: opts})
+	return m.restoreOrRollBack(ctx, req, twin, p)
 }
 
-// checkFit makes the checks that need no pod.
-func checkFit(cp *format.Checkpoint, criu runtime.CRIU, configs []*cri.ContainerConfig) error {
+func checkNames(cp *format.Checkpoint, configs []*cri.ContainerConfig) error {
 	var saved, asked []string
 	for _, c := range cp.Containers {
 		saved = append(saved, c.Name)
@@ -78,11 +73,7 @@ func checkFit(cp *format.Checkpoint, criu runtime.CRIU, configs []*cri.Container
 	if slices.Sort(asked); !slices.Equal(saved, asked) {
 		return fault.New(codes.InvalidArgument, "the checkpoint has the containers %.64q and the request has %.64q; name exactly the saved ones", saved, asked)
 	}
-	here, err := compat.ThisNode(criu)
-	if err != nil {
-		return err
-	}
-	return compat.Node(cp.Node, here)
+	return nil
 }
 
 func (m *Manager) restoreOrRollBack(ctx context.Context, req *cri.RestorePodRequest, twin string, p *plan) (*cri.RestorePodResponse, error) {

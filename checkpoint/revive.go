@@ -21,6 +21,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/lazy"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -36,6 +37,10 @@ type revival struct {
 	container containerRecord
 	spec      *specs.Spec
 	loader    *lazy.Loader
+
+	// After a failure, reverts put the volumes back, and undone says that all that went well.
+	reverts               []step
+	rootfsTouched, undone bool
 }
 
 func (r *revival) run(ctx context.Context) error {
@@ -45,20 +50,26 @@ func (r *revival) run(ctx context.Context) error {
 		return err
 	}
 	defer lock.Close()
-	for _, do := range []step{r.load, r.startLoader, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses} {
-		if err := do(ctx); err != nil {
-			// Nobody should wait for this container now. On the host's network the
-			// held connections may even be those of the original pod.
-			for _, hold := range r.pod.Holds {
-				err = errors.Join(err, hold.Release())
-			}
-			return err
+	for _, do := range []step{r.load, r.startLoader, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses, r.finish} {
+		if err := fault.Contain(func() error { return do(ctx) })(); err != nil {
+			return errors.Join(err, r.undo(ctx))
 		}
 	}
-	if err := r.finish(); err != nil {
-		return errors.Join(err, r.call.Destroy(ctx, r.call.ID))
-	}
 	return nil
+}
+
+func (r *revival) undo(ctx context.Context) error {
+	if r.loader != nil {
+		r.loader.Close()
+	}
+	// Nobody should wait for this container now. On the host's network the
+	// held connections may even be those of the original pod.
+	err := errors.Join(r.call.Destroy(ctx, r.call.ID), r.pod.releaseHolds())
+	for _, revert := range r.reverts {
+		err = errors.Join(err, revert(ctx))
+	}
+	r.undone = err == nil
+	return err
 }
 
 func (r *revival) load(context.Context) (err error) {
@@ -73,29 +84,35 @@ func (r *revival) load(context.Context) (err error) {
 }
 
 func (r *revival) unpackShared(ctx context.Context) error {
-	for id, hold := range r.pod.Holds {
+	for name, hold := range r.pod.Holds {
 		// This container's own hold may have lapsed.
-		if !r.pod.Unpacked || id == r.call.ID {
+		if !r.pod.Held || name == r.container.Name {
 			if err := hold.Place(hold.Connections, peerWait); err != nil {
 				return err
 			}
 		}
 	}
-	if r.pod.Unpacked {
-		return nil
-	}
-	for _, v := range r.pod.Volumes {
+	r.pod.Held = true
+	for i, v := range r.pod.Volumes {
+		if v.Unpacked {
+			continue
+		}
+		if r.container.Stepwise {
+			if err := r.keepCopy(ctx, i); err != nil {
+				return err
+			}
+		}
 		if err := v.restore(ctx); err != nil {
 			return err
 		}
+		r.pod.Volumes[i].Unpacked = true
 	}
-	r.pod.Unpacked = true
 	return podRecordFile.Write(r.records.pod(), r.pod)
 }
 
 func (v volumeRecord) restore(ctx context.Context) error {
 	if v.Prefilled {
-		if err := emptyDirectory(v.Dir); err != nil {
+		if err := layer.Empty(v.Dir); err != nil {
 			return err
 		}
 	}
@@ -103,14 +120,6 @@ func (v volumeRecord) restore(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(os.Chown(v.Dir, int(v.Root.UID), int(v.Root.GID)), unix.Chmod(v.Dir, v.Root.Mode&0o7777))
-}
-
-func emptyDirectory(dir string) error {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
-	}
-	return err
 }
 
 func unpack(ctx context.Context, archive format.Pinned, dir string, kind layer.Kind) error {
@@ -127,6 +136,7 @@ func unpack(ctx context.Context, archive format.Pinned, dir string, kind layer.K
 
 func (r *revival) unpackRootfs(ctx context.Context) error {
 	rootfs := r.spec.Root.Path
+	r.rootfsTouched = true
 	if err := unpack(ctx, r.container.Layer, rootfs, layer.Rootfs); err != nil {
 		return err
 	}
@@ -179,7 +189,7 @@ func (r *revival) shareIPC(context.Context) error {
 
 // restoreProcesses shows CRIU the very files that were checked, by mounting them
 // over their names, and looks at them again before the processes may run.
-func (r *revival) restoreProcesses(ctx context.Context) error {
+func (r *revival) restoreProcesses(context.Context) error {
 	job := runtime.Job{CRIU: r.pod.CRIU, Images: r.records.images(r.call.ID), WorkDir: r.records.work(r.call.ID), Lazy: r.container.Lazy}
 	var bulk []*os.File
 	defer func() {
@@ -208,13 +218,10 @@ func (r *revival) restoreProcesses(ctx context.Context) error {
 	for i := 0; i < len(bulk) && err == nil; i++ {
 		err = r.container.Bulk[i].Unchanged(bulk[i])
 	}
-	if err != nil {
-		return errors.Join(err, r.call.Destroy(ctx, r.call.ID))
-	}
-	return nil
+	return err
 }
 
-func (r *revival) finish() (err error) {
+func (r *revival) finish(context.Context) (err error) {
 	if r.container.Pid, err = r.call.CreatedPid(); err != nil {
 		return err
 	}
@@ -227,7 +234,10 @@ func (r *revival) finish() (err error) {
 			return err
 		}
 	}
-	if hold, ok := r.pod.Holds[r.call.ID]; ok {
+	if err := r.pod.Identity.write(r.container.Pid, r.spec); err != nil {
+		return err
+	}
+	if hold, ok := r.pod.Holds[r.container.Name]; ok {
 		if err := hold.Release(); err != nil {
 			return err
 		}

@@ -19,7 +19,7 @@ import (
 func (p *plan) adaptSockets() (map[string]holdRecord, error) {
 	moves := addressMoves(p.cp.IPs, p.pod.IPs())
 	ends := map[nethold.Connection]bool{}
-	for _, t := range p.targets {
+	for _, t := range p.everyone() {
 		t.images.Readdress(moves)
 		for _, c := range t.images.Connections() {
 			ends[c] = true
@@ -27,13 +27,13 @@ func (p *plan) adaptSockets() (map[string]holdRecord, error) {
 	}
 	netns, _ := runtime.Namespace(p.pod.Spec, specs.NetworkNamespace)
 	holds := map[string]holdRecord{}
-	for _, t := range p.targets {
+	for _, t := range p.everyone() {
 		t.images.Disconnect(func(c nethold.Connection) bool { return !p.closeTCP && ends[c.Reverse()] })
 		if err := checkAddresses(netns, t.images.Bound()); err != nil {
-			return nil, inContainer(t.Name(), err)
+			return nil, inContainer(t.record.Name, err)
 		}
 		if kept := t.images.Connections(); len(kept) > 0 {
-			holds[t.Status.GetId()] = holdRecord{nethold.Hold{Namespace: netns, Name: t.Status.GetId()}, kept}
+			holds[t.record.Name] = holdRecord{nethold.Hold{Namespace: netns, Name: fmt.Sprint(p.pod.Status.GetId(), "-", t.index)}, kept}
 		}
 	}
 	return holds, nil

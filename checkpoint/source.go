@@ -184,8 +184,8 @@ func (src *source) selectedIDs() (ids []string) {
 	return ids
 }
 
-// checkSize spares the pod a freeze that is sure to be for nothing.
-func (src *source) checkSize(output string, opts options) error {
+// checkRoom spares the pod a freeze that is sure to be for nothing.
+func (m *Manager) checkRoom(src *source, output string, opts options) error {
 	var need int64
 	for _, v := range src.volumes {
 		if need += layer.Size(v.dir); need > int64(opts.volumeLimit) {
@@ -202,6 +202,9 @@ func (src *source) checkSize(output string, opts options) error {
 		if need += memory + layer.Size(c.overlay.Upper); opts.preCopy {
 			need += memory // The rounds stay until they are merged.
 		}
+	}
+	if m.store.IsDraft(output) {
+		return m.store.MakeRoom(need)
 	}
 	var disk unix.Statfs_t
 	if err := unix.Statfs(output, &disk); err != nil {

@@ -54,9 +54,12 @@ func (m *Manager) addTarget(ctx context.Context, p *plan, id string) error {
 	ctr.DropNodeNamespaces(p.pod)
 	t := &target{Container: ctr, owner: ownerOf(p.pod, ctr)}
 	t.index = slices.IndexFunc(p.cp.Containers, func(c format.Container) bool { return c.Name == ctr.Name() })
+	if t.index < 0 {
+		return invalid("it is not in the checkpoint")
+	}
 	saved := p.cp.Containers[t.index]
 	t.record = containerRecord{Name: ctr.Name(), MountPoints: saved.MountPoints}
-	if err := t.checkSettings(ctx, p.cp, imageID); err != nil {
+	if err := t.checkSettings(ctx, p, imageID); err != nil {
 		return err
 	}
 	if t.mounts, err = mounts.NewTable(ctr.Spec, saved.MountPoints); err != nil {
@@ -72,7 +75,8 @@ func (m *Manager) addTarget(ctx context.Context, p *plan, id string) error {
 	return t.adaptFiles(saved.Relinks)
 }
 
-func (t *target) checkSettings(ctx context.Context, cp *format.Checkpoint, imageID string) (err error) {
+func (t *target) checkSettings(ctx context.Context, p *plan, imageID string) (err error) {
+	cp := p.cp
 	if err := compat.Supported(t.Spec); err != nil {
 		return err
 	}
@@ -83,7 +87,11 @@ func (t *target) checkSettings(ctx context.Context, cp *format.Checkpoint, image
 	if saved.Config, err = format.ReadJSON[cri.ContainerConfig](ctx, cp, format.ContainerPath(t.index, format.CRIConfigFile)); err != nil {
 		return err
 	}
-	return compat.Same(saved, compat.Container{ImageID: imageID, Config: t.Config, Spec: t.Spec})
+	now := compat.Container{ImageID: imageID, Config: t.Config, Spec: t.Spec}
+	if p.step != nil {
+		saved.Fixed, now.Fixed = p.step.Fixed, p.step.Fixed
+	}
+	return compat.Same(saved, now)
 }
 
 // copyImages leaves an empty file, to be mounted over, for each that stays in place.

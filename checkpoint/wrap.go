@@ -42,7 +42,10 @@ func createOrStart(ctx context.Context, call *runtime.Call) error {
 		return err
 	}
 	if call.Command == "create" {
-		err = (&revival{call: call, records: r, container: record}).run(ctx)
+		revival := &revival{call: call, records: r, container: record}
+		if err = revival.run(ctx); err != nil && record.OrCold && revival.undone {
+			err = revival.startCold(ctx, err)
+		}
 	} else if err = resume(call.ID, record); err == nil {
 		// From here on it is a container like any other. What stays goes with the pod.
 		_ = os.RemoveAll(r.containerDir(call.ID))
@@ -62,6 +65,11 @@ func resume(id string, record containerRecord) error {
 	pids, err := cgroup.Pids()
 	if err != nil {
 		return err
+	}
+	if record.Signal != 0 {
+		if err := unix.Kill(record.Pid, record.Signal); err != nil {
+			return fmt.Errorf("signal process %d: %w", record.Pid, err)
+		}
 	}
 	slices.Sort(pids)
 	for _, pid := range slices.Backward(pids) {
@@ -86,9 +94,7 @@ func dropRecords(ctx context.Context, call *runtime.Call) {
 		return
 	}
 	pod, _ := podRecordFile.Read(r.pod())
-	for _, hold := range pod.Holds {
-		_ = hold.Release()
-	}
+	_ = pod.releaseHolds()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	for _, entry := range entries {

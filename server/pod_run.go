@@ -8,7 +8,7 @@ import (
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
 )
 
-func (s *Server) runPodSandbox(ctx context.Context, c *call) (*frame, error) {
+func (s *Server) runPodSandbox(ctx context.Context, c *call) (reply *frame, err error) {
 	req := new(cri.RunPodSandboxRequest)
 	if err := c.request.decode(req); err != nil {
 		return nil, err
@@ -16,12 +16,27 @@ func (s *Server) runPodSandbox(ctx context.Context, c *call) (*frame, error) {
 	if err := refuseTwin(req.GetRuntimeHandler()); err != nil {
 		return nil, err
 	}
-	if !hostnet.Wanted(req.GetConfig()) {
-		return c.forward(ctx)
+	if !s.warm.Wants(req.GetConfig()) {
+		if !hostnet.Wanted(req.GetConfig()) {
+			return c.forward(ctx)
+		}
+		return s.runEdited(ctx, c, req)
 	}
-	req, err := s.hostnet.Prepare(ctx, req)
-	if err != nil {
-		return nil, err
+	err = s.warm.RunPod(ctx, req, func(req *cri.RunPodSandboxRequest) (id string, err error) {
+		var created cri.RunPodSandboxResponse
+		if reply, err = s.runEdited(ctx, c, req); err == nil {
+			err = reply.decode(&created)
+		}
+		return created.GetPodSandboxId(), err
+	})
+	return reply, err
+}
+
+func (s *Server) runEdited(ctx context.Context, c *call, req *cri.RunPodSandboxRequest) (_ *frame, err error) {
+	if hostnet.Wanted(req.GetConfig()) {
+		if req, err = s.hostnet.Prepare(ctx, req); err != nil {
+			return nil, err
+		}
 	}
 	c.request.free()
 	if c.request, err = encode(req); err != nil {

@@ -17,6 +17,7 @@ func (s *Server) routes() map[string]handler {
 		cri.RuntimeService_RunPodSandbox_FullMethodName:       s.runPodSandbox,
 		cri.RuntimeService_PodSandboxStatus_FullMethodName:    s.podStatus,
 		cri.RuntimeService_CreateContainer_FullMethodName:     s.createContainer,
+		cri.RuntimeService_StartContainer_FullMethodName:      s.startContainer,
 		cri.RuntimeService_PortForward_FullMethodName:         s.portForward,
 		cri.RuntimeService_Status_FullMethodName:              s.status,
 		cri.ImageService_PullImage_FullMethodName:             s.pullImage,
@@ -26,7 +27,7 @@ func (s *Server) routes() map[string]handler {
 		cri.RuntimeService_StopContainer_FullMethodName:             s.afterThaw(forward),
 		cri.RuntimeService_RemoveContainer_FullMethodName:           s.afterThaw(forward),
 		cri.RuntimeService_UpdateContainerResources_FullMethodName:  s.afterThaw(forward),
-		cri.RuntimeService_StopPodSandbox_FullMethodName:            s.afterThaw(forward),
+		cri.RuntimeService_StopPodSandbox_FullMethodName:            s.afterThaw(s.stopPod),
 		cri.RuntimeService_RemovePodSandbox_FullMethodName:          s.afterThaw(s.removePod),
 		cri.RuntimeService_UpdatePodSandboxResources_FullMethodName: s.afterThaw(s.resizePod),
 	}

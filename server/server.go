@@ -25,6 +25,7 @@ import (
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
 	"github.com/cri-shim/cri-shim/server/internal/podsizes"
 	"github.com/cri-shim/cri-shim/server/internal/pulls"
+	"github.com/cri-shim/cri-shim/server/internal/warm"
 )
 
 const (
@@ -46,6 +47,7 @@ type Config struct {
 	Checkpoints *checkpoint.Manager
 	StateDir    string
 	Pulls       PullLimits
+	WarmStarts  WarmStarts
 	// Pinner is nil unless CPU pinning is on.
 	Pinner Pinner
 	// Options are added to the gRPC server's own.
@@ -60,6 +62,7 @@ type Server struct {
 	sizes       *podsizes.Store
 	resizing    locker.Locker
 	hostnet     hostnet.Support
+	warm        *warm.Starter
 	pinner      Pinner
 	options     []grpc.ServerOption
 
@@ -82,12 +85,14 @@ func New(config Config) *Server {
 		hostnet:     hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},
 	}
 	s.hostnet.Install()
+	s.warm = warm.New(config.WarmStarts, warm.Node{Containerd: s.containerd, Checkpoints: s.checkpoints, Pull: s.pullCheckpoint}, config.StateDir)
 	s.handlers, s.filters = s.routes(), s.replyFilters()
 	return s
 }
 
 // Serve answers on listener until ctx ends, then lets calls finish for a bounded time.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	defer s.warm.Close()
 	var chores sync.WaitGroup
 	defer chores.Wait()
 	ctx, cancel := context.WithCancel(ctx)

@@ -27,7 +27,7 @@ type callFlags struct {
 
 func (f *callFlags) addFlags(cmd *cobra.Command, exampleOptions string) {
 	f.settings = settings.New()
-	f.settings.AddFlags(cmd.Flags(), "config")
+	f.settings.AddFlags(cmd.Flags(), "state-dir")
 	cmd.Flags().StringVar(&f.endpoint, "endpoint", "", "cri-shim's `socket` (default: the one that serve listens on)")
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 10*time.Minute, "give up, and undo, after this long")
 	cmd.Flags().StringToStringVar(&f.options, "option", nil, "an option as `key=value`, such as "+exampleOptions)

@@ -13,6 +13,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/pods"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -20,12 +21,13 @@ import (
 
 type checkpointFlags struct {
 	callFlags
-	output     string
-	containers []string
+	output, name string
+	containers   []string
 }
 
 type checkpointSummary struct {
 	Pod           string   `json:"pod"`
+	Name          string   `json:"name,omitempty"`
 	Path          string   `json:"path"`
 	Containers    []string `json:"containers"`
 	LeftOut       []string `json:"leftOut,omitempty"`
@@ -38,17 +40,19 @@ type checkpointSummary struct {
 func checkpointCommand() *cobra.Command {
 	var f checkpointFlags
 	cmd := &cobra.Command{
-		Use:   "checkpoint POD --output DIR",
+		Use:   "checkpoint POD {--output DIR | --name NAME}",
 		Short: "Save a running pod, which goes on running",
 		Long: `Save a pod's memory, writable layers, /dev/shm and emptyDir volumes. Other volumes
 are not saved. POD is a name, namespace/name or the start of a sandbox ID.
-DIR must be empty or absent. A checkpoint holds every secret that the pod knew.`,
+DIR must be empty or absent. With --name it goes into the node's store instead, under the
+pod's namespace, for warm starts. A checkpoint holds every secret that the pod knew.`,
 		Example: `  cri-shim checkpoint redis --output /var/backups/redis
+  cri-shim checkpoint shop/cart --name cart-v1
   cri-shim checkpoint shop/cart --container app --output ./cart -o json`,
 		Args: oneArgument("pod"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if f.output == "" {
-				return errors.New("say where to save the pod with --output DIR")
+			if (f.output == "") == (f.name == "") {
+				return errors.New("say where to save the pod, with either --output DIR or --name NAME")
 			}
 			return f.call(cmd.Context(), func(ctx context.Context, client *runtime.Client) error { return f.run(ctx, client, args[0]) })
 		},
@@ -56,6 +60,7 @@ DIR must be empty or absent. A checkpoint holds every secret that the pod knew.`
 	f.addFlags(cmd, "tcp=close or max-volume-size=8Gi")
 	f.shorthand(cmd, "pre-copy", "pre-copy", "true", "copy memory while the pod runs, and freeze it only for what has changed")
 	cmd.Flags().StringVar(&f.output, "output", "", "`directory` to write the checkpoint to")
+	cmd.Flags().StringVar(&f.name, "name", "", "`name` to keep the checkpoint under in the node's store")
 	cmd.Flags().StringArrayVarP(&f.containers, "container", "c", nil, "save only the container with this `name`; may be repeated (default: all that run)")
 	return cmd
 }
@@ -70,21 +75,46 @@ func (f *checkpointFlags) run(ctx context.Context, client *runtime.Client, ref s
 	if req.ContainerIds, err = pods.Running(ctx, client, pod, f.containers); err != nil {
 		return err
 	}
-	if req.OutputPath, err = filepath.Abs(f.output); err != nil {
+	save := func(dir string) error {
+		req.OutputPath = dir
+		defer term.Progress(func() string { return fmt.Sprintf("saving %s: %s", pods.Name(pod), term.Size(term.DirSize(dir))) })()
+		_, err := client.CheckpointPod(ctx, req)
 		return err
 	}
-	if err := os.MkdirAll(req.OutputPath, 0o700); err != nil {
-		return err
+	var dir string
+	if f.name != "" {
+		dir, err = f.intoStore(pod.GetMetadata().GetNamespace(), save)
+	} else {
+		dir, err = f.intoDirectory(save)
 	}
-	stop := term.Progress(func() string {
-		return fmt.Sprintf("saving %s: %s", pods.Name(pod), term.Size(term.DirSize(req.OutputPath)))
-	})
-	_, err = client.CheckpointPod(ctx, req)
-	stop()
 	if err != nil {
 		return err
 	}
-	return f.summarize(ctx, pods.Name(pod), req.OutputPath, time.Since(start))
+	return f.summarize(ctx, pods.Name(pod), dir, time.Since(start))
+}
+
+func (f *checkpointFlags) intoDirectory(save func(dir string) error) (string, error) {
+	dir, err := filepath.Abs(f.output)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
+		return "", err
+	}
+	return dir, save(dir)
+}
+
+func (f *checkpointFlags) intoStore(namespace string, save func(dir string) error) (string, error) {
+	draft, err := store.New(f.settings.StateDir, f.settings.Checkpoints.Store).Draft(store.Ref{Namespace: namespace, Name: f.name})
+	if err != nil {
+		return "", err
+	}
+	defer draft.Close()
+	if err := save(draft.Dir); err != nil {
+		return "", err
+	}
+	entry, err := draft.Commit()
+	return entry.Path, err
 }
 
 func (f *checkpointFlags) summarize(ctx context.Context, pod, dir string, total time.Duration) error {
@@ -92,7 +122,7 @@ func (f *checkpointFlags) summarize(ctx context.Context, pod, dir string, total 
 	if err != nil {
 		return err
 	}
-	s := checkpointSummary{Pod: pod, Path: dir, LeftOut: info.LeftOut, Rounds: info.Rounds, SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds(), TotalSeconds: total.Seconds()}
+	s := checkpointSummary{Pod: pod, Name: f.name, Path: dir, LeftOut: info.LeftOut, Rounds: info.Rounds, SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds(), TotalSeconds: total.Seconds()}
 	for _, c := range info.Containers {
 		s.Containers = append(s.Containers, c.GetMetadata().GetName())
 	}

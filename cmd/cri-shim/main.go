@@ -39,7 +39,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), containerdConfigCommand(), checkpointCommand(), restoreCommand(), cpusCommand(), doctorCommand(),
+	root.AddCommand(serveCommand(), containerdConfigCommand(), checkpointCommand(), restoreCommand(), checkpointsCommand(), cpusCommand(), doctorCommand(),
 		configCommand(), versionCommand(), recoverCommand(), checkRemovalCommand())
 	return root
 }

@@ -18,6 +18,9 @@ func Lock(path string) (*os.File, error) { return lock(path, unix.LOCK_EX) }
 // TryLock is Lock that returns ErrLocked instead of waiting.
 func TryLock(path string) (*os.File, error) { return lock(path, unix.LOCK_EX|unix.LOCK_NB) }
 
+// Share takes a lock that others may share, and that makes TryLock fail.
+func Share(path string) (*os.File, error) { return lock(path, unix.LOCK_SH) }
+
 func lock(path string, how int) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {

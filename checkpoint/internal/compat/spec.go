@@ -22,6 +22,8 @@ type Container struct {
 	ImageID string
 	Config  *cri.ContainerConfig
 	Spec    *specs.Spec
+	// Fixed, if set, picks the entries of the environment that are compared.
+	Fixed func([]string) []string
 }
 
 func mismatch(format string, args ...any) error {
@@ -106,7 +108,11 @@ func set(names []string) map[string]string {
 
 func environment(c Container) map[string]string {
 	values := map[string]string{}
-	for _, entry := range c.Spec.Process.Env {
+	entries := c.Spec.Process.Env
+	if c.Fixed != nil {
+		entries = c.Fixed(entries)
+	}
+	for _, entry := range entries {
 		name, value, _ := strings.Cut(entry, "=")
 		values[name] = value
 	}

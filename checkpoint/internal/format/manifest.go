@@ -60,14 +60,19 @@ type Manifest struct {
 	// LeftOut names the containers that were running and not selected.
 	LeftOut []string `json:"leftOut,omitempty"`
 	Rounds  []Round  `json:"rounds,omitempty"`
-	Files   []File   `json:"files"`
+	// Keys say, for an automatic capture, what each container that ran was made from.
+	Keys  map[string]Key `json:"keys,omitempty"`
+	Files []File         `json:"files"`
 }
+
+// Key has a digest for each named part of a container's settings.
+type Key map[string]string
 
 // Round is one pass of a pre-copy over the pod's memory.
 type Round struct {
 	Pages    uint64        `json:"pages"`
 	Duration time.Duration `json:"nanoseconds"`
-	Frozen   bool          `json:"frozen"`
+	Frozen   time.Duration `json:"frozenNanoseconds"`
 }
 
 // Node is what the saved processes assume about the machine.

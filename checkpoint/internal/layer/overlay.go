@@ -27,16 +27,20 @@ func FindOverlay(rootfs string, pid int) (Overlay, error) {
 		return Overlay{}, fmt.Errorf("read mounts: %w", err)
 	}
 	for _, m := range mounts {
-		if m.Mountpoint != "/" || m.FSType != "overlay" {
-			continue
-		}
-		for option := range strings.SplitSeq(m.VFSOptions, ",") {
-			if upper, ok := strings.CutPrefix(option, "upperdir="); ok {
-				return Overlay{rootfs, strings.ReplaceAll(upper, `\040`, " ")}, nil
-			}
+		if upper := overlayOption(m, "upperdir"); m.Mountpoint == "/" && upper != "" {
+			return Overlay{rootfs, upper}, nil
 		}
 	}
 	return Overlay{}, fault.New(codes.FailedPrecondition, "its root file system is not a writable overlay; use containerd's overlayfs snapshotter")
+}
+
+func overlayOption(m *mountinfo.Info, name string) string {
+	for option := range strings.SplitSeq(m.VFSOptions, ",") {
+		if value, ok := strings.CutPrefix(option, name+"="); ok && m.FSType == "overlay" {
+			return strings.ReplaceAll(value, `\040`, " ")
+		}
+	}
+	return ""
 }
 
 // hidesLower reports whether an upper directory was made anew or renamed, so

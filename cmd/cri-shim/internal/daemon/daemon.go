@@ -28,6 +28,7 @@ func Run(ctx context.Context, s *settings.Settings, version string) error {
 		return err
 	}
 	defer lock.Close()
+	systemd.Leave(s.StateDir)
 	tracing, err := startTracing(ctx, s.TracingEndpoint, version)
 	if err != nil {
 		return err
@@ -44,7 +45,7 @@ func Run(ctx context.Context, s *settings.Settings, version string) error {
 	}
 	defer checkpoints.Close()
 	slog.Info("serving", "version", version, "listen", listener.Addr().String(), "containerd", s.Containerd)
-	return serve(ctx, s, listener, server.Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: s.StateDir, Pulls: s.Pulls, Options: tracing.serve})
+	return serve(ctx, s, listener, server.Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: s.StateDir, Pulls: s.Pulls, WarmStarts: s.WarmStarts, Options: tracing.serve})
 }
 
 func listen(ctx context.Context, path string) (net.Listener, error) {
@@ -75,11 +76,11 @@ func serve(ctx context.Context, s *settings.Settings, listener net.Listener, con
 	}
 	monitor.server = server.New(config)
 	if s.MetricsAddress != "" {
-		stop, err := monitor.listen(ctx, s.MetricsAddress)
-		if err != nil {
-			return err
+		if stop, err := monitor.listen(ctx, s.MetricsAddress); err != nil {
+			slog.Error("going on without metrics, since the node needs its CRI more", "error", err)
+		} else {
+			defer stop()
 		}
-		defer stop()
 	}
 	helpers.Go(func() { systemd.Supervise(ctx, monitor.healthy) })
 	helpers.Go(func() { monitor.logReachability(helping) })

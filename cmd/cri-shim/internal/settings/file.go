@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -81,6 +82,10 @@ func (s *Settings) set(name string, value *unstable.Node) error {
 	}
 	if err := assign(flag, value); err != nil {
 		return fmt.Errorf("%s must be %s", name, describeType(flag))
+	}
+	// Each command would look for it from its own working directory.
+	if text := flag.Value.String(); strings.Contains(flag.Usage, "`directory`") && !filepath.IsAbs(text) {
+		return fmt.Errorf("%s must be an absolute path", name)
 	}
 	return s.check()
 }

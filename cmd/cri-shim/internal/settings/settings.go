@@ -10,10 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/server"
@@ -28,6 +31,7 @@ type Settings struct {
 	StateDir        string
 	Checkpoints     checkpoint.Limits
 	Pulls           server.PullLimits
+	WarmStarts      server.WarmStarts
 	CPUPinning      bool
 	Pinning         pinning.Config
 	MetricsAddress  string
@@ -50,6 +54,7 @@ func New() *Settings {
 	f.IntVar(&s.Checkpoints.Parallel, "max-parallel-checkpoints", 2, "pods that may be checkpointed at once; others wait, running")
 	s.Checkpoints.Volumes = 4 << 30
 	f.Var(&s.Checkpoints.Volumes, "max-volume-size", "bytes of /dev/shm and emptyDirs that a checkpoint may hold, unless its request says otherwise")
+	s.addWarmStartFlags()
 	f.IntVar(&s.Pulls.Parallel, "max-parallel-pulls", 3, "image pulls that may run at once; 0 for no limit")
 	f.IntVar(&s.Pulls.PerRegistry, "max-parallel-pulls-per-registry", 0, "image pulls that may run at once from one registry; 0 for no limit")
 	f.IntVar(&s.Pulls.Queued, "max-queued-pulls", 1024, "image pulls that may wait; further ones are refused")
@@ -68,6 +73,34 @@ func New() *Settings {
 	f.StringVar(&s.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
 	f.StringVar(&s.logFormat, "log-format", "text", "`format` of the log: text or json")
 	return s
+}
+
+func (s *Settings) addWarmStartFlags() {
+	f, limits := s.flags, &s.Checkpoints.Store
+	f.StringSliceVar(&s.WarmStarts.Namespaces, "warm-start-namespace", nil, "`namespaces` whose pods may ask for a warm start")
+	limits.MaxSize = 20 << 30
+	f.Var((*checkpoint.Size)(&limits.MaxSize), "store-max-size", "bytes that named checkpoints may take; 0 for no limit")
+	f.DurationVar(&limits.MaxAge, "store-max-age", 7*24*time.Hour, "how long a named checkpoint is kept after its last restore; 0 for no limit")
+	f.IntVar(&limits.MinFreePercent, "store-min-free-percent", 20, "share of the disk that named checkpoints leave free; keep it above kubelet's eviction thresholds")
+	f.StringVar(&s.WarmStarts.Remote.Repository, "checkpoint-repository", "", "`repository` through which nodes share checkpoints, such as registry.example/checkpoints; off if empty")
+	f.StringVar(&s.WarmStarts.Remote.KeysDir, "checkpoint-keys", "/etc/cri-shim/keys", "`directory` of the keys that encrypt and sign shared checkpoints")
+}
+
+func (s *Settings) checkWarmStarts() error {
+	for _, namespace := range s.WarmStarts.Namespaces {
+		if err := (store.Ref{Namespace: namespace, Name: "any"}).Check(); err != nil {
+			return fmt.Errorf("warm-start-namespace: %w", err)
+		}
+	}
+	switch limits := s.Checkpoints.Store; {
+	case limits.MaxAge < 0:
+		return errors.New("store-max-age cannot be negative; use 0 for no limit")
+	case limits.MinFreePercent < 0 || limits.MinFreePercent > 99:
+		return errors.New("store-min-free-percent must be from 0 to 99")
+	case s.WarmStarts.Remote.Repository != "":
+		return s.WarmStarts.Remote.Check()
+	}
+	return nil
 }
 
 // AddFlags gives a command --config and the named flags, or all if none is named.
@@ -103,8 +136,9 @@ func (s *Settings) check() (err error) {
 		}
 	}
 	for _, address := range []string{s.MetricsAddress, s.TracingEndpoint} {
-		if _, port, _ := net.SplitHostPort(address); address != "" && port == "" {
-			return fmt.Errorf("%q is not an address such as 127.0.0.1:9100", address)
+		_, port, _ := net.SplitHostPort(address)
+		if _, err := strconv.ParseUint(port, 10, 16); address != "" && err != nil {
+			return fmt.Errorf("%q is not an address such as 127.0.0.1:9900", address)
 		}
 	}
 	switch {
@@ -112,7 +146,9 @@ func (s *Settings) check() (err error) {
 		return errors.New("state-dir must name a directory")
 	case s.Checkpoints.Parallel < 1:
 		return errors.New("max-parallel-checkpoints must be at least 1")
-	case min(s.Pulls.Parallel, s.Pulls.PerRegistry, s.Pulls.Queued) < 0 || s.Pulls.Timeout < 0:
+	case s.Pulls.Queued < 0:
+		return errors.New("max-queued-pulls cannot be negative")
+	case min(s.Pulls.Parallel, s.Pulls.PerRegistry) < 0 || s.Pulls.Timeout < 0:
 		return errors.New("a limit on pulls cannot be negative; use 0 for none")
 	case new(slog.Level).UnmarshalText([]byte(s.logLevel)) != nil:
 		return fmt.Errorf("log-level is %q, and must be debug, info, warn or error", s.logLevel)
@@ -120,7 +156,7 @@ func (s *Settings) check() (err error) {
 		return fmt.Errorf("log-format is %q, and must be text or json", s.logFormat)
 	}
 	s.StateDir, err = filepath.Abs(s.StateDir)
-	return errors.Join(err, s.Pinning.Check())
+	return errors.Join(err, s.Pinning.Check(), s.checkWarmStarts())
 }
 
 // Logger returns the daemon's logger.

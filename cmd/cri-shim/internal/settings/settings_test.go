@@ -55,7 +55,9 @@ func TestErrorsHaveALineAndASuggestion(t *testing.T) {
 		`max-volume-size = "4GB"`:    `"4Gi"`,
 		`cpu-policy = "single-numa"`: "single-numa-node",
 		`listen = "tcp://host:1"`:    "unix://",
-		`metrics-address = "9100"`:   "127.0.0.1:9100",
+		`metrics-address = "9100"`:   "127.0.0.1:9900",
+		`metrics-address = ":99999"`: "127.0.0.1:9900",
+		`state-dir = "state"`:        "absolute",
 		`log-level = "warn"`:         "log-level",
 	} {
 		_, err := load(t, "log-level = \"info\"\n\n"+line+"\n", "--max-queued-pulls", "1")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/duration"
 )
 
 // Format is the value of the -o flag.
@@ -70,6 +71,14 @@ func Size(bytes int64) string {
 		return fmt.Sprintf("%.2f GiB", float64(bytes)/(1<<30))
 	}
 	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+}
+
+// Age spells how long ago something was, as kubectl does.
+func Age(t time.Time) string {
+	if t.IsZero() {
+		return "unknown"
+	}
+	return duration.HumanDuration(time.Since(t)) + " ago"
 }
 
 // DirSize adds up the files in a directory that may be changing.

@@ -1,0 +1,173 @@
+// Package store keeps a node's named checkpoints. The daemon and the commands
+// share it through file locks, and the directories are its only record.
+package store
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+)
+
+// Store is the store in one state directory.
+type Store struct {
+	root   string
+	limits Limits
+}
+
+// New returns the store. Its directory is made when something is saved.
+func New(stateDir string, limits Limits) *Store {
+	return &Store{filepath.Join(stateDir, "checkpoints"), limits}
+}
+
+func (s *Store) path(ref Ref) string { return filepath.Join(s.root, ref.Namespace, ref.Name) }
+
+// locked keeps other changes out. fn must be quick: it only renames.
+func (s *Store) locked(fn func() error) error {
+	if err := os.MkdirAll(s.stagingRoot(), 0o700); err != nil {
+		return err
+	}
+	lock, err := statefile.Lock(s.root)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return fn()
+}
+
+// Entry describes a stored checkpoint.
+type Entry struct {
+	Ref
+	Path       string    `json:"path"`
+	ID         string    `json:"id"`
+	Size       int64     `json:"sizeBytes"`
+	Created    time.Time `json:"created"`
+	LastUsed   time.Time `json:"lastUsed"`
+	Containers []string  `json:"containers"`
+	// Damage says why its manifest cannot be read.
+	Damage string `json:"damage,omitempty"`
+	// Keys are those of an automatic capture, by container.
+	Keys map[string]Key `json:"-"`
+}
+
+// Key is what a container was made from, as a digest for each named part.
+type Key = format.Key
+
+// Has reports whether there is a checkpoint of that name.
+func (s *Store) Has(ref Ref) bool {
+	_, err := os.Stat(s.path(ref))
+	return ref.Check() == nil && err == nil
+}
+
+// Get describes a checkpoint.
+func (s *Store) Get(ref Ref) (Entry, error) {
+	if err := ref.Check(); err != nil {
+		return Entry{}, err
+	}
+	info, err := os.Stat(s.path(ref))
+	if errors.Is(err, fs.ErrNotExist) {
+		return Entry{}, fault.New(codes.NotFound, "this node has no checkpoint %s", ref)
+	} else if err != nil {
+		return Entry{}, err
+	}
+	e := Entry{Ref: ref, Path: s.path(ref), LastUsed: info.ModTime()}
+	cp, openErr := format.Open(e.Path)
+	if openErr != nil {
+		e.Size, e.Damage = layer.Size(e.Path), openErr.Error()
+	} else {
+		defer cp.Close()
+		e.ID, e.Size, e.Created, e.Keys = cp.ID, cp.Size(), cp.Created, cp.Keys
+		for _, c := range cp.Containers {
+			e.Containers = append(e.Containers, c.Name)
+		}
+	}
+	return e, nil
+}
+
+// List describes every checkpoint, by namespace and name.
+func (s *Store) List() ([]Entry, error) {
+	namespaces, err := os.ReadDir(s.root)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	entries := []Entry{}
+	for _, namespace := range namespaces {
+		names, _ := os.ReadDir(filepath.Join(s.root, namespace.Name()))
+		for _, name := range names {
+			if e, err := s.Get(Ref{namespace.Name(), name.Name()}); err == nil {
+				entries = append(entries, e)
+			}
+		}
+	}
+	slices.SortFunc(entries, func(a, b Entry) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return entries, nil
+}
+
+// Lease keeps a checkpoint from being evicted or removed.
+type Lease struct {
+	Entry
+	lock *os.File
+}
+
+// Use takes a lease.
+func (s *Store) Use(ref Ref) (*Lease, error) {
+	lease := new(Lease)
+	err := s.locked(func() (err error) {
+		if lease.Entry, err = s.Get(ref); err == nil {
+			lease.lock, err = statefile.Share(lease.Path)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return lease, nil
+}
+
+// Touch puts the checkpoint last in line for eviction.
+func (l *Lease) Touch() { _ = os.Chtimes(l.Path, time.Time{}, time.Now()) }
+
+// Close ends the lease. It may be called again.
+func (l *Lease) Close() { _ = l.lock.Close() }
+
+func (e Entry) inUse() bool {
+	lock, err := statefile.TryLock(e.Path)
+	_ = lock.Close()
+	return errors.Is(err, statefile.ErrLocked)
+}
+
+// Remove deletes a checkpoint that is not in use.
+func (s *Store) Remove(ref Ref) error {
+	return s.change(func() error {
+		e, err := s.Get(ref)
+		if err != nil {
+			return err
+		}
+		if e.inUse() {
+			return fault.New(codes.FailedPrecondition, "checkpoint %s is being restored or read; try again when that is done", ref)
+		}
+		return s.discard(e)
+	})
+}
+
+// Retire deletes a checkpoint, even one in use, unless another has taken its name.
+func (s *Store) Retire(ref Ref, id string) error {
+	return s.change(func() error {
+		if e, err := s.Get(ref); err == nil && e.ID == id {
+			return s.discard(e)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,124 @@
+package transfer
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"filippo.io/age"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+// The files of a directory of keys.
+const (
+	ageFile     = "age.key"
+	signingFile = "signing.key"
+	trustedFile = "trusted.pem"
+)
+
+type keys struct {
+	// The first identity is the one that is encrypted to.
+	identities []age.Identity
+	trusted    []ed25519.PublicKey
+}
+
+// GenerateKeys fills a directory with new keys. It replaces none.
+func GenerateKeys(dir string) error {
+	if existing, _ := os.ReadDir(dir); len(existing) > 0 {
+		return fmt.Errorf("%s is not empty; new keys would not open what the old ones sealed", dir)
+	}
+	identity, ageErr := age.GenerateX25519Identity()
+	public, private, signingErr := ed25519.GenerateKey(nil)
+	privateDER, privateErr := x509.MarshalPKCS8PrivateKey(private)
+	publicDER, publicErr := x509.MarshalPKIXPublicKey(public)
+	if err := errors.Join(ageErr, signingErr, privateErr, publicErr, os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, ageFile), []byte(identity.String()+"\n"), 0o600),
+		os.WriteFile(filepath.Join(dir, signingFile), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: privateDER}), 0o600),
+		os.WriteFile(filepath.Join(dir, trustedFile), pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: publicDER}), 0o600),
+	)
+}
+
+// readKeyFile refuses a file with any of the forbidden permissions.
+func readKeyFile(dir, name string, forbidden fs.FileMode) ([]byte, error) {
+	const maxSize = 1 << 20
+	path := filepath.Join(dir, name)
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fault.New(codes.FailedPrecondition, "%w; make keys once with `cri-shim checkpoints keygen`, and copy them to every node", err)
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxSize || info.Mode()&forbidden != 0 {
+		return nil, fault.New(codes.FailedPrecondition, "%s must be a file of at most 1 MiB that is closed to other users; run `chmod 600` on it", path)
+	}
+	data, err := os.ReadFile(path)
+	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
+}
+
+// A parser's own error might quote the key.
+func badKey(dir, name, want string) error {
+	return fault.New(codes.FailedPrecondition, "%s does not hold %s", filepath.Join(dir, name), want)
+}
+
+func loadKeys(dir string) (k keys, _ error) {
+	data, err := readKeyFile(dir, ageFile, 0o077)
+	if err != nil {
+		return k, err
+	}
+	if k.identities, err = age.ParseIdentities(bytes.NewReader(data)); err != nil {
+		return k, badKey(dir, ageFile, "age identities")
+	}
+	if data, err = readKeyFile(dir, trustedFile, 0o022); err != nil {
+		return k, err
+	}
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		key, _ := x509.ParsePKIXPublicKey(block.Bytes)
+		public, ok := key.(ed25519.PublicKey)
+		if !ok {
+			return k, badKey(dir, trustedFile, "only Ed25519 public keys in PEM")
+		}
+		k.trusted = append(k.trusted, public)
+	}
+	if len(k.trusted) == 0 {
+		return k, badKey(dir, trustedFile, "an Ed25519 public key in PEM")
+	}
+	return k, nil
+}
+
+func loadSigningKey(dir string) (ed25519.PrivateKey, error) {
+	data, err := readKeyFile(dir, signingFile, 0o077)
+	if err != nil {
+		return nil, err
+	}
+	if block, _ := pem.Decode(data); block != nil {
+		key, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if private, ok := key.(ed25519.PrivateKey); ok {
+			return private, nil
+		}
+	}
+	return nil, badKey(dir, signingFile, "an Ed25519 private key in PEM")
+}
+
+func (k keys) recipient() (age.Recipient, error) {
+	switch identity := k.identities[0].(type) {
+	case *age.X25519Identity:
+		return identity.Recipient(), nil
+	case *age.HybridIdentity:
+		return identity.Recipient(), nil
+	}
+	return nil, errors.New("the first age identity is of an unknown kind")
+}
+
+func (k keys) trusts(message, signature []byte) bool {
+	return slices.ContainsFunc(k.trusted, func(key ed25519.PublicKey) bool { return ed25519.Verify(key, message, signature) })
+}

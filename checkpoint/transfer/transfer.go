@@ -1,0 +1,138 @@
+// Package transfer moves checkpoints between a node's store and an OCI registry.
+// The registry is trusted with nothing: what it holds is encrypted, and nothing
+// from it is decrypted or unpacked before a signature has been found to cover it.
+package transfer
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"oras.land/oras-go/v2/errdef"
+	"oras.land/oras-go/v2/registry/remote"
+	"oras.land/oras-go/v2/registry/remote/auth"
+	"oras.land/oras-go/v2/registry/remote/credentials"
+	"oras.land/oras-go/v2/registry/remote/errcode"
+	"oras.land/oras-go/v2/registry/remote/retry"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+)
+
+const (
+	statementType       = "application/vnd.cri-shim.checkpoint.v1+json"
+	partType            = "application/vnd.cri-shim.checkpoint.part.v1.tar+zstd+age"
+	signatureAnnotation = "io.github.cri-shim.signature"
+
+	maxDocumentSize = 4 << 20
+	maxPartSize     = 128 << 20
+	maxParts        = 8192
+	// windowSize bounds the memory that zstd takes on either side.
+	windowSize = 4 << 20
+
+	attempts     = 4
+	attemptLimit = 10 * time.Minute
+)
+
+// partSize is how much a failed request has to repeat.
+var partSize int64 = maxPartSize
+
+// statement is the artifact's configuration, and is what is signed.
+type statement struct {
+	Type string `json:"type"`
+	store.Ref
+	ID    string               `json:"id"`
+	Size  int64                `json:"size"`
+	Parts []ocispec.Descriptor `json:"parts"`
+}
+
+// Remote is a place in a registry, and the keys for it.
+type Remote struct {
+	// Repository is such as registry.example/checkpoints. With http:// before it, there is no TLS.
+	Repository string
+	KeysDir    string
+}
+
+// Progress counts the bytes of a checkpoint that have been moved.
+type Progress struct{ atomic.Int64 }
+
+func (p *Progress) Write(data []byte) (int, error) {
+	p.Add(int64(len(data)))
+	return len(data), nil
+}
+
+// Check refuses a repository that is spelled wrongly.
+func (r Remote) Check() error {
+	_, err := r.parse("default")
+	return err
+}
+
+func (r Remote) parse(namespace string) (*remote.Repository, error) {
+	name, plain := strings.CutPrefix(strings.TrimPrefix(r.Repository, "https://"), "http://")
+	repo, err := remote.NewRepository(strings.TrimSuffix(name, "/") + "/" + namespace)
+	if err != nil || repo.Reference.Reference != "" {
+		// It is not quoted, since it may have a password in it.
+		return nil, errors.New("checkpoint-repository must be such as registry.example/checkpoints, in lower case, with no tag or password")
+	}
+	repo.PlainHTTP = plain
+	return repo, nil
+}
+
+// open reads the credentials afresh, as it does the keys, so that both can be changed without a restart.
+func (r Remote) open(ref store.Ref) (*remote.Repository, keys, error) {
+	if err := ref.Check(); err != nil {
+		return nil, keys{}, err
+	}
+	repo, err := r.parse(ref.Namespace)
+	if err != nil {
+		return nil, keys{}, err
+	}
+	logins, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
+	if os.Getenv("HOME") == "" && os.Getenv("DOCKER_CONFIG") == "" { // As under systemd.
+		logins, err = credentials.NewStore("/root/.docker/config.json", credentials.StoreOptions{})
+	}
+	if err != nil {
+		return nil, keys{}, err
+	}
+	repo.Client = &auth.Client{Client: retry.DefaultClient, Cache: auth.NewCache(), Credential: credentials.Credential(logins)}
+	k, err := loadKeys(r.KeysDir)
+	return repo, k, err
+}
+
+// persist repeats the transfer of a part, which the HTTP client cannot once its body has begun.
+func persist(ctx context.Context, try func(context.Context) error) error {
+	for attempt := 1; ; attempt++ {
+		bounded, cancel := context.WithTimeout(ctx, attemptLimit)
+		err := try(bounded)
+		cancel()
+		if err == nil || attempt == attempts || isFinal(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(100 * time.Millisecond << attempt):
+		}
+	}
+}
+
+func isFinal(err error) bool {
+	refusal, ok := errors.AsType[*errcode.ErrorResponse](err)
+	return errors.Is(err, errdef.ErrNotFound) || ok && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden)
+}
+
+// spool returns a file that goes when it is closed. It keeps a part out of memory.
+func spool(dir string) (*os.File, error) {
+	f, err := os.CreateTemp(dir, "part-")
+	if err != nil {
+		return nil, err
+	}
+	return f, os.Remove(f.Name())
+}
+
+func contentOf(part *os.File, size int64) io.Reader { return io.NewSectionReader(part, 0, size) }

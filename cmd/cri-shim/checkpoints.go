@@ -1,0 +1,153 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+)
+
+// storeFlags are those of the commands that work on the store, which need no daemon.
+type storeFlags struct {
+	settings  *settings.Settings
+	store     *store.Store
+	namespace string
+	format    term.Format
+}
+
+func checkpointsCommand() *cobra.Command {
+	f := &storeFlags{settings: settings.New()}
+	cmd := &cobra.Command{
+		Use:   "checkpoints",
+		Short: "Manage the node's named checkpoints",
+		Long: `Manage what "cri-shim checkpoint --name" and automatic warm starts have saved.
+NAME is namespace/name, or a name in the namespace that -n gives.`,
+		Example: `  cri-shim checkpoints ls
+  cri-shim checkpoints inspect shop/cart
+  cri-shim checkpoints export shop/cart --output ./evidence`,
+		Args: cobra.NoArgs,
+		PersistentPreRunE: func(*cobra.Command, []string) error {
+			err := f.settings.Load()
+			slog.SetDefault(f.settings.Logger())
+			f.store = store.New(f.settings.StateDir, f.settings.Checkpoints.Store)
+			return err
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	f.settings.AddFlags(cmd.PersistentFlags(), "state-dir", "checkpoint-repository", "checkpoint-keys", "store-max-size", "store-min-free-percent")
+	cmd.PersistentFlags().StringVarP(&f.namespace, "namespace", "n", "", "`namespace` of the checkpoints (default: \"default\", and all for ls)")
+	f.format.AddFlag(cmd.PersistentFlags())
+	cmd.AddCommand(
+		&cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List checkpoints", Args: cobra.NoArgs, RunE: f.list},
+		&cobra.Command{Use: "rm NAME...", Short: "Delete checkpoints that are not in use", Args: cobra.MinimumNArgs(1), RunE: f.remove},
+		f.onOne("inspect", "Describe a checkpoint", f.inspect),
+		f.onOne("verify", "Check every file of a checkpoint against its manifest", f.verify),
+		f.exportCommand(), f.pushCommand(), f.pullCommand(), f.keygenCommand())
+	return cmd
+}
+
+func (f *storeFlags) ref(arg string) store.Ref {
+	if namespace, name, ok := strings.Cut(arg, "/"); ok {
+		return store.Ref{Namespace: namespace, Name: name}
+	}
+	return store.Ref{Namespace: cmp.Or(f.namespace, "default"), Name: arg}
+}
+
+// onOne makes a command that holds a lease on the checkpoint that it is given.
+func (f *storeFlags) onOne(name, short string, run func(context.Context, *store.Lease) error) *cobra.Command {
+	return &cobra.Command{Use: name + " NAME", Short: short, Args: oneArgument("checkpoint"), RunE: func(cmd *cobra.Command, args []string) error {
+		lease, err := f.store.Use(f.ref(args[0]))
+		if err != nil {
+			return err
+		}
+		defer lease.Close()
+		return run(cmd.Context(), lease)
+	}}
+}
+
+func (f *storeFlags) list(*cobra.Command, []string) error {
+	all, err := f.store.List()
+	if err != nil {
+		return err
+	}
+	entries := []store.Entry{}
+	for _, e := range all {
+		if f.namespace == "" || e.Namespace == f.namespace {
+			entries = append(entries, e)
+		}
+	}
+	return term.Print(f.format, entries, func() {
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+		defer table.Flush()
+		fmt.Fprintln(table, "NAMESPACE\tNAME\tSIZE\tCREATED\tLAST USED\tCONTAINERS")
+		for _, e := range entries {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", e.Namespace, e.Name, term.Size(e.Size), term.Age(e.Created), term.Age(e.LastUsed),
+				cmp.Or(term.Text(strings.Join(e.Containers, ",")), "(damaged)"))
+		}
+	})
+}
+
+func (f *storeFlags) remove(_ *cobra.Command, args []string) (err error) {
+	for _, arg := range args {
+		err = errors.Join(err, f.store.Remove(f.ref(arg)))
+	}
+	return err
+}
+
+func (f *storeFlags) inspect(ctx context.Context, lease *store.Lease) error {
+	info, err := checkpoint.Inspect(ctx, lease.Path)
+	if err != nil {
+		return err
+	}
+	described := struct {
+		store.Entry
+		Pod           string   `json:"pod"`
+		Images        []string `json:"images"`
+		FrozenSeconds float64  `json:"frozenSeconds"`
+	}{Entry: lease.Entry, Pod: info.Pod.GetMetadata().GetName(), FrozenSeconds: info.Frozen.Seconds()}
+	for _, c := range info.Containers {
+		described.Images = append(described.Images, cmp.Or(c.GetImage().GetUserSpecifiedImage(), c.GetImage().GetImage()))
+	}
+	return term.Print(f.format, described, func() {
+		fmt.Printf("Checkpoint %s\n  path         %s\n  pod          %s\n", lease.Ref, lease.Path, term.Text(described.Pod))
+		for i, c := range info.Containers {
+			fmt.Printf("  container    %s, from %s\n", term.Text(c.GetMetadata().GetName()), term.Text(described.Images[i]))
+		}
+		fmt.Printf("  size         %s\n  frozen time  %.2f s\n  created      %s\n  last used    %s\n",
+			term.Size(lease.Size), described.FrozenSeconds, lease.Created.Format(time.RFC3339), lease.LastUsed.Format(time.RFC3339))
+	})
+}
+
+func (f *storeFlags) verify(ctx context.Context, lease *store.Lease) error {
+	stop := term.Progress(func() string { return "reading " + lease.String() })
+	err := lease.Verify(ctx)
+	if stop(); err != nil {
+		return err
+	}
+	return term.Print(f.format, lease.Entry, func() { fmt.Printf("%s is whole: %s checked\n", lease.Ref, term.Size(lease.Size)) })
+}
+
+func (f *storeFlags) exportCommand() *cobra.Command {
+	var dir string
+	cmd := f.onOne("export", "Write an archive for checkpointctl of each container", func(ctx context.Context, lease *store.Lease) error {
+		paths, err := lease.Export(ctx, dir)
+		if err != nil {
+			return err
+		}
+		return term.Print(f.format, paths, func() { fmt.Println(strings.Join(paths, "\n")) })
+	})
+	cmd.Flags().StringVar(&dir, "output", ".", "`directory` to write CONTAINER.tar to")
+	return cmd
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/checkpoint/transfer"
+	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+)
+
+func (f *storeFlags) needRepository(*cobra.Command, []string) error {
+	if f.settings.WarmStarts.Remote.Repository == "" {
+		return errors.New("say where with --checkpoint-repository, such as registry.example/checkpoints, or set that key in the configuration file")
+	}
+	return nil
+}
+
+func showTransfer(verb string, ref store.Ref, size int64) (progress *transfer.Progress, stop func()) {
+	progress = new(transfer.Progress)
+	return progress, term.Progress(func() string {
+		return fmt.Sprintf("%s %s: %s of %s", verb, ref, term.Size(min(progress.Load(), size)), term.Size(size))
+	})
+}
+
+func (f *storeFlags) pushCommand() *cobra.Command {
+	cmd := f.onOne("push", "Send a checkpoint to the registry, encrypted and signed", func(ctx context.Context, lease *store.Lease) error {
+		progress, stop := showTransfer("pushing", lease.Ref, lease.Size)
+		reference, err := f.settings.WarmStarts.Remote.Push(ctx, lease, progress)
+		if stop(); err != nil {
+			return err
+		}
+		pushed := struct {
+			store.Entry
+			Reference string `json:"reference"`
+		}{lease.Entry, reference}
+		return term.Print(f.format, pushed, func() { fmt.Printf("Pushed %s to %s\n", lease.Ref, reference) })
+	})
+	cmd.PreRunE = f.needRepository
+	return cmd
+}
+
+func (f *storeFlags) pullCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "pull NAME", Short: "Fetch a checkpoint from the registry, if a trusted key has signed it", Args: oneArgument("checkpoint"), PreRunE: f.needRepository,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ref := f.ref(args[0])
+			artifact, err := f.settings.WarmStarts.Remote.Find(cmd.Context(), ref)
+			if err != nil {
+				return err
+			}
+			progress, stop := showTransfer("pulling", ref, artifact.Size)
+			entry, err := artifact.Pull(cmd.Context(), f.store, progress)
+			if stop(); err != nil {
+				return err
+			}
+			return term.Print(f.format, entry, func() { fmt.Printf("Pulled %s, %s\n", ref, term.Size(entry.Size)) })
+		},
+	}
+}
+
+func (f *storeFlags) keygenCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "keygen", Short: "Make the keys for push and pull", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			dir := f.settings.WarmStarts.Remote.KeysDir
+			if err := transfer.GenerateKeys(dir); err != nil {
+				return err
+			}
+			fmt.Printf("Wrote keys to %s. Copy them to every node, and guard them as you would root on those nodes.\n", dir)
+			return nil
+		},
+	}
+}

@@ -1,0 +1,35 @@
+package warm
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	serviceSuffix  = regexp.MustCompile(`^_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)$`)
+	serviceAddress = regexp.MustCompile(`^(tcp|udp|sctp)://`)
+)
+
+// fixed drops the variables that may differ from pod to pod. One counts as a
+// Service's only among the set that kubelet makes, so a DB_PORT of the user's does not.
+func (r request) fixed(environment []string) []string {
+	values := map[string]string{}
+	for _, entry := range environment {
+		name, value, _ := strings.Cut(entry, "=")
+		values[name] = value
+	}
+	isService := func(prefix string) bool {
+		_, hasHost := values[prefix+"_SERVICE_HOST"]
+		return hasHost && serviceAddress.MatchString(values[prefix+"_PORT"])
+	}
+	return slices.DeleteFunc(slices.Clone(environment), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		for i := range name {
+			if name[i] == '_' && isService(name[:i]) && serviceSuffix.MatchString(name[i:]) {
+				return true
+			}
+		}
+		return slices.Contains(r.mayDiffer, name)
+	})
+}
