@@ -2,6 +2,7 @@ package pinning
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -124,11 +125,22 @@ func release(ctx context.Context, runtime cri.RuntimeServiceClient, id string, a
 	if id == "" {
 		return false, nil
 	}
-	resp, err := runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id})
-	if fault.Code(err) == codes.NotFound {
+	resp, err := runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id, Verbose: true})
+	if fault.Code(err) == codes.NotFound || resp.GetStatus().GetState() == cri.ContainerState_CONTAINER_EXITED {
 		return false, nil
+	} else if err != nil {
+		return false, err
 	}
-	if cpus := resp.GetStatus().GetResources().GetLinux().GetCpusetCpus(); err != nil || cpus == "" || cpus == all.cpus {
+	// The status lacks a cpuset that was given through NRI at creation. The spec has it.
+	var info struct {
+		RuntimeSpec struct {
+			Linux struct {
+				Resources struct{ CPU struct{ CPUs string } }
+			}
+		}
+	}
+	err = json.Unmarshal([]byte(resp.GetInfo()["info"]), &info)
+	if cpus := info.RuntimeSpec.Linux.Resources.CPU.CPUs; err != nil || cpus == "" || cpus == all.cpus {
 		return false, err
 	}
 	// An empty cpuset would mean "no change".

@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -132,18 +131,7 @@ func TestTracesJoinTheCallersToContainerds(t *testing.T) {
 
 // relay lets another user reach containerd, as a rootless containerd's socket would.
 func relay(t *testing.T, path string, uid int) {
-	listener, err := net.Listen("unix", path)
-	require.NoError(t, err)
-	require.NoError(t, os.Chown(path, uid, uid))
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for front, err := listener.Accept(); err == nil; front, err = listener.Accept() {
-			if back, err := net.Dial("unix", node.ContainerdSocket); err == nil {
-				go func() { _, _ = io.Copy(back, front); _ = back.Close() }()
-				go func() { _, _ = io.Copy(front, back); _ = front.Close() }()
-			}
-		}
-	}()
+	require.NoError(t, errors.Join(node.Relay(t.Context(), "unix", path, node.ContainerdSocket), os.Chown(path, uid, uid)))
 }
 
 func TestRootlessForwardsAndSaysWhatItCannotDo(t *testing.T) {
@@ -197,7 +185,7 @@ func TestRollBackToBareContainerd(t *testing.T) {
 		n.Client = through
 		require.NoError(t, errors.Join(n.WriteDropIn(ctx(t)), n.Containerd.Restart(ctx(t), syscall.SIGTERM), n.Shim.Start(ctx(t))))
 	}()
-	mustRun(t, node.Binary(), "cpus", "release")
+	require.Contains(t, mustRun(t, node.Binary(), "cpus", "release"), "Released 3 containers")
 	require.NotEqual(t, first, pinned.cpus("app"))
 	require.NoError(t, n.Containerd.Restart(ctx(t), syscall.SIGTERM))
 	restored.requireRunning()

@@ -167,6 +167,7 @@ func TestStoppedProcessStaysStoppedOrIsNamed(t *testing.T) {
 	source := newPod(t, "app").run()
 	source.eval("app", `
 children = [os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '1000') for _ in range(2)]
+while open('/proc/%d/comm' % children[0]).read() != 'sleep\n': pass
 os.kill(children[0], signal.SIGSTOP)
 states = lambda: [open('/proc/%d/stat' % pid).read().split()[2] for pid in children]`)
 	source.await("app", "states() == ['T', 'S']")
