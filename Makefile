@@ -21,13 +21,14 @@ GUEST_TESTS := ^TestGuest|PreCopy|LazyRestoreSurvives|Ordinary|OwnCgroup|Checkpo
 
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
-WORKLOADS := cri-tools image-nginx image-python
+WORKLOADS := cri-tools checkpointctl image-nginx image-python
+CLUSTER := etcd kubernetes image-tomcat docker-registry
 GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
 BUILD := CGO_ENABLED=0 go build -buildvcs=false
 ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 25m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
 .PHONY: build lint install package demo test test-unit test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
-.PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units isolate critest root
+.PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
 	$(BUILD) -ldflags '-s -X main.stamped=$(VERSION)' -o bin/ ./cmd/cri-shim
@@ -82,8 +83,8 @@ test-install: isolate package
 	test/install.sh
 
 test-cluster: isolate
-	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes
-	$(ON_NODE) -tags cluster -run '$(RUN)' -v ./test/cluster
+	@$(TOOLS) $(NODE) containerd-2.4 $(CLUSTER)
+	$(ON_NODE) -tags cluster -run '$(RUN)' -bench '$(RUN)' -benchtime 1x -v ./test/cluster
 
 # The two passes mostly wait, so they run side by side.
 conformance: critest
@@ -99,7 +100,7 @@ critest: isolate
 	@$(BUILD) -o bin/ ./test/cmd/conformance
 	@rm -f bin/bare.json bin/shim.json
 
-test-vm: test-vm-e2e test-vm-numa test-vm-units
+test-vm: test-vm-e2e test-vm-numa test-vm-units test-vm-cluster
 
 test-vm-e2e test-vm-numa: bin/e2e.test
 .PHONY: bin/e2e.test
@@ -118,6 +119,11 @@ test-vm-units: root package
 	CGO_ENABLED=0 go test -tags e2e,units -c -o bin/units.test ./test/e2e
 	cp dist/cri-shim_*_amd64.deb bin/cri-shim.deb
 	test/vm/boot.sh "$$(cat test/vm/units.sh)"
+
+test-vm-cluster: root build
+	@$(TOOLS) $(GUEST) $(CLUSTER)
+	CGO_ENABLED=0 go test -tags cluster -c -o bin/cluster.test ./test/cluster
+	GUEST_TOOLS='$(CLUSTER)' test/vm/boot.sh '/payload/bin/cluster.test -test.v -test.timeout 80m -test.run TestWarmStartOfTomcat' -smp 2 -m 6G
 
 isolate: root
 	@echo 'building cri-shim and the test node (a minute or two the first time)'

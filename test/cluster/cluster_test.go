@@ -79,7 +79,7 @@ func awaitCPUs(t *testing.T, pod, container string, count int) {
 	await(t, fmt.Sprintf("[%d]", count), "exec", pod, "-c", container, "--", "sh", "-c", "echo [$(nproc)]")
 }
 
-func restarts(t *testing.T, pod string) string {
+func restarts(t testing.TB, pod string) string {
 	return kubectl(t, "get", "pod", pod, field(".status..restartCount"))
 }
 

@@ -1,7 +1,7 @@
 //go:build cluster
 
 // Package cluster tests cri-shim under a real kubelet and API server. There is no
-// scheduler or controller manager: pods name their node.
+// scheduler: pods name their node.
 package cluster
 
 import (
@@ -86,7 +86,8 @@ func start(ctx context.Context) (err error) {
 		return err
 	}
 	// A copy, so that a test can replace it as an upgrade does.
-	n.Shim.Command = []string{dir + "/cri-shim", "serve", "--cpu-pinning", "--max-parallel-pulls", "2", "--metrics-address", node.MetricsAddress}
+	n.Shim.Command = []string{dir + "/cri-shim", "serve", "--cpu-pinning", "--max-parallel-pulls", "2", "--metrics-address", node.MetricsAddress,
+		"--warm-start-namespace", "default", "--config", dir + "/cri-shim.toml"}
 	if err := n.Shim.Restart(ctx, syscall.SIGTERM); err != nil {
 		return err
 	}
@@ -105,8 +106,12 @@ func start(ctx context.Context) (err error) {
 	apiserver := &node.Daemon{Name: "kube-apiserver", Ready: answers("get", "--raw", "/readyz"), Command: []string{
 		node.Tool("kubernetes", "kube-apiserver"), "--etcd-servers", "http://127.0.0.1:2379", "--cert-dir", dir, "--advertise-address", "10.90.0.1",
 		"--token-auth-file", dir + "/tokens", "--service-account-issuer", "test", "--service-account-key-file", dir + "/key", "--service-account-signing-key-file", dir + "/key",
-		"--disable-admission-plugins", "ServiceAccount", "--service-cluster-ip-range", "10.96.0.0/24", "--kubelet-preferred-address-types", "InternalIP",
+		"--service-cluster-ip-range", "10.96.0.0/24", "--kubelet-preferred-address-types", "InternalIP",
 		"--feature-gates", "UserNamespacesHostNetworkSupport=true",
+	}}
+	controllers := &node.Daemon{Name: "kube-controller-manager", Ready: answers("get", "serviceaccount/default", "configmap/kube-root-ca.crt"), Command: []string{
+		node.Tool("kubernetes", "kube-controller-manager"), "--kubeconfig", dir + "/kubeconfig", "--leader-elect=false", "--secure-port", "0", "--root-ca-file", dir + "/apiserver.crt",
+		"--controllers", "deployment,replicaset,serviceaccount,root-ca-cert-publisher,garbagecollector",
 	}}
 	if err := etcd.Launch(); err != nil {
 		return err
@@ -114,14 +119,15 @@ func start(ctx context.Context) (err error) {
 	if err := apiserver.Start(ctx); err != nil {
 		return err
 	}
-	return kubelet.Start(ctx)
+	return errors.Join(controllers.Start(ctx), kubelet.Start(ctx))
 }
 
 func prepare(ctx context.Context) error {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	for path, content := range map[string]string{
 		dir + "/kubeconfig": kubeconfig, dir + "/kubelet.yaml": kubeletConfig, dir + "/tokens": "test,test,test,system:masters\n", node.CNIConfig: dualStack,
-		dir + "/key": string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
+		dir + "/cri-shim.toml": "store-min-free-percent = 0",
+		dir + "/key":           string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
 	} {
 		err = errors.Join(err, os.WriteFile(path, []byte(content), 0o600))
 	}
@@ -148,7 +154,7 @@ func tryKubectl(ctx context.Context, stdin string, args ...string) (string, erro
 	return strings.TrimSpace(string(out)), err
 }
 
-func kubectl(t *testing.T, args ...string) string {
+func kubectl(t testing.TB, args ...string) string {
 	t.Helper()
 	out, err := tryKubectl(t.Context(), "", args...)
 	require.NoError(t, err)
@@ -156,11 +162,11 @@ func kubectl(t *testing.T, args ...string) string {
 }
 
 // await repeats a kubectl command until its output has the wanted text.
-func await(t *testing.T, want string, args ...string) {
+func await(t testing.TB, want string, args ...string) {
 	t.Helper()
 	var out string
 	var err error
-	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(2 * node.Patience()); time.Now().Before(deadline); time.Sleep(time.Second) {
 		if out, err = tryKubectl(t.Context(), "", args...); strings.Contains(out, want) {
 			return
 		}
@@ -189,7 +195,7 @@ func run(t *testing.T, name, spec string) {
 	await(t, "True", "get", "pod", name, field(`.status.conditions[?(@.type=="Ready")].status`))
 }
 
-func metric(t *testing.T, series string) float64 {
+func metric(t testing.TB, series string) float64 {
 	t.Helper()
 	value, err := node.Metric(series)
 	require.NoError(t, err)

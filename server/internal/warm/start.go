@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -260,6 +261,7 @@ func (st *start) goCold(cold *coldError) {
 func (st *start) report(cold *coldError, action string) {
 	starts.WithLabelValues(cold.outcome).Inc()
 	slog.Warn(action, "pod", podName(st.sandbox.Config), "container", st.ctr.Name(), "reason", cold.Error())
+	_ = os.MkdirAll(filepath.Dir(st.ctr.Status.GetLogPath()), 0o755) // As containerd is about to.
 	log, err := os.OpenFile(st.ctr.Status.GetLogPath(), os.O_WRONLY|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o640)
 	if err != nil {
 		return // The container may have no log.

@@ -1,0 +1,161 @@
+package transfer
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format/formattest"
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+)
+
+var ref = store.Ref{Namespace: "shop", Name: "cart"}
+
+// fixture is a registry that wants a password and has had a checkpoint of several parts pushed to it.
+type fixture struct {
+	Remote
+	t     *testing.T
+	pages []byte
+	// meddle may change a reply to a GET.
+	meddle atomic.Pointer[func(path string, body []byte) []byte]
+	alias  atomic.Bool
+}
+
+func newFixture(t *testing.T) *fixture {
+	partSize = 100 << 10
+	f := &fixture{t: t, pages: []byte("a secret")}
+	for len(f.pages) < 600<<10 {
+		f.pages = append(f.pages, rand.Text()...)
+	}
+	server := httptest.NewServer(f.serve(registry.New(registry.Logger(log.New(io.Discard, "", 0)))))
+	t.Cleanup(server.Close)
+	f.Remote = Remote{server.URL + "/checkpoints", t.TempDir()}
+	logins := t.TempDir()
+	t.Setenv("DOCKER_CONFIG", logins)
+	require.NoError(t, os.WriteFile(logins+"/config.json", fmt.Appendf(nil, `{"auths": {%q: {"auth": %q}}}`, server.Listener.Addr(), base64.StdEncoding.EncodeToString([]byte("node:password"))), 0o600))
+	require.NoError(t, GenerateKeys(f.KeysDir))
+
+	s := store.New(t.TempDir(), store.Limits{})
+	draft, err := s.Draft(ref)
+	require.NoError(t, err)
+	defer draft.Close()
+	formattest.Write(t, draft.Dir, f.pages)
+	_, err = draft.Commit()
+	require.NoError(t, err)
+	lease, err := s.Use(ref)
+	require.NoError(t, err)
+	defer lease.Close()
+	_, err = f.Push(t.Context(), lease, new(Progress))
+	require.NoError(t, err)
+	return f
+}
+
+// serve fails the second upload once.
+func (f *fixture) serve(backend http.Handler) http.HandlerFunc {
+	var uploads atomic.Int32
+	return func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); password != "password" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		if r.Method == http.MethodPut && uploads.Add(1) == 2 {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		if f.alias.Load() {
+			r.URL.Path = strings.NewReplacer("/other/", "/shop/", "/manifests/other", "/manifests/cart").Replace(r.URL.Path)
+		}
+		meddle := f.meddle.Load()
+		if r.Method != http.MethodGet || meddle == nil {
+			backend.ServeHTTP(w, r)
+			return
+		}
+		recorder := httptest.NewRecorder()
+		backend.ServeHTTP(recorder, r)
+		w.Header().Set("Content-Type", recorder.Header().Get("Content-Type"))
+		w.Header().Set("Content-Length", fmt.Sprint(recorder.Body.Len()))
+		_, _ = w.Write((*meddle)(r.URL.Path, recorder.Body.Bytes()))
+	}
+}
+
+func (f *fixture) pull(ref store.Ref, limits store.Limits) error {
+	dir := f.t.TempDir()
+	artifact, err := f.Find(f.t.Context(), ref)
+	if err != nil {
+		return err
+	}
+	entry, err := artifact.Pull(f.t.Context(), store.New(dir, limits), new(Progress))
+	if err != nil {
+		left, _ := filepath.Glob(dir + "/*/*/*")
+		require.Empty(f.t, left)
+		return err
+	}
+	pages, err := os.ReadFile(filepath.Join(entry.Path, formattest.Pages))
+	require.True(f.t, bytes.Equal(f.pages, pages))
+	return err
+}
+
+func TestRoundTripOverAFlakyRegistry(t *testing.T) {
+	f := newFixture(t)
+	var parts atomic.Int32
+	f.meddle.Store(new(func(_ string, body []byte) []byte {
+		if bytes.Contains(body, f.pages[:8]) {
+			t.Error("the registry has the secret")
+		}
+		if len(body) == int(partSize) && parts.Add(1) == 2 {
+			return body[:1000]
+		}
+		return body
+	}))
+	require.NoError(t, f.pull(ref, store.Limits{}))
+	require.Greater(t, parts.Load(), int32(2))
+	require.ErrorContains(t, f.pull(ref, store.Limits{MaxSize: 1000}), "does not fit")
+	f.meddle.Store(nil)
+	require.ErrorContains(t, f.pull(store.Ref{Namespace: "shop", Name: "absent"}, store.Limits{}), "has no checkpoint")
+}
+
+func TestWhatDoesNotVerifyIsRefused(t *testing.T) {
+	f := newFixture(t)
+	f.alias.Store(true)
+	require.ErrorContains(t, f.pull(store.Ref{Namespace: "other", Name: "cart"}, store.Limits{}), `signed as "shop/cart"`)
+	require.ErrorContains(t, f.pull(store.Ref{Namespace: "shop", Name: "other"}, store.Limits{}), `signed as "shop/cart"`)
+
+	f.meddle.Store(new(func(_ string, body []byte) []byte {
+		if len(body) == int(partSize) {
+			body[len(body)/2]++
+		}
+		return body
+	}))
+	require.ErrorContains(t, f.pull(ref, store.Limits{}), "not the one that was signed")
+	f.meddle.Store(nil)
+
+	own, foreign := f.KeysDir, t.TempDir()
+	require.NoError(t, GenerateKeys(foreign))
+	require.ErrorContains(t, GenerateKeys(foreign), "not empty")
+	f.KeysDir = foreign
+	require.ErrorContains(t, f.pull(ref, store.Limits{}), "no key in trusted.pem")
+	require.NoError(t, os.Rename(filepath.Join(own, trustedFile), filepath.Join(foreign, trustedFile)))
+	require.ErrorContains(t, f.pull(ref, store.Limits{}), "no key in age.key")
+	require.NoError(t, os.Chmod(filepath.Join(foreign, ageFile), 0o644))
+	require.ErrorContains(t, f.pull(ref, store.Limits{}), "chmod 600")
+}
+
+func TestAPasswordInTheRepositoryIsNotRepeated(t *testing.T) {
+	err := Remote{Repository: "https://node:hunter2@registry.example/checkpoints"}.Check()
+	require.Error(t, err)
+	require.NotContains(t, err.Error(), "hunter2")
+}

@@ -1,0 +1,130 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+func apply(t testing.TB, manifest string) {
+	t.Helper()
+	_, err := tryKubectl(t.Context(), manifest, "apply", "-f", "-")
+	require.NoError(t, err)
+}
+
+func shim(args ...string) (string, error) {
+	out, err := exec.Command(node.Binary(), args...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("cri-shim %q: %w: %s", args, err, out)
+	}
+	return string(out), nil
+}
+
+// awaitStored waits until the store has that many checkpoints.
+func awaitStored(t testing.TB, count int) {
+	t.Helper()
+	require.NoError(t, node.Await(t.Context(), func(context.Context) error {
+		time.Sleep(200 * time.Millisecond)
+		var entries []json.RawMessage
+		out, err := shim("checkpoints", "ls", "-o", "json")
+		if err = errors.Join(err, json.Unmarshal([]byte(out), &entries)); err == nil && len(entries) != count {
+			err = fmt.Errorf("the store has %s", out)
+		}
+		return err
+	}))
+}
+
+// deployment is one whose pods say on port 8080 what they hold in memory.
+type deployment struct {
+	t    testing.TB
+	name string
+	seen []string
+}
+
+// deploy starts with no pods, and empties the store afterwards.
+func deploy(t testing.TB, name, annotations, spec string) *deployment {
+	apply(t, fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: 0, strategy: {type: Recreate}, selector: {matchLabels: {app: %[1]s}},
+		template: {metadata: {labels: {app: %[1]s}, annotations: {%s}}, spec: {nodeName: test, terminationGracePeriodSeconds: 1, %s}}}}`, name, annotations, spec))
+	t.Cleanup(func() {
+		_, err := tryKubectl(context.Background(), "", "delete", "deployment", name, "--cascade=foreground")
+		require.NoError(t, errors.Join(err, exec.Command("rm", "-rf", node.StateDir+"/checkpoints/default").Run()))
+	})
+	return &deployment{t: t, name: name}
+}
+
+// answer is a new pod's first reply, and how long that took from its last container's creation,
+// which kubelet follows at once with StartContainer.
+type answer struct {
+	pod, text string
+	took      time.Duration
+}
+
+func (d *deployment) addPod() answer {
+	d.t.Helper()
+	var replicas int
+	_, _ = fmt.Sscan(kubectl(d.t, "get", "deployment", d.name, field(".spec.replicas")), &replicas)
+	kubectl(d.t, "scale", "deployment", d.name, "--replicas", fmt.Sprint(replicas+1))
+	return d.nextPod()
+}
+
+func (d *deployment) nextPod() (a answer) {
+	d.t.Helper()
+	var sandbox *cri.PodSandbox
+	require.NoError(d.t, node.Await(d.t.Context(), func(ctx context.Context) error {
+		list, err := n.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{LabelSelector: map[string]string{"app": d.name}}})
+		i := slices.IndexFunc(list.GetItems(), func(p *cri.PodSandbox) bool { return !slices.Contains(d.seen, p.GetId()) })
+		if i < 0 {
+			return errors.Join(err, errors.New("there is no new pod"))
+		}
+		sandbox = list.GetItems()[i]
+		return nil
+	}))
+	d.seen, a.pod = append(d.seen, sandbox.GetId()), sandbox.GetMetadata().GetName()
+	pod, err := n.InspectPod(d.t.Context(), sandbox.GetId())
+	require.NoError(d.t, err)
+	err = node.Await(d.t.Context(), func(context.Context) (err error) {
+		a.text, err = get(pod.IPs()[0])
+		return err
+	})
+	if answered := time.Now(); err == nil {
+		list, err := n.ListContainers(d.t.Context(), &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: sandbox.GetId()}})
+		require.NoError(d.t, err)
+		var created int64
+		for _, c := range list.GetContainers() {
+			created = max(created, c.GetCreatedAt())
+		}
+		a.took = answered.Sub(time.Unix(0, created))
+		return a
+	}
+	require.FailNow(d.t, "the pod does not answer", "%v\n%s", err, kubectl(d.t, "logs", a.pod, "--all-containers", "--tail", "20"))
+	return a
+}
+
+func get(ip string) (string, error) {
+	client := http.Client{Timeout: node.Patience() / 2, Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get("http://" + ip + ":8080/")
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if resp.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("%s: %.2000s", resp.Status, body)
+	}
+	return strings.TrimSpace(string(body)), err
+}

@@ -1,0 +1,78 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+// luckyServer serves a number that it draws as it starts.
+const luckyServer = `command: [sh, -c, "cat /proc/sys/kernel/random/uuid >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"]`
+
+func TestChangesLeadToANewCapture(t *testing.T) {
+	pushVersion := func(version string) {
+		busybox, err := node.Busybox()
+		require.NoError(t, err)
+		image, err := node.NewImage(v1.Config{}, busybox, node.Layer(node.File{Name: version}))
+		require.NoError(t, errors.Join(err, n.Registry.Push("lucky", image)))
+	}
+	setSecret := func(value string) {
+		apply(t, `{apiVersion: v1, kind: Secret, metadata: {name: password}, stringData: {password: `+value+`}}`)
+	}
+	pushVersion("one")
+	setSecret("one")
+	mounts := `volumeMounts: [{name: secret, mountPath: /secret}, {name: work, mountPath: /work}]`
+	d := deploy(t, "lucky", warmStart+", cri-shim/may-differ: POD_NAME", fmt.Sprintf(`volumes: [{name: secret, secret: {secretName: password}}, {name: work, emptyDir: {}}],
+		initContainers: [
+			{name: sidecar, image: %q, imagePullPolicy: Always, restartPolicy: Always, command: [sleep, inf], %s},
+			{name: init, image: %[1]q, command: [sh, -c, "touch /work/$(hostname)"], %[2]s}],
+		containers: [{name: app, image: %[1]q, %[3]s, %[2]s, env: [{name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]}]`,
+		node.Image("lucky"), mounts, luckyServer))
+
+	texts := map[string]bool{}
+	for i, next := range []func() answer{
+		d.addPod,
+		func() answer { setSecret("two"); return d.addPod() },
+		func() answer { pushVersion("two"); return d.addPod() },
+		func() answer {
+			kubectl(t, "scale", "deployment", "lucky", "--replicas", "1")
+			kubectl(t, "rollout", "restart", "deployment", "lucky")
+			return d.nextPod()
+		},
+	} {
+		cold := next()
+		require.False(t, texts[cold.text], "change %d starts cold", i)
+		texts[cold.text] = true
+		awaitStored(t, i+1)
+		apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: new-%d}, spec: {ports: [{port: 80}]}}`, i))
+		warm := d.addPod()
+		require.Equal(t, cold.text, warm.text, "after change %d: %s", i, kubectl(t, "logs", warm.pod, "--all-containers"))
+		require.Contains(t, kubectl(t, "exec", warm.pod, "-c", "app", "--", "ls", "/work"), warm.pod, "its own init container ran")
+	}
+}
+
+func TestRestoreByNameAppliesOnce(t *testing.T) {
+	spec := fmt.Sprintf(`containers: [{name: app, image: %q, %s}]`, node.Image("busybox"), luckyServer)
+	source := deploy(t, "source", "", spec).addPod()
+	_, err := shim("checkpoint", "default/"+source.pod, "--name", "lucky", "--config", dir+"/cri-shim.toml")
+	require.NoError(t, err)
+	clone := deploy(t, "clone", "cri-shim/restore-from: lucky", spec).addPod()
+	require.Equal(t, source.text, clone.text)
+
+	await(t, "true", "get", "pod", clone.pod, field(".status..started"))
+	id := strings.TrimPrefix(kubectl(t, "get", "pod", clone.pod, field(".status..containerID")), "containerd://")
+	_, err = n.StopContainer(t.Context(), &cri.StopContainerRequest{ContainerId: id})
+	require.NoError(t, err)
+	await(t, "1", "get", "pod", clone.pod, field(".status..restartCount"))
+	await(t, "-", "exec", clone.pod, "--", "cat", "/tmp/index.html")
+	require.NotEqual(t, source.text, kubectl(t, "exec", clone.pod, "--", "cat", "/tmp/index.html"))
+}
