@@ -31,7 +31,7 @@ func (s size) over(old size) size {
 
 // wholeCPUs undoes kubelet's arithmetic. It is zero unless request and limit are one whole number.
 func (s size) wholeCPUs() int {
-	const sharesPerCPU, maxShares, defaultPeriod = 1024, 262144, 100_000
+	const sharesPerCPU, minShares, maxShares, defaultPeriod = 1024, 2, 262144, 100_000
 	if s.quota <= 0 { // kubelet may be set not to enforce limits.
 		if s.shares%sharesPerCPU != 0 {
 			return 0
@@ -40,7 +40,8 @@ func (s size) wholeCPUs() int {
 	}
 	period := cmp.Or(s.period, defaultPeriod)
 	cpus := s.quota / period
-	if cpus < 0 || s.quota%period != 0 || s.shares != 0 && s.shares != min(cpus*sharesPerCPU, maxShares) {
+	// A container that has the pod's limit for want of its own is resized with no request at all.
+	if cpus < 0 || s.quota%period != 0 || s.shares > minShares && s.shares != min(cpus*sharesPerCPU, maxShares) {
 		return 0
 	}
 	return int(cpus)

@@ -239,6 +239,16 @@ func TestPodScope(t *testing.T) {
 	s.has(pod, "own", "0-1 on 0")
 }
 
+func TestContainersThatGrowToThePodsSizeShareAPool(t *testing.T) {
+	s, pod := newStory(t), Pod{Name: "p"}
+	s.expect(pod, "a", Need{}, " on ")
+	s.expect(pod, "b", Need{}, " on ")
+	require.NoError(t, s.Resize("p", pod, 2, 0, true))
+	s.expect(pod, "a", Need{CPUs: 2}, "0-1 on 0")
+	s.expect(pod, "b", Need{CPUs: 2}, "0-1 on 0")
+	require.Equal(t, 2, s.Exclusive())
+}
+
 func TestPoolIsReusedAfterInitAndAdmitsADebugger(t *testing.T) {
 	s, pod := newStory(t), Pod{Name: "p", Scoped: true, Total: Need{CPUs: 4}}
 	s.expect(pod, "init", Need{CPUs: 3}, "0-2 on 0")
