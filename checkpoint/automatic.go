@@ -2,37 +2,63 @@ package checkpoint
 
 import (
 	"context"
-	"log/slog"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
 // barLimit is short enough for a liveness probe to get over.
 const barLimit = 10 * time.Second
 
-// Bar makes new connections to a pod wait until lift is called, so that no client
-// reaches it before a checkpoint. A pod on the host network is left as it is.
-func Bar(pod *runtime.Pod) (lift func()) {
-	netns, _ := runtime.Namespace(pod.Spec, specs.NetworkNamespace)
-	if netns == "" {
-		return func() {}
+// Capture is Checkpoint for automatic warm starts. New connections to the pod wait
+// from now until it is frozen, so that no client's data is saved; on the host
+// network they cannot. Meanwhile describe says what to save, and the keys to put in the manifest.
+func (m *Manager) Capture(ctx context.Context, pod *runtime.Pod, describe func() (*cri.CheckpointPodRequest, map[string]store.Key, error)) error {
+	opts := options{volumeLimit: m.limits.Volumes}
+	if netns, _ := runtime.Namespace(pod.Spec, specs.NetworkNamespace); netns != "" {
+		hold, barred := nethold.Hold{Namespace: netns, Name: "bar"}, time.Now()
+		if err := hold.Bar(barLimit); err != nil {
+			return fmt.Errorf("keep clients from the pod: %w", err)
+		}
+		lift := sync.OnceValue(fault.Contain(hold.Release)) // If it fails, the bar lapses.
+		defer lift()                                        //nolint:errcheck
+		opts.onFrozen = func() error {
+			if time.Since(barred) > barLimit {
+				return fault.New(codes.Aborted, "it took over %s to freeze, and so may have served clients", barLimit)
+			}
+			go lift() //nolint:errcheck
+			return nil
+		}
 	}
-	hold := nethold.Hold{Namespace: netns, Name: "bar"}
-	if err := hold.Bar(barLimit); err != nil {
-		slog.Warn("could not keep clients from a pod that is about to be captured", "pod", podName(pod.Config), "error", err)
+	req, keys, err := describe()
+	if err != nil {
+		return err
 	}
-	return sync.OnceFunc(func() { _ = hold.Release() }) // It lapses by itself.
+	opts.automatic, opts.keys = true, keys
+	return m.checkpoint(ctx, req, opts)
 }
 
-// Capture is Checkpoint for a warm start. The keys go into the manifest, and
-// frozen is called, in the background, once the pod stands still.
-func (m *Manager) Capture(ctx context.Context, req *cri.CheckpointPodRequest, keys map[string]store.Key, frozen func()) error {
-	return m.checkpoint(ctx, req, options{volumeLimit: m.limits.Volumes, keys: keys, onFrozen: frozen})
+// checkStateless refuses a process that has a file open on a writable volume
+// which outlives the pod. Its clones would take another's data, or newer data, for what they remember.
+func (c *sourceContainer) checkStateless(set *images.Set) error {
+	files, _, err := set.Files()
+	for _, f := range files {
+		m, _ := c.mounts.Locate(f.GetName())
+		if _, scratch := c.owner.Scratch(m); mounts.IsBind(m) && !scratch && !mounts.IsRenewed(m) && !slices.Contains(m.Options, "ro") {
+			return fault.New(codes.FailedPrecondition, "it has %q open on a writable volume that is not saved, which clones could corrupt; mount it read-only, or open it later", f.GetName())
+		}
+	}
+	return err
 }

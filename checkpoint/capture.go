@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	goruntime "runtime"
@@ -128,7 +129,9 @@ func (c *capture) whileFrozen(ctx context.Context) error {
 		}
 	}
 	if c.onFrozen != nil {
-		go c.onFrozen()
+		if err := c.onFrozen(); err != nil {
+			return err
+		}
 	}
 	surveys, err := c.survey()
 	if err != nil {
@@ -244,16 +247,25 @@ func (c *sourceContainer) dump(ctx context.Context, job runtime.Job) error {
 func (c *capture) archives() (steps []step) {
 	for i, ctr := range c.containers {
 		steps = append(steps, func(ctx context.Context) error {
-			err := layer.WriteRootfs(ctx, c.path(format.ContainerPath(i, format.LayerFile)), ctr.overlay)
+			err := layer.WriteRootfs(ctx, c.path(format.ContainerPath(i, format.LayerFile)), ctr.overlay, c.layerLimit(ctr))
 			return inContainer(ctr.Name(), saveError("its writable layer", err))
 		})
 	}
 	for i, v := range c.volumes {
 		steps = append(steps, func(ctx context.Context) error {
-			return saveError(fmt.Sprintf("volume %q", v.saved.Name), layer.WriteVolume(ctx, c.path(format.VolumePath(i)), v.dir))
+			return saveError(fmt.Sprintf("volume %q", v.saved.Name), layer.WriteVolume(ctx, c.path(format.VolumePath(i)), v.dir, int64(c.volumeLimit)))
 		})
 	}
 	return steps
+}
+
+// layerLimit keeps a pod that asked for its own capture from outgrowing the room that was made for it.
+func (c *capture) layerLimit(ctr *sourceContainer) int64 {
+	const growth = 256 << 20
+	if c.automatic {
+		return ctr.layerSize + growth
+	}
+	return math.MaxInt64
 }
 
 func saveError(what string, err error) error {

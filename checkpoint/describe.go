@@ -53,6 +53,11 @@ func (c *capture) describe() (err error) {
 		if err != nil {
 			return inContainer(ctr.Name(), fault.New(codes.FailedPrecondition, "it has gone beyond its own settings, so a restore would be refused: %w", err))
 		}
+		if c.automatic {
+			if err := ctr.checkStateless(set); err != nil {
+				return inContainer(ctr.Name(), err)
+			}
+		}
 		if err := c.describeContainer(i, ctr); err != nil {
 			return inContainer(ctr.Name(), saveError("its description", err))
 		}

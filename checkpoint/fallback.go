@@ -19,7 +19,7 @@ func (r *revival) keepCopy(ctx context.Context, i int) error {
 	if err := os.MkdirAll(r.records.work(r.call.ID), 0o700); err != nil {
 		return err
 	}
-	backup, err := layer.Back(ctx, dir, filepath.Join(r.records.work(r.call.ID), fmt.Sprintf("volume-%d.tar", i)))
+	backup, err := layer.Back(ctx, dir, filepath.Join(r.records.work(r.call.ID), fmt.Sprintf("volume-%d.tar", i)), r.container.CopyLimit)
 	if err != nil {
 		return fmt.Errorf("keep a copy of %s: %w", dir, err)
 	}

@@ -143,6 +143,7 @@ func (p *plan) commitTarget(t *target) error {
 		}
 	}
 	if p.step != nil {
+		t.record.CopyLimit = int64(p.volumeLimit)
 		t.record.Stepwise, t.record.OrCold, t.record.Signal = true, p.step.OrCold, p.step.Signal
 	}
 	if t.record.Lazy = p.lazy; p.lazy {

@@ -75,10 +75,11 @@ type containerRecord struct {
 	// Stopped are the processes that were stopped when saved, by their own IDs.
 	Stopped []uint32 `json:"stopped"`
 	Lazy    bool     `json:"lazy"`
-	// Stepwise says that the pod outlives a failure, so that its volumes must be put back.
-	Stepwise bool           `json:"stepwise"`
-	OrCold   bool           `json:"orCold"`
-	Signal   syscall.Signal `json:"signal"`
+	// Stepwise says that the pod outlives a failure, so that its volumes must be put back. CopyLimit bounds the copy of each.
+	CopyLimit int64          `json:"copyLimit"`
+	Stepwise  bool           `json:"stepwise"`
+	OrCold    bool           `json:"orCold"`
+	Signal    syscall.Signal `json:"signal"`
 	// Pid is the first process, once it has been restored.
 	Pid int `json:"pid"`
 }

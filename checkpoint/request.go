@@ -22,9 +22,10 @@ type options struct {
 	preCopy     bool
 	lazy        bool
 
-	// These belong to automatic captures.
-	keys     map[string]format.Key
-	onFrozen func()
+	// The rest belongs to automatic captures.
+	automatic bool
+	keys      map[string]format.Key
+	onFrozen  func() error
 }
 
 type optionParser func(o *options, value string) (want string)

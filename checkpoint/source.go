@@ -39,6 +39,8 @@ type sourceContainer struct {
 	runc    runtime.Runc
 	cgroup  runtime.Cgroup
 	overlay layer.Overlay
+	// layerSize is that of the writable layer before the freeze.
+	layerSize int64
 }
 
 type sourceVolume struct {
@@ -199,12 +201,13 @@ func (m *Manager) checkRoom(src *source, output string, opts options) error {
 			return inContainer(c.Name(), err)
 		}
 		memory := survey.Memory(pids)
-		if need += memory + layer.Size(c.overlay.Upper); opts.preCopy {
+		c.layerSize = layer.Size(c.overlay.Upper)
+		if need += memory + c.layerSize; opts.preCopy {
 			need += memory // The rounds stay until they are merged.
 		}
 	}
 	if m.store.IsDraft(output) {
-		return m.store.MakeRoom(need)
+		return m.store.MakeRoom(output, need)
 	}
 	var disk unix.Statfs_t
 	if err := unix.Statfs(output, &disk); err != nil {

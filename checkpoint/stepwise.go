@@ -50,7 +50,7 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 		return err
 	}
 	defer m.restores.Release(1)
-	p := &plan{options: options{lazy: step.Lazy}, step: &step, pod: step.Pod, records: podRecords(m.stateDir, step.Pod.Status.GetId())}
+	p := &plan{options: options{lazy: step.Lazy, volumeLimit: m.limits.Volumes}, step: &step, pod: step.Pod, records: podRecords(m.stateDir, step.Pod.Status.GetId())}
 	defer os.RemoveAll(p.records.others())
 	err := fault.Contain(func() error { return m.prepare(ctx, p) })()
 	if err != nil {

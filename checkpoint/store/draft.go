@@ -61,7 +61,7 @@ func (s *Store) Draft(ref Ref) (*Draft, error) {
 	} else if s.Has(ref) {
 		return nil, errExists(ref)
 	}
-	d := &Draft{Dir: filepath.Join(s.stagingRoot(), "new-"+rand.Text(), "checkpoint"), store: s, ref: ref}
+	d := &Draft{Dir: filepath.Join(s.stagingRoot(), "new-"+rand.Text(), ref.Name), store: s, ref: ref}
 	return d, s.locked(func() (err error) {
 		if err = os.MkdirAll(d.Dir, 0o700); err == nil {
 			d.lock, err = statefile.Lock(filepath.Dir(d.Dir))
@@ -85,7 +85,7 @@ func (d *Draft) Commit() (Entry, error) {
 		if s.Has(d.ref) {
 			return errExists(d.ref)
 		}
-		if err := errors.Join(s.makeRoom(cp.Size(), 0), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+		if err := errors.Join(s.makeRoom(d.ref.Name, cp.Size(), 0), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 			return err
 		}
 		return os.Rename(d.Dir, path)

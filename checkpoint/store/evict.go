@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -26,13 +27,14 @@ type Limits struct {
 	MinFreePercent int
 }
 
-// MakeRoom evicts enough for a checkpoint that is yet to be written. If nothing would be enough, it evicts nothing.
-func (s *Store) MakeRoom(size int64) error {
-	return s.change(func() error { return s.makeRoom(size, size) })
+// MakeRoom evicts enough for a draft that is yet to be written. If nothing would be enough, it evicts nothing.
+func (s *Store) MakeRoom(draftDir string, size int64) error {
+	return s.change(func() error { return s.makeRoom(filepath.Base(draftDir), size, size) })
 }
 
-func (s *Store) makeRoom(size, unwritten int64) error {
-	victims, enough, err := s.choose(size, unwritten)
+// makeRoom lets no pod's author push out what an operator has saved.
+func (s *Store) makeRoom(name string, size, unwritten int64) error {
+	victims, enough, err := s.choose(size, unwritten, isAutomatic(name))
 	if err != nil {
 		return err
 	}
@@ -49,7 +51,7 @@ func (s *Store) Tidy() error {
 		return nil
 	}
 	return s.change(func() error {
-		victims, _, err := s.choose(0, 0)
+		victims, _, err := s.choose(0, 0, false)
 		return errors.Join(err, s.evict(victims))
 	})
 }
@@ -63,7 +65,7 @@ func (s *Store) evict(victims []Entry) (err error) {
 }
 
 // choose picks those that are too old, and the least recently used until the rest and one more would fit.
-func (s *Store) choose(size, unwritten int64) (victims []Entry, enough bool, err error) {
+func (s *Store) choose(size, unwritten int64, spareNamed bool) (victims []Entry, enough bool, err error) {
 	entries, err := s.List()
 	if err != nil {
 		return nil, false, err
@@ -83,7 +85,7 @@ func (s *Store) choose(size, unwritten int64) (victims []Entry, enough bool, err
 	slices.SortFunc(entries, func(a, b Entry) int { return a.LastUsed.Compare(b.LastUsed) })
 	for _, e := range entries {
 		old := s.limits.MaxAge > 0 && time.Since(e.LastUsed) > s.limits.MaxAge
-		if (old || excess > 0 || len(entries)-len(victims) > maxEntries) && !e.inUse() {
+		if (old || excess > 0 || len(entries)-len(victims) > maxEntries) && (!spareNamed || isAutomatic(e.Name)) && !e.inUse() {
 			victims, excess = append(victims, e), excess-e.Size
 		}
 	}

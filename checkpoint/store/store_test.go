@@ -45,6 +45,8 @@ func TestEvictsTheLeastRecentlyUsedAndNeverOneInUse(t *testing.T) {
 	require.ErrorContains(t, save(t, s, "large", 201, 0), "does not fit")
 	require.Equal(t, []string{"a", "c", "d"}, names(t, s), "nothing is evicted in vain")
 
+	require.ErrorContains(t, save(t, s, AutomaticPrefix+"x", 1, 0), "does not fit", "an automatic one evicts no named one")
+
 	held.Touch()
 	held.Close()
 	require.NoError(t, save(t, s, "e", 200, 0))

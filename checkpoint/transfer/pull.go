@@ -89,7 +89,7 @@ func (a *Artifact) Pull(ctx context.Context, into *store.Store, progress *Progre
 		return store.Entry{}, err
 	}
 	defer draft.Close()
-	if err := into.MakeRoom(a.Size); err != nil {
+	if err := into.MakeRoom(draft.Dir, a.Size); err != nil {
 		return store.Entry{}, err
 	}
 	ctx, cancel := context.WithCancel(ctx)

@@ -113,6 +113,9 @@ func TestWarmStartFallsBackToAColdOne(t *testing.T) {
 	}
 	require.EqualValues(t, 2, metric(t, `cri_shim_warm_starts_total{outcome="failed"}`))
 
+	sparse := source.clone().annotate("restore-from", "good")
+	mustRun(t, "truncate", "-s", "1T", sparse.volume("empty-dir", "work")+"/sparse")
+	sparse.run().requireCold("app", "over the limit")
 	source.clone().annotate("restore-from", "absent").run().requireCold("app", "no checkpoint default/absent")
 	source.clone().annotate("restore-from", "../default/good").run().requireCold("app", "not a checkpoint's name")
 	source.clone().annotate("restore-from", "good").setEnv("app", "DB_PORT", "1").run().requireCold("app", "DB_PORT")
@@ -217,6 +220,30 @@ func TestWorkloadThatCannotBeCheckpointedSaysWhy(t *testing.T) {
 	next().requireCold("app", "POSIX message queue")
 	leftover, _ := filepath.Glob(storeDir + "/*/*")
 	require.Empty(t, leftover)
+}
+
+func TestPodWithItsDataOpenIsNotCaptured(t *testing.T) {
+	allowWarmStarts(t)
+	p := newPod(t, "app").annotate("warm-start", "file:/data/db")
+	p.mount("app", p.volume("csi", "data"), "/data")
+	p.run().eval("app", "db = open('/data/db', 'w')")
+	awaitMetric(t, `cri_shim_warm_checkpoints_total{event="capture_failed"}`, 1)
+	require.Contains(t, n.Shim.Tail(1), "clones could corrupt")
+}
+
+func TestChangeInALaterContainerOutdatesTheCheckpoint(t *testing.T) {
+	allowWarmStarts(t)
+	template := newPod(t, "a", "b")
+	next := func(value string) *pod {
+		return template.clone().setEnv("b", "LEVEL", value).annotate("warm-start", "file:/ready", "on-restore-failure", "fail").run()
+	}
+	next("1").eval("b", "kept = open('/ready', 'w')")
+	awaitStored(t, 1)
+	next("1").expect("b", "'kept' in globals()", "True")
+	next("2").requireCold("b", `"LEVEL" differs`)
+	awaitStored(t, 0)
+	next("2").eval("b", "kept = open('/ready', 'w')")
+	awaitStored(t, 1)
 }
 
 func TestStoreCommands(t *testing.T) {

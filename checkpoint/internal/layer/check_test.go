@@ -49,7 +49,7 @@ func TestWrittenVolumePassesTheCheck(t *testing.T) {
 	deep := filepath.Join(dir, strings.Repeat("long name \xff\n/", 20))
 	require.NoError(t, errors.Join(os.MkdirAll(deep, 0o700), os.WriteFile(deep+"/.wh.file", []byte("data"), 0o600),
 		os.Link(deep+"/.wh.file", dir+"/hard"), os.Symlink("/etc/shadow", dir+"/soft")))
-	require.NoError(t, WriteVolume(t.Context(), dest, dir))
+	require.NoError(t, WriteVolume(t.Context(), dest, dir, 1<<20))
 	data, err := os.ReadFile(dest)
 	require.NoError(t, err)
 	require.NoError(t, Check(t.Context(), bytes.NewReader(data), Volume))

@@ -24,7 +24,7 @@ type Backup struct {
 }
 
 // Back copies a volume into an archive.
-func Back(ctx context.Context, dir, archive string) (*Backup, error) {
+func Back(ctx context.Context, dir, archive string, limit int64) (*Backup, error) {
 	b := &Backup{dir: dir, archive: archive, dirs: map[string]bool{}}
 	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
@@ -32,7 +32,7 @@ func Back(ctx context.Context, dir, archive string) (*Backup, error) {
 		}
 		return err
 	})
-	return b, errors.Join(err, unix.Stat(dir, &b.root), WriteVolume(ctx, archive, dir))
+	return b, errors.Join(err, unix.Stat(dir, &b.root), WriteVolume(ctx, archive, dir, limit))
 }
 
 // Revert makes the volume what it was.

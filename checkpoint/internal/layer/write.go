@@ -58,21 +58,23 @@ type writer struct {
 	upper   *os.Root
 	links   map[inode]string
 	entries int
+	// room is how many more bytes of content may be written. A sparse file can be of any size for free.
+	room int64
 }
 
 // WriteVolume archives everything in dir.
-func WriteVolume(ctx context.Context, dest, dir string) error {
-	return write(ctx, dest, dir, &writer{kind: Volume})
+func WriteVolume(ctx context.Context, dest, dir string, limit int64) error {
+	return write(ctx, dest, dir, &writer{kind: Volume, room: limit})
 }
 
 // WriteRootfs archives the changes to an overlay. It reads only what has changed.
-func WriteRootfs(ctx context.Context, dest string, overlay Overlay) error {
+func WriteRootfs(ctx context.Context, dest string, overlay Overlay, limit int64) error {
 	upper, err := os.OpenRoot(overlay.Upper)
 	if err != nil {
 		return err
 	}
 	defer upper.Close()
-	return write(ctx, dest, overlay.Merged, &writer{kind: Rootfs, upper: upper})
+	return write(ctx, dest, overlay.Merged, &writer{kind: Rootfs, upper: upper, room: limit})
 }
 
 func write(ctx context.Context, dest, dir string, w *writer) (err error) {
@@ -180,6 +182,9 @@ func (w *writer) writeHeader(header *tar.Header) error {
 }
 
 func (w *writer) addContent(ctx context.Context, name string, size int64) error {
+	if w.room -= size; w.room < 0 {
+		return fault.New(codes.ResourceExhausted, "%q takes it over the limit on its size; delete files or raise max-volume-size", name)
+	}
 	f, err := w.content.OpenFile(name, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -22,6 +21,8 @@ const (
 	// settleTime without a new container is taken to mean that kubelet has started them all.
 	settleTime   = time.Second
 	captureLimit = 10 * time.Minute
+	// lateContainerLimit after a capture, a new container is taken to be one for debugging.
+	lateContainerLimit = 10 * time.Minute
 	// infancy is how long a clone must live to count in its checkpoint's favour.
 	infancy = time.Minute
 )
@@ -36,12 +37,19 @@ type candidate struct {
 }
 
 func (st *start) watch(ctx context.Context) {
-	if ctr, err := st.Containerd.InspectContainer(ctx, st.ctr.Status.GetId()); err == nil && ctr.Pid != 0 {
-		st.pids = append(st.pids, ctr.Pid)
+	if st.Outcome == unsupported {
+		return
 	}
-	if !st.watched && st.Outcome != unsupported {
-		st.watched = true
+	if !st.watched {
+		st.watched, st.pids = true, map[string]int{}
 		st.spawn((&candidate{st.Starter, st.request, st.pod, st.sandbox, st.Ref}).run)
+	}
+	st.notePid(ctx)
+}
+
+func (st *start) notePid(ctx context.Context) {
+	if ctr, err := st.Containerd.InspectContainer(ctx, st.ctr.Status.GetId()); err == nil {
+		st.pids[ctr.Name()] = ctr.Pid
 	}
 }
 
@@ -86,7 +94,7 @@ func (c *candidate) awaitSignal(ctx context.Context) bool {
 			return false
 		}
 		var pids []int
-		c.pod.locked(func() { pids = slices.Clone(c.pod.pids) })
+		c.pod.locked(func() { pids = slices.Collect(maps.Values(c.pod.pids)) })
 		if c.ready.isSeen(ctx, c.sandbox, pids) {
 			return true
 		}
@@ -104,8 +112,33 @@ func (s *Starter) hasEnded(ctx context.Context, sandboxID string) bool {
 func (c *candidate) capture(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, captureLimit)
 	defer cancel()
-	lift := checkpoint.Bar(c.sandbox)
-	defer lift()
+	draft, err := c.Checkpoints.Store().Draft(c.ref)
+	if err != nil {
+		return err
+	}
+	defer draft.Close()
+	var keys map[string]store.Key
+	err = c.Checkpoints.Capture(ctx, c.sandbox, func() (req *cri.CheckpointPodRequest, _ map[string]store.Key, err error) {
+		req = &cri.CheckpointPodRequest{PodSandboxId: c.sandbox.Status.GetId(), OutputPath: draft.Dir}
+		if keys, err = c.settle(ctx); err == nil {
+			req.ContainerIds, err = c.running(ctx, req.GetPodSandboxId())
+		}
+		return req, keys, err
+	})
+	if err != nil {
+		return err
+	}
+	c.pod.mu.Lock()
+	defer c.pod.mu.Unlock()
+	if len(c.pod.Keys) != len(keys) {
+		return errors.New("the signal came before all its containers had started")
+	}
+	c.pod.captured, err = draft.Commit()
+	return err
+}
+
+// settle waits until kubelet seems to have started every container, and returns their keys.
+func (c *candidate) settle(ctx context.Context) (map[string]store.Key, error) {
 	var r record
 	for wait := time.Nanosecond; wait > 0 && pause(ctx, wait); {
 		c.pod.locked(func() {
@@ -114,22 +147,9 @@ func (c *candidate) capture(ctx context.Context) error {
 		})
 	}
 	if mounted, err := c.mounted(r.Dir); err != nil || mounted != r.Mounted {
-		return errors.Join(err, errors.New("a Secret or ConfigMap changed while the pod was starting"))
+		return nil, errors.Join(err, errors.New("a Secret or ConfigMap changed while the pod was starting"))
 	}
-	draft, err := c.Checkpoints.Store().Draft(c.ref)
-	if err != nil {
-		return err
-	}
-	defer draft.Close()
-	req := &cri.CheckpointPodRequest{PodSandboxId: r.Sandbox, OutputPath: draft.Dir}
-	if req.ContainerIds, err = c.running(ctx, r.Sandbox); err != nil {
-		return err
-	}
-	if err := c.Checkpoints.Capture(ctx, req, r.Keys, lift); err != nil {
-		return err
-	}
-	_, err = draft.Commit()
-	return err
+	return r.Keys, nil
 }
 
 func (s *Starter) running(ctx context.Context, sandboxID string) (ids []string, _ error) {

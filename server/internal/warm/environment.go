@@ -25,7 +25,8 @@ func (r request) fixed(environment []string) []string {
 	}
 	return slices.DeleteFunc(slices.Clone(environment), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		for i := range name {
+		const maxServiceName = 253
+		for i := range min(len(name), maxServiceName+1) {
 			if name[i] == '_' && isService(name[:i]) && serviceSuffix.MatchString(name[i:]) {
 				return true
 			}

@@ -30,8 +30,9 @@ const maxMounted = 256 << 20
 // The parts of a key that are in a checkpoint's name. A change to any other finds
 // the old checkpoint, and so can be named as the reason for a cold start.
 const (
-	imagePart  = "image"
-	limitsPart = "CPU or memory limit"
+	imagePart   = "image"
+	commandPart = "command"
+	limitsPart  = "CPU or memory limit"
 )
 
 func digest(parts ...string) string {
@@ -54,14 +55,14 @@ func family(pod *cri.PodSandboxConfig) string {
 		}
 	}
 	maps.DeleteFunc(labels, func(key, _ string) bool {
-		return strings.HasPrefix(key, "io.kubernetes.pod.") || key == "batch.kubernetes.io/job-completion-index"
+		return strings.HasPrefix(key, "io.kubernetes.pod.") || strings.HasPrefix(key, "batch.kubernetes.io/") || key == "job-name" || key == "controller-uid"
 	})
 	return digest(pod.GetMetadata().GetNamespace(), digestOf(labels), pod.GetAnnotations()[automaticKey])
 }
 
 // automaticName can use only the first container, as kubelet has shown no other by then.
 func automaticName(family, mounted, container string, key store.Key) string {
-	return "warm-" + digest(family, mounted, container, key[imagePart], key[limitsPart])
+	return store.AutomaticPrefix + digest(family, mounted, container, key[imagePart], key[commandPart], key[limitsPart])
 }
 
 func (r request) keyOf(ctr *runtime.Container, imageID string) store.Key {
@@ -72,7 +73,7 @@ func (r request) keyOf(ctr *runtime.Container, imageID string) store.Key {
 	}
 	key := store.Key{
 		imagePart: digest(imageID), limitsPart: digestOf(limits),
-		"command":          digest(slices.Concat([]string{ctr.Spec.Process.Cwd}, ctr.Spec.Process.Args)...),
+		commandPart:        digest(slices.Concat([]string{ctr.Spec.Process.Cwd}, ctr.Spec.Process.Args)...),
 		"security context": digestOf(ctr.Config.GetLinux().GetSecurityContext()),
 	}
 	var environment []string

@@ -50,10 +50,15 @@ type pod struct {
 
 	mu sync.Mutex
 	record
-	lease     *store.Lease
-	watched   bool
-	pids      []int
+	lease   *store.Lease
+	watched bool
+	// pids are the first processes of the containers of a pod that is watched, by name.
+	pids      map[string]int
 	lastStart time.Time
+	// clones are the IDs of the restored containers.
+	clones []string
+	// captured is the checkpoint that was made of this pod.
+	captured store.Entry
 
 	// These are under the Starter's lock, so that finding a pod never waits for a start.
 	sandbox string

@@ -3,6 +3,7 @@ package warm
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,11 +26,11 @@ func (s *Starter) retire(kin string, ref store.Ref, id, failure string) {
 	}
 }
 
-// observeClone sees whether a restored container lives through its infancy.
+// observeClone sees whether a pod that was restored whole lives through its infancy.
 func (st *start) observeClone() {
-	kin, ref, id := family(st.sandbox.Config), st.Ref, st.ID
+	kin, ref, id, clones := family(st.sandbox.Config), st.Ref, st.ID, slices.Clone(st.clones)
 	st.spawn(func(ctx context.Context) {
-		died, known := st.awaitFate(ctx)
+		died, known := st.awaitFate(ctx, clones)
 		var retire bool
 		st.history.with(kin, func(l *lineage) {
 			if died {
@@ -47,18 +48,22 @@ func (st *start) observeClone() {
 
 // awaitFate knows nothing of a container that was stopped along with its pod.
 // One that kubelet killed for failing a probe looks the same, until it is started again.
-func (st *start) awaitFate(ctx context.Context) (died, known bool) {
-	var status *cri.ContainerStatus
+func (st *start) awaitFate(ctx context.Context, clones []string) (died, known bool) {
 	for begin := time.Now(); time.Since(begin) < infancy && pause(ctx, time.Second); {
-		if st.locked(func() { died = st.Starts[st.ctr.Name()] > 1 }); died {
-			return true, true
+		st.locked(func() { died = slices.ContainsFunc(st.Saved, func(name string) bool { return st.Starts[name] > 1 }) })
+		known = true
+		for _, id := range clones {
+			resp, _ := st.Containerd.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id})
+			died, known = died || hasCrashed(resp.GetStatus()), known && resp.GetStatus().GetState() == cri.ContainerState_CONTAINER_RUNNING
 		}
-		resp, _ := st.Containerd.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: st.ctr.Status.GetId()})
-		status = resp.GetStatus()
-		signal := unix.Signal(status.GetExitCode() - 128)
-		if status.GetReason() == "OOMKilled" || status.GetExitCode() != 0 && signal != unix.SIGKILL && signal != unix.SIGTERM {
+		if died {
 			return true, true
 		}
 	}
-	return false, status.GetState() == cri.ContainerState_CONTAINER_RUNNING
+	return false, known
+}
+
+func hasCrashed(status *cri.ContainerStatus) bool {
+	signal := unix.Signal(status.GetExitCode() - 128)
+	return status.GetReason() == "OOMKilled" || status.GetExitCode() != 0 && signal != unix.SIGKILL && signal != unix.SIGTERM
 }

@@ -1,7 +1,6 @@
 package warm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +24,7 @@ import (
 // leaseLimit bounds how long a pod that is still starting keeps its checkpoint from eviction.
 const leaseLimit = 30 * time.Minute
 
-// start is the first start of one container. Its pod is locked.
+// start is a start of one container. Its pod is locked.
 type start struct {
 	*Starter
 	*pod
@@ -58,15 +57,20 @@ func (s *Starter) StartContainer(ctx context.Context, id string, forward func() 
 	defer p.mu.Unlock()
 	defer func() { p.lastStart = time.Now() }()
 	name := ctr.GetMetadata().GetName()
-	if p.Starts[name]++; p.Starts[name] > 1 {
-		return forward()
-	}
 	st, err := s.inspect(ctx, p, ctr)
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	if p.Starts[name]++; p.Starts[name] > 1 {
+		err = st.rerun(ctx, forward)
+	} else {
 		err = st.run(ctx, forward)
 	}
 	if err != nil {
-		delete(p.Starts, name) // kubelet tries again, and that is still the first start.
+		// kubelet tries again, and that counts as the same start.
+		if p.Starts[name]--; p.Starts[name] == 0 {
+			delete(p.Starts, name)
+		}
 	}
 	if saveErr := p.save(); saveErr != nil {
 		slog.Warn("could not record a warm start", "error", saveErr)
@@ -83,19 +87,44 @@ func (s *Starter) inspect(ctx context.Context, p *pod, listed *cri.Container) (s
 	return st, err
 }
 
+// rerun is cold. If the pod is only part restored, the rest would not match and is cold too.
+func (st *start) rerun(ctx context.Context, forward func() error) error {
+	if st.Restored && st.Cold == "" && !st.allStarted() {
+		reason := fmt.Sprintf("container %q was started again before the pod was whole", st.ctr.Name())
+		if st.SavedKeys != nil {
+			st.retire(family(st.sandbox.Config), st.Ref, st.ID, reason)
+		}
+		st.goCold(&coldError{"failed", errors.New(reason)})
+	}
+	err := forward()
+	if st.watched {
+		st.notePid(ctx)
+	}
+	return err
+}
+
+func (st *start) allStarted() bool {
+	return !slices.ContainsFunc(st.Saved, func(name string) bool { return st.Starts[name] == 0 })
+}
+
 func (st *start) run(ctx context.Context, forward func() error) error {
+	if st.captured.ID != "" && time.Since(st.captured.Created) < lateContainerLimit {
+		st.retire(family(st.sandbox.Config), st.Ref, st.captured.ID, fmt.Sprintf("the signal came before container %q had started", st.ctr.Name()))
+	}
 	prepared, cold := st.prepare(ctx)
 	// The first pod of an automatic family has to start cold, or none ever could start warm.
-	if cold != nil && st.required && (st.ready == nil || cold.outcome != "missing") {
-		st.report(cold, "not starting")
+	if cold != nil && st.required && (st.ready == nil || cold.outcome != "missing" && cold.outcome != "outdated") {
+		st.refuse(cold)
 		return fault.New(codes.FailedPrecondition, "container %q cannot be restored, and %s is \"fail\": %w", st.ctr.Name(), failureKey, cold.error)
 	}
 	if cold != nil {
 		st.goCold(cold)
 	}
 	if err := forward(); err != nil {
-		if prepared {
-			st.report(st.blame(ctx, "failed", err), "not starting")
+		if prepared && st.required {
+			st.refuse(st.blame(ctx, "failed", err))
+		} else if prepared {
+			st.goCold(st.blame(ctx, "failed", err))
 		}
 		return err
 	}
@@ -106,6 +135,14 @@ func (st *start) run(ctx context.Context, forward func() error) error {
 		st.watch(ctx)
 	}
 	return nil
+}
+
+// refuse has kubelet's next try look for a checkpoint afresh, as this one may be retired or replaced.
+func (st *start) refuse(cold *coldError) {
+	if st.release(); !st.Restored {
+		st.ID, st.Saved, st.SavedKeys = "", nil, nil
+	}
+	st.report(cold, "not starting")
 }
 
 // prepare returns neither true nor a reason for a container that the checkpoint does not have, such as an init container.
@@ -136,7 +173,10 @@ func (st *start) prepare(ctx context.Context) (prepared bool, cold *coldError) {
 	if !slices.Contains(st.Saved, st.ctr.Name()) {
 		return false, nil
 	}
-	if err := cmp.Or(st.save(), st.prepareRestore(ctx)); err != nil {
+	if err := st.save(); err != nil {
+		return false, &coldError{"failed", fmt.Errorf("cri-shim cannot keep its record of the pod: %w", err)}
+	}
+	if err := st.prepareRestore(ctx); err != nil {
 		return false, st.blame(ctx, "refused", err)
 	}
 	return true, nil
@@ -234,13 +274,13 @@ func (st *start) afterRestore(ctx context.Context) {
 		st.goCold(st.blame(ctx, "failed", errors.New(reason)))
 		return
 	}
-	st.Restored = true
+	st.Restored, st.clones = true, append(st.clones, st.ctr.Status.GetId())
 	starts.WithLabelValues("restored").Inc()
 	slog.Info("restored container", "pod", podName(st.sandbox.Config), "container", st.ctr.Name(), "checkpoint", st.Ref.String())
-	if !slices.ContainsFunc(st.Saved, func(name string) bool { return st.Starts[name] == 0 }) {
-		st.release()
+	if !st.allStarted() {
+		return
 	}
-	if st.ready != nil {
+	if st.release(); st.ready != nil {
 		st.observeClone()
 	}
 }

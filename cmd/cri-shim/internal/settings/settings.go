@@ -81,7 +81,7 @@ func (s *Settings) addWarmStartFlags() {
 	limits.MaxSize = 20 << 30
 	f.Var((*checkpoint.Size)(&limits.MaxSize), "store-max-size", "bytes that named checkpoints may take; 0 for no limit")
 	f.DurationVar(&limits.MaxAge, "store-max-age", 7*24*time.Hour, "how long a named checkpoint is kept after its last restore; 0 for no limit")
-	f.IntVar(&limits.MinFreePercent, "store-min-free-percent", 20, "share of the disk that named checkpoints leave free; keep it above kubelet's eviction thresholds")
+	f.IntVar(&limits.MinFreePercent, "store-min-free-percent", 16, "share of the disk that named checkpoints leave free; keep it above kubelet's eviction thresholds")
 	f.StringVar(&s.WarmStarts.Remote.Repository, "checkpoint-repository", "", "`repository` through which nodes share checkpoints, such as registry.example/checkpoints; off if empty")
 	f.StringVar(&s.WarmStarts.Remote.KeysDir, "checkpoint-keys", "/etc/cri-shim/keys", "`directory` of the keys that encrypt and sign shared checkpoints")
 }
