@@ -147,6 +147,11 @@ func (c *capture) whileFrozen(ctx context.Context) error {
 			return err
 		}
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if len(c.containers) < goruntime.GOMAXPROCS(0) { // Otherwise it would take a core from CRIU.
+		go format.WriteBehind(ctx, c.intent.Output)
+	}
 	// To save a relinked file CRIU makes a link beside it. The archives must not
 	// catch those, and two containers might choose the same name.
 	if slices.ContainsFunc(surveys, func(s *survey.Survey) bool { return len(s.Relinks) > 0 }) {

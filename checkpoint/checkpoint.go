@@ -17,6 +17,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
@@ -31,6 +32,7 @@ func (m *Manager) Checkpoint(ctx context.Context, req *cri.CheckpointPodRequest)
 }
 
 func (m *Manager) checkpoint(ctx context.Context, req *cri.CheckpointPodRequest, opts options) error {
+	defer procs.Widen()()
 	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
 	src, err := m.inspectSource(ctx, req)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -30,6 +31,7 @@ func (m *Manager) Restore(ctx context.Context, req *cri.RestorePodRequest) (*cri
 	if err != nil {
 		return nil, err
 	}
+	defer procs.Widen()()
 	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
 	resp, err := m.restore(ctx, req, opts)

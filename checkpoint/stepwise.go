@@ -12,6 +12,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -50,6 +51,7 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 		return err
 	}
 	defer m.restores.Release(1)
+	defer procs.Widen()()
 	p := &plan{options: options{lazy: step.Lazy, volumeLimit: m.limits.Volumes}, step: &step, pod: step.Pod, records: podRecords(m.stateDir, step.Pod.Status.GetId())}
 	defer os.RemoveAll(p.records.others())
 	err := fault.Contain(func() error { return m.prepare(ctx, p) })()

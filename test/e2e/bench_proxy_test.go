@@ -40,8 +40,8 @@ func perCall(b *testing.B, callers, calls int, call func() error) func() time.Du
 }
 
 // createContainers gives them the labels and annotations that kubelet would.
-func (p *pod) createContainers(total int) {
-	for i := len(p.ids); i < total; i++ {
+func (p *pod) createContainers(count int) {
+	for i := range count {
 		name := fmt.Sprint("container-", i)
 		config := node.ContainerConfig(name, "busybox")
 		config.Labels = map[string]string{
@@ -74,9 +74,9 @@ func BenchmarkSmallCall(b *testing.B) {
 		}
 	}
 	eventually(b, status(relay))
-	s := interleave(41, perCall(b, 1, 300, status(n.Client)), perCall(b, 1, 300, status(relay)))
+	s := interleave(101, perCall(b, 1, 40, status(n.Client)), perCall(b, 1, 40, status(relay)))
 	report(b, "`ContainerStatus`, one caller", s[0], "socat", s[1], 1.25)
-	s = interleave(41, perCall(b, 64, 20, status(n.Client)), perCall(b, 64, 20, status(relay)))
+	s = interleave(41, perCall(b, 64, 5, status(n.Client)), perCall(b, 64, 5, status(relay)))
 	report(b, "`ContainerStatus`, 64 callers", s[0], "socat", s[1], 1.25)
 }
 
@@ -94,12 +94,13 @@ func BenchmarkPodStart(b *testing.B) {
 			})
 		}
 	}
-	s := interleave(61, start(n.Client), start(n.Direct))
+	s := interleave(201, start(n.Client), start(n.Direct))
 	report(b, "Pod start to running", s[0], "containerd", s[1], 1.03)
 }
 
 func BenchmarkList(b *testing.B) {
-	p := idlePod(b).run()
+	const perPod = 22
+	made := 0
 	list := func(client *runtime.Client) func() error {
 		return func() error {
 			_, err := client.ListContainers(b.Context(), &cri.ListContainersRequest{})
@@ -107,8 +108,12 @@ func BenchmarkList(b *testing.B) {
 		}
 	}
 	for _, count := range []int{110, 1100} {
-		p.createContainers(count)
-		s := interleave(41, perCall(b, 1, 11000/count, list(n.Client)), perCall(b, 1, 11000/count, list(n.Direct)))
+		for ; made < count; made += perPod {
+			p := newPod(b)
+			require.NoError(b, p.runSandbox())
+			p.createContainers(perPod)
+		}
+		s := interleave(41, perCall(b, 1, 3300/count, list(n.Client)), perCall(b, 1, 3300/count, list(n.Direct)))
 		report(b, fmt.Sprintf("`ListContainers`, %d containers", count), s[0], "containerd", s[1], 1.15)
 	}
 	reportMemory(b, "after the calls")

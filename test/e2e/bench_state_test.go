@@ -55,14 +55,20 @@ func (p *pod) saveWithRunc(container string) func(dir string) {
 	}
 }
 
-func (p *pod) frozenBy(b *testing.B, container string, step func(dir string)) time.Duration {
+// frozenBy adds up how long a step stops each of the containers.
+func (p *pod) frozenBy(b *testing.B, step func(dir string), containers ...string) (sum time.Duration) {
 	inScratch(b, func(dir string) {
-		p.eval(container, "gap = 0")
+		for _, name := range containers {
+			p.eval(name, "gap = 0")
+		}
 		step(dir)
 	})
-	seconds, err := strconv.ParseFloat(p.eval(container, "time.sleep(0.02); gap"), 64)
-	require.NoError(b, err)
-	return time.Duration(seconds * float64(time.Second))
+	for _, name := range containers {
+		seconds, err := strconv.ParseFloat(p.eval(name, "time.sleep(0.02); gap"), 64)
+		require.NoError(b, err)
+		sum += time.Duration(seconds * float64(time.Second))
+	}
+	return sum
 }
 
 func BenchmarkCheckpoint(b *testing.B) {
@@ -78,18 +84,17 @@ func BenchmarkCheckpoint(b *testing.B) {
 
 func BenchmarkFrozen(b *testing.B) {
 	p, _ := podWithHeaps(b, 1, 1024)
-	s := interleave(9, func() time.Duration { return p.frozenBy(b, "app", p.save) }, func() time.Duration { return p.frozenBy(b, "app", p.saveWithRunc("app")) })
+	s := interleave(9, func() time.Duration { return p.frozenBy(b, p.save, "app") }, func() time.Duration { return p.frozenBy(b, p.saveWithRunc("app"), "app") })
 	report(b, "Frozen time, 1 GiB", s[0], "`runc checkpoint`", s[1], 1.15)
 	p.remove()
 
 	four, names := podWithHeaps(b, 4, 256)
-	s = interleave(9, func() time.Duration { return four.frozenBy(b, "app", four.save) }, func() (sum time.Duration) {
-		inScratch(b, func(dir string) {
+	s = interleave(9, func() time.Duration { return four.frozenBy(b, four.save, "app") }, func() time.Duration {
+		return four.frozenBy(b, func(dir string) {
 			for _, name := range names {
-				sum += four.frozenBy(b, name, func(string) { four.saveWithRunc(name)(dir + "/" + name) })
+				four.saveWithRunc(name)(dir + "/" + name)
 			}
-		})
-		return sum
+		}, names...)
 	})
 	report(b, "Frozen time, four times 256 MiB", s[0], "`runc checkpoint` of each in turn", s[1], 0.75)
 }

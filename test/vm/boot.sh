@@ -40,7 +40,7 @@ TMPDIR=$work timeout "${GUEST_TIMEOUT:-90m}" qemu-system-x86_64 -machine q35 -ac
 	-drive "file=$work/payload.img,format=raw,if=virtio,readonly=on" -device virtio-rng-pci \
 	-serial "file:$work/console" -serial "file:$work/output" </dev/null &
 guest=$!
-trap 'kill $guest 2>/dev/null; rm -rf "$work"' EXIT
+trap 'kill $guest 2>/dev/null || true; rm -rf "$work"' EXIT
 tail -n +1 -f --pid $guest "$work/output" | stdbuf -oL tr -d '\r'
 
 if ! grep -q '^guest exit code 0' "$work/output"; then

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -26,6 +27,25 @@ func WriteJSON[T any](dir, name string, document T) error {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o600)
+}
+
+// WriteBehind has the disk start on the pages in dir while CRIU is still writing
+// them, until ctx ends. The sync then has that much less to wait for.
+func WriteBehind(ctx context.Context, dir string) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(50 * time.Millisecond):
+		}
+		names, _ := fs.Glob(os.DirFS(dir), ContainersDir+"/*/"+ImagesDir+"/pages-*.img")
+		for _, name := range names {
+			if f, err := os.Open(filepath.Join(dir, name)); err == nil {
+				_ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE) // This is a hint. The sync reports errors.
+				_ = f.Close()
+			}
+		}
+	}
 }
 
 // Seal completes a checkpoint: it makes every file in dir root-only and durable,

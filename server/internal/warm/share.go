@@ -13,6 +13,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/server/internal/pulls"
 )
 
@@ -70,6 +71,7 @@ func (s *Starter) download(ctx context.Context, ref store.Ref, artifact *transfe
 	defer cancel()
 	req := pulls.Request{Key: sha256.Sum256([]byte(ref.String())), Image: "checkpoint " + ref.String(), Registry: artifact.Registry, Namespace: ref.Namespace}
 	return s.Pull(ctx, req, func(ctx context.Context) error {
+		defer procs.Widen()()
 		_, err := artifact.Pull(ctx, s.Checkpoints.Store(), new(transfer.Progress))
 		if fault.Code(err) == codes.AlreadyExists {
 			return nil
@@ -82,6 +84,7 @@ func (s *Starter) download(ctx context.Context, ref store.Ref, artifact *transfe
 func (s *Starter) push(ctx context.Context, ref store.Ref) {
 	s.pushing.Lock()
 	defer s.pushing.Unlock()
+	defer procs.Widen()()
 	ctx, cancel := context.WithTimeout(ctx, transferLimit)
 	defer cancel()
 	lease, err := s.Checkpoints.Store().Use(ref)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -18,6 +19,7 @@ import (
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, s *settings.Settings, version string) error {
+	procs.Narrow()
 	listener, err := listen(ctx, s.Listen)
 	if err != nil {
 		return err
