@@ -58,7 +58,7 @@ func (s *Store) Tidy() error {
 
 func (s *Store) evict(victims []Entry) (err error) {
 	for _, e := range victims {
-		slog.Info("evicting a checkpoint", "checkpoint", e.Ref.String(), "lastUsed", e.LastUsed.Format(time.RFC3339))
+		slog.Info("evicting a checkpoint", "checkpoint", e.String(), "lastUsed", e.LastUsed.Format(time.RFC3339))
 		err = errors.Join(err, s.discard(e))
 	}
 	return err

@@ -252,7 +252,7 @@ func TestFailedRestoreLeavesNoSandbox(t *testing.T) {
 				})
 				time.Sleep(after * 3 / 4)
 				disturb(cancel)
-				_ = <-result // Either outcome is fine.
+				<-result // Either outcome is fine.
 				eventually(t, func() error {
 					// A restore may have got through first.
 					if ids := clone.sandboxes(); len(ids) > 0 && strings.Count(n.Shim.Log(), "restored pod") > restored {

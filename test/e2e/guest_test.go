@@ -33,7 +33,7 @@ func TestGuestMemoryQoSReachesTheCgroup(t *testing.T) {
 	const read = "cat /sys/fs/cgroup/memory.min /sys/fs/cgroup/memory.high"
 	require.Equal(t, "16777216\n67108864", p.run().sh("app", read))
 	clone := p.roundTrip()
-	require.NoError(t, clone.resizeContainer("app", &cri.LinuxContainerResources{Unified: map[string]string{"memory.high": "134217728"}}))
+	require.NoError(t, clone.resizeApp(&cri.LinuxContainerResources{Unified: map[string]string{"memory.high": "134217728"}}))
 	require.Equal(t, "16777216\n134217728", clone.sh("app", read))
 }
 

@@ -26,10 +26,10 @@ func TestNUMATwoNodes(t *testing.T) {
 	small.awaitPlace("app", "2-3", "0")
 	growing := idlePod(t).guaranteed(2).run()
 	growing.awaitPlace("app", "4-5", "1")
-	require.ErrorContains(t, growing.resizeContainer("app", cpus(3)), "whole cores")
-	require.ErrorContains(t, small.resizeContainer("app", cpus(4)), "single-numa-node")
+	require.ErrorContains(t, growing.resizeApp(cpus(3)), "whole cores")
+	require.ErrorContains(t, small.resizeApp(cpus(4)), "single-numa-node")
 
-	require.NoError(t, growing.resizeContainer("app", cpus(4)))
+	require.NoError(t, growing.resizeApp(cpus(4)))
 	growing.awaitPlace("app", "4-7", "1")
 	shared.awaitPlace("app", "1", "0-1")
 	dir := small.checkpoint()

@@ -52,8 +52,8 @@ func (p *pod) guaranteed(count float64) *pod {
 	return p
 }
 
-func (p *pod) resizeContainer(name string, resources *cri.LinuxContainerResources) error {
-	_, err := n.UpdateContainerResources(ctx(p.t), &cri.UpdateContainerResourcesRequest{ContainerId: p.ids[name], Linux: resources})
+func (p *pod) resizeApp(resources *cri.LinuxContainerResources) error {
+	_, err := n.UpdateContainerResources(ctx(p.t), &cri.UpdateContainerResourcesRequest{ContainerId: p.ids["app"], Linux: resources})
 	return err
 }
 
@@ -97,11 +97,11 @@ func TestPinnedAndSharedContainers(t *testing.T) {
 	pinned.restartContainer("app")
 	require.Equal(t, first, pinned.cpus("app"))
 
-	require.ErrorContains(t, pinned.resizeContainer("app", cpus(2)), "shared pool")
+	require.ErrorContains(t, pinned.resizeApp(cpus(2)), "shared pool")
 	require.EqualValues(t, 100_000, pinned.statusOf("app").GetResources().GetLinux().GetCpuQuota(), "a refusal changes nothing")
-	require.NoError(t, pinned.resizeContainer("app", cpus(0.5)))
+	require.NoError(t, pinned.resizeApp(cpus(0.5)))
 	require.Equal(t, []string{both, both}, []string{pinned.cpus("app"), shared.cpus("app")})
-	require.NoError(t, pinned.resizeContainer("app", cpus(1)))
+	require.NoError(t, pinned.resizeApp(cpus(1)))
 	require.EqualValues(t, 96<<20, pinned.statusOf("app").GetResources().GetLinux().GetMemoryLimitInBytes())
 
 	for _, d := range []*node.Daemon{n.Shim, n.Containerd} {
@@ -210,7 +210,7 @@ func TestConcurrentChangesNeverGiveACPUTwoOwners(t *testing.T) {
 		group.Go(func() error {
 			for round := range 8 {
 				// Only one can have the spare CPU, so refusals are expected.
-				if err := p.resizeContainer("app", cpus(0.5+float64((i+round)%2)/2)); err != nil && !strings.Contains(err.Error(), "shared pool") {
+				if err := p.resizeApp(cpus(0.5 + float64((i+round)%2)/2)); err != nil && !strings.Contains(err.Error(), "shared pool") {
 					return err
 				}
 				extra := node.ContainerConfig(fmt.Sprint("extra", round), "busybox", "sleep", "1000")
@@ -229,7 +229,7 @@ func TestConcurrentChangesNeverGiveACPUTwoOwners(t *testing.T) {
 	}
 	require.NoError(t, group.Wait())
 	if len(runJSON[picture](t, "cpus").Holders) == 0 {
-		require.NoError(t, pods[0].resizeContainer("app", cpus(1)))
+		require.NoError(t, pods[0].resizeApp(cpus(1)))
 	}
 	holders := runJSON[picture](t, "cpus").Holders
 	require.Len(t, holders, 1)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -195,17 +196,10 @@ func TestCheckpointWhoseClonesDieIsRetiredAndCapturedAgain(t *testing.T) {
 	}
 	awaitStored(t, 0)
 
-	eventually(t, func() error {
-		p := next()
-		defer p.remove()
-		if p.eval("app", "'kept' in globals()") == "True" {
-			return nil
-		}
-		p.requireCold("app", "died")
-		p.eval("app", listen)
-		p.eval("app", "time.sleep(3)")
-		return fmt.Errorf("it started cold")
-	})
+	later := next()
+	later.requireCold("app", "died")
+	time.Sleep(10 * time.Second) // The first back-off.
+	later.eval("app", listen)
 	require.NotEqual(t, old.ID, awaitStored(t, 1)[0].ID)
 }
 

@@ -123,7 +123,7 @@ func (d *draft) grantContainer(need Need, had []int, own bool) (*Grant, error) {
 		return kept, err
 	}
 	if fresh, freshErr := d.grant(s, room, need, nil, nil); freshErr == nil && (err != nil || s.span(fresh) < s.span(kept)) {
-		return fresh, nil
+		return fresh, freshErr
 	}
 	return kept, err
 }

@@ -113,7 +113,7 @@ func (s space) place(need Need) (*Grant, error) {
 		return nil, fmt.Errorf("it needs %d more CPUs and %d are free", extra, c.free)
 	}
 	best := s.choose(c, need, extra)
-	cpus := append(c.held, s.takeCores(best.caches, extra)...)
+	cpus := slices.Concat(c.held, s.takeCores(best.caches, extra))
 	slices.Sort(cpus)
 	memory, fits := s.spread(best.nodes, need.Memory)
 	if !fits && need.Policy != BestEffort {

@@ -25,7 +25,7 @@ func main() {
 	case len(args) >= 2 && args[0] == "compare":
 		err = compare(args[1:])
 	default:
-		err = errors.New("usage: conformance run bare|shim REPORT, or conformance compare REPORT...")
+		err = errors.New("usage: conformance run bare|shim REPORT, or conformance compare [BARE-REPORT] SHIM-REPORT")
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "conformance:", err)
