@@ -252,7 +252,7 @@ func TestFailedRestoreLeavesNoSandbox(t *testing.T) {
 				})
 				time.Sleep(after * 3 / 4)
 				disturb(cancel)
-				<-result // Either outcome is fine.
+				t.Log("either outcome is fine:", <-result)
 				eventually(t, func() error {
 					// A restore may have got through first.
 					if ids := clone.sandboxes(); len(ids) > 0 && strings.Count(n.Shim.Log(), "restored pod") > restored {
