@@ -121,9 +121,9 @@ test-vm-units: root package
 	test/vm/boot.sh "$$(cat test/vm/units.sh)"
 
 test-vm-cluster: root build
-	@$(TOOLS) $(GUEST) $(CLUSTER)
-	CGO_ENABLED=0 go test -tags cluster -c -o bin/cluster.test ./test/cluster
-	GUEST_TOOLS='$(CLUSTER)' test/vm/boot.sh '/payload/bin/cluster.test -test.v -test.timeout 80m -test.run TestWarmStartOfTomcat' -smp 2 -m 6G
+	@$(TOOLS) $(GUEST) kubernetes image-tomcat
+	CGO_ENABLED=0 go test -tags cluster,vm -c -o bin/cluster.test ./test/cluster
+	GUEST_TOOLS='kubernetes image-tomcat' test/vm/boot.sh '/payload/bin/cluster.test -test.v -test.timeout 80m -test.run TestGuest' -smp 2 -m 6G
 
 isolate: root
 	@echo 'building cri-shim and the test node (a minute or two the first time)'

@@ -39,7 +39,7 @@ func shim(args ...string) (string, error) {
 func awaitStored(t testing.TB, count int) {
 	t.Helper()
 	require.NoError(t, node.Await(t.Context(), func(context.Context) error {
-		time.Sleep(200 * time.Millisecond)
+		time.Sleep(node.Patience() / 100) // Each look starts a process.
 		var entries []json.RawMessage
 		out, err := shim("checkpoints", "ls", "-o", "json")
 		if err = errors.Join(err, json.Unmarshal([]byte(out), &entries)); err == nil && len(entries) != count {
@@ -111,8 +111,13 @@ func (d *deployment) nextPod() (a answer) {
 		a.took = answered.Sub(time.Unix(0, created))
 		return a
 	}
-	require.FailNow(d.t, "the pod does not answer", "%v\n%s", err, kubectl(d.t, "logs", a.pod, "--all-containers", "--tail", "20"))
+	require.FailNow(d.t, "the pod does not answer", "%v\n%s", err, logsOf(pod.Config))
 	return a
+}
+
+func logsOf(pod *cri.PodSandboxConfig) []byte {
+	out, _ := exec.Command("sh", "-c", `tail -n 20 "$0"/*/*.log`, pod.GetLogDirectory()).CombinedOutput()
+	return out
 }
 
 func get(ip string) (string, error) {

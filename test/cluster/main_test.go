@@ -1,7 +1,8 @@
 //go:build cluster
 
 // Package cluster tests cri-shim under a real kubelet and API server. There is no
-// scheduler: pods name their node.
+// scheduler: pods name their node. In the guest kubelet stands alone, because the
+// API server's own deadlines are too short for an emulated CPU.
 package cluster
 
 import (
@@ -99,9 +100,14 @@ func start(ctx context.Context) (err error) {
 	}
 	kubelet = &node.Daemon{Name: "kubelet", Ready: answers("wait", "--for=condition=Ready", "node/test"), Command: []string{
 		"unshare", "--mount", "--propagation", "unchanged", "sh", "-ec", withSysctls, "sh", node.Tool("kubernetes", "kubelet"),
-		"--config", dir + "/kubelet.yaml", "--kubeconfig", dir + "/kubeconfig", "--hostname-override", "test", "--node-ip", "10.90.0.1,fd00:90::1",
+		"--config", dir + "/kubelet.yaml", "--hostname-override", "test", "--node-ip", "10.90.0.1,fd00:90::1",
 		"--container-runtime-endpoint", "unix://" + node.ShimSocket,
 	}}
+	if node.InGuest() {
+		kubelet.Command = append(kubelet.Command, "--pod-manifest-path", dir+"/pods")
+		return errors.Join(os.Mkdir(dir+"/pods", 0o700), kubelet.Launch())
+	}
+	kubelet.Command = append(kubelet.Command, "--kubeconfig", dir+"/kubeconfig")
 	etcd := &node.Daemon{Name: "etcd", Command: []string{node.Tool("etcd", "etcd"), "--data-dir", dir + "/etcd", "--unsafe-no-fsync"}}
 	apiserver := &node.Daemon{Name: "kube-apiserver", Ready: answers("get", "--raw", "/readyz"), Command: []string{
 		node.Tool("kubernetes", "kube-apiserver"), "--etcd-servers", "http://127.0.0.1:2379", "--cert-dir", dir, "--advertise-address", "10.90.0.1",

@@ -25,8 +25,7 @@ const (
 	warmStart = "cri-shim/warm-start: 'http:8080/'"
 
 	// The page shows a value that only the JVM's memory has.
-	tomcatPage = `{apiVersion: v1, kind: ConfigMap, metadata: {name: page}, data: {index.jsp:
-		'<%@ page session="false" %><%! static final Object ID = java.util.UUID.randomUUID(); %><%= ID %>'}}`
+	tomcatPage = `<%@ page session="false" %><%! static final Object ID = java.util.UUID.randomUUID(); %><%= ID %>`
 
 	tomcatScript = `cd /tmp; mkdir -p logs temp webapps/ROOT; cp -r /usr/share/tomcat10/etc conf; cp /page/index.jsp webapps/ROOT; ` +
 		`exec /usr/lib/jvm/default-java/bin/java -cp /usr/share/tomcat10/bin/bootstrap.jar:/usr/share/tomcat10/bin/tomcat-juli.jar ` +
@@ -37,16 +36,18 @@ var pullTomcat = sync.OnceValue(func() error { return n.Pull(context.Background(
 
 func deployTomcat(t testing.TB, name, annotations, more string) *deployment {
 	require.NoError(t, pullTomcat())
-	apply(t, tomcatPage)
-	// Only the guest is sure to have the capability that CRIU needs for other users than root.
-	user := map[bool]int{true: 1000}[node.InGuest()]
-	probe := fmt.Sprintf("httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: %d", int(node.Patience().Seconds()/4))
-	return deploy(t, name, annotations, more+fmt.Sprintf(`securityContext: {runAsUser: %d, seccompProfile: {type: RuntimeDefault}},
-		volumes: [{name: tmp, emptyDir: {}}, {name: page, configMap: {name: page}}],
+	apply(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: page}, data: {index.jsp: '`+tomcatPage+`'}}`)
+	return deploy(t, name, annotations, more+tomcatSpec(0, "configMap: {name: page}", 1))
+}
+
+func tomcatSpec(user int, page string, probePeriod int) string {
+	probe := fmt.Sprintf("httpGet: {port: 8080}, periodSeconds: %d, timeoutSeconds: %d", probePeriod, 15*probePeriod)
+	return fmt.Sprintf(`securityContext: {runAsUser: %d, seccompProfile: {type: RuntimeDefault}},
+		volumes: [{name: tmp, emptyDir: {}}, {name: page, %s}],
 		containers: [{name: tomcat, image: %q, imagePullPolicy: IfNotPresent, command: [sh, -ec, %q],
 			securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false},
 			volumeMounts: [{name: tmp, mountPath: /tmp}, {name: page, mountPath: /page}],
-			startupProbe: {%s, failureThreshold: 1000}, readinessProbe: {%[4]s}, livenessProbe: {%[4]s}}]`, user, node.Image("tomcat"), tomcatScript, probe))
+			startupProbe: {%s, failureThreshold: 1000}, readinessProbe: {%[5]s}, livenessProbe: {%[5]s}}]`, user, page, node.Image("tomcat"), tomcatScript, probe)
 }
 
 func TestWarmStartOfTomcat(t *testing.T) {
@@ -62,7 +63,6 @@ func TestWarmStartOfTomcat(t *testing.T) {
 
 	inClone := func(script string) string { return kubectl(t, "exec", second.pod, "--", "sh", "-ec", script) }
 	require.Contains(t, inClone("cat /dev/cri-shim.json"), `"name":"`+second.pod+`"`)
-	require.Equal(t, node.InGuest(), inClone("stat -c %u /proc/1") == "1000")
 	require.Contains(t, inClone("cut -d. -f2 /var/run/secrets/kubernetes.io/serviceaccount/token | tr _- /+ | base64 -d || true"), second.pod, "the token is its own")
 }
 

@@ -144,7 +144,7 @@ func Await(ctx context.Context, check func(context.Context) error) error {
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(map[bool]time.Duration{false: 20 * time.Millisecond, true: time.Second}[InGuest()]):
 		}
 	}
 }
