@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -15,7 +16,7 @@ import (
 type sample []time.Duration
 
 func (s sample) quantile(q float64) time.Duration {
-	return slices.Sorted(slices.Values(s))[int(q*float64(len(s)-1)+0.5)]
+	return slices.Sorted(slices.Values(s))[int(math.RoundToEven(q*float64(len(s)-1)))]
 }
 
 func (s sample) String() string {
