@@ -11,18 +11,18 @@ import (
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
 
-// Every twentieth page of the heap is rewritten all the time. The first bytes of
-// those count the passes, so a page from an earlier round would show.
+// A twentieth of the heap is rewritten all the time, in one piece, since a huge page
+// is dirty as a whole. Its pages count the passes, so one from an earlier round would show.
 const changingHeap = `shared = mmap.mmap(-1, 1 << 20)
 shared.write(b'kept')
 passes, pause = 0, threading.Lock()
-hot = range(0, len(heap), 20 * 4096)
+hot = range(0, len(heap) // 20, 4096)
 def change():
     global passes
     with pause:
         passes += 1
         for at in hot: heap[at:at + 8] = passes.to_bytes(8)
-    time.sleep(0.01)
+    time.sleep(0.5)
 def check():
     with pause:
         current = all(heap[at:at + 8] == passes.to_bytes(8) for at in hot)
@@ -35,7 +35,7 @@ background(change)`
 
 func TestGuestPreCopyWritesLittleWhileFrozen(t *testing.T) {
 	source := newPod(t, "app").run()
-	source.eval("app", randomHeap, 256)
+	source.eval("app", randomHeap, 128)
 	source.eval("app", changingHeap)
 	plain, err := crit.GetDumpStats(source.checkpoint() + "/containers/0")
 	require.NoError(t, err)

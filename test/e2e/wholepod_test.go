@@ -178,6 +178,16 @@ states = lambda: [open('/proc/%d/stat' % pid).read().split()[2] for pid in child
 	source.roundTrip().await("app", "states() == ['T', 'S']")
 }
 
+func TestZombieIsStillThereToBeReaped(t *testing.T) {
+	t.Parallel()
+	source := newPod(t, "app").namespaces(func(o *cri.NamespaceOption) { o.Pid = cri.NamespaceMode_POD }).run()
+	source.eval("app", "child = os.fork() or os._exit(7); os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)")
+	dir := source.checkpoint()
+	for _, clone := range []*pod{source.clone(), source.clone().lazily()} {
+		clone.restore(dir).expect("app", "os.WEXITSTATUS(os.waitpid(child, 0)[1])", "7")
+	}
+}
+
 func TestSleepIsNotCutShort(t *testing.T) {
 	t.Parallel()
 	source := newPod(t)

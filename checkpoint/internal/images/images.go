@@ -6,6 +6,7 @@ package images
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
@@ -107,10 +108,7 @@ func (s *Set) Mounts() ([]*mnt.MntEntry, error) {
 // MaxPID returns the highest process or thread ID, as the container sees it.
 func (s *Set) MaxPID() (highest uint32) {
 	for _, process := range s.tree {
-		highest = max(highest, process.GetPid())
-		for _, tid := range process.GetThreads() {
-			highest = max(highest, tid)
-		}
+		highest = max(highest, slices.Max(threadIDs(process)))
 	}
 	return highest
 }

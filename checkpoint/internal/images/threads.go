@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/cgroup"
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/pstree"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/rlimit"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -36,6 +38,13 @@ type Thread struct {
 
 func coreImage(tid uint32) string { return fmt.Sprintf("core-%d.img", tid) }
 
+// threadIDs adds the process's own ID, which CRIU reads whatever the list says,
+// and drops the -1 that CRIU writes for a zombie.
+func threadIDs(process *pstree.PstreeEntry) []uint32 {
+	tids := slices.DeleteFunc(slices.Clone(process.GetThreads()), func(tid uint32) bool { return tid == math.MaxUint32 })
+	return slices.Compact(slices.Sorted(slices.Values(append(tids, process.GetPid()))))
+}
+
 // EachThread visits every thread but the zombies, one at a time.
 func (s *Set) EachThread(visit func(Thread) error) error {
 	filters, err := read[seccomp.SeccompEntry](s.dir, "seccomp.img", "SECCOMP")
@@ -44,8 +53,7 @@ func (s *Set) EachThread(visit func(Thread) error) error {
 	}
 	count := 0
 	for _, process := range s.tree {
-		// CRIU reads the process's own ID whatever its list of threads says.
-		tids := slices.Compact(slices.Sorted(slices.Values(append(slices.Clone(process.GetThreads()), process.GetPid()))))
+		tids := threadIDs(process)
 		if count += len(tids); count > maxThreads {
 			return fmt.Errorf("more than %d threads", maxThreads)
 		}
