@@ -108,7 +108,10 @@ func (s *Set) Mounts() ([]*mnt.MntEntry, error) {
 // MaxPID returns the highest process or thread ID, as the container sees it.
 func (s *Set) MaxPID() (highest uint32) {
 	for _, process := range s.tree {
-		highest = max(highest, slices.Max(threadIDs(process)))
+		highest = max(highest, process.GetPid())
+		if threads := process.GetThreads(); len(threads) > 1 { // A zombie's one has no real ID.
+			highest = max(highest, slices.Max(threads))
+		}
 	}
 	return highest
 }

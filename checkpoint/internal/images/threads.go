@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/cgroup"
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
-	"github.com/checkpoint-restore/go-criu/v7/crit/images/pstree"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/rlimit"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -38,13 +36,6 @@ type Thread struct {
 
 func coreImage(tid uint32) string { return fmt.Sprintf("core-%d.img", tid) }
 
-// threadIDs adds the process's own ID, which CRIU reads whatever the list says,
-// and drops the -1 that CRIU writes for a zombie.
-func threadIDs(process *pstree.PstreeEntry) []uint32 {
-	tids := slices.DeleteFunc(slices.Clone(process.GetThreads()), func(tid uint32) bool { return tid == math.MaxUint32 })
-	return slices.Compact(slices.Sorted(slices.Values(append(tids, process.GetPid()))))
-}
-
 // EachThread visits every thread but the zombies, one at a time.
 func (s *Set) EachThread(visit func(Thread) error) error {
 	filters, err := read[seccomp.SeccompEntry](s.dir, "seccomp.img", "SECCOMP")
@@ -53,16 +44,21 @@ func (s *Set) EachThread(visit func(Thread) error) error {
 	}
 	count := 0
 	for _, process := range s.tree {
-		tids := threadIDs(process)
-		if count += len(tids); count > maxThreads {
-			return fmt.Errorf("more than %d threads", maxThreads)
-		}
-		inherited, err := s.filtersAllThreads(process.GetPid(), filters)
+		leader, err := readOne[core.CoreEntry](s.dir, coreImage(process.GetPid()), "CORE")
 		if err != nil {
 			return err
 		}
+		// The ID of a zombie's one thread is whatever was in CRIU's memory, and is never used.
+		if leader.GetTc().GetTaskState() == taskDead && len(process.GetThreads()) <= 1 {
+			continue
+		}
+		// CRIU reads the process's own ID whatever its list of threads says.
+		tids := slices.Compact(slices.Sorted(slices.Values(append(slices.Clone(process.GetThreads()), process.GetPid()))))
+		if count += len(tids); count > maxThreads {
+			return fmt.Errorf("more than %d threads", maxThreads)
+		}
 		for _, tid := range tids {
-			if err := s.visitThread(Thread{ID: tid, Filtered: inherited}, len(tids) == 1, visit); err != nil {
+			if err := s.visitThread(Thread{ID: tid, Filtered: filtersAllThreads(leader, filters)}, visit); err != nil {
 				return fmt.Errorf("thread %d: %w", tid, err)
 			}
 		}
@@ -70,12 +66,9 @@ func (s *Set) EachThread(visit func(Thread) error) error {
 	return nil
 }
 
-func (s *Set) visitThread(t Thread, alone bool, visit func(Thread) error) (err error) {
+func (s *Set) visitThread(t Thread, visit func(Thread) error) (err error) {
 	if t.CoreEntry, err = readOne[core.CoreEntry](s.dir, coreImage(t.ID), "CORE"); err != nil {
 		return err
-	}
-	if t.GetTc().GetTaskState() == taskDead && alone {
-		return nil
 	}
 	if t.GetThreadCore().GetCreds() == nil {
 		return errors.New("its image has no credentials")
@@ -86,13 +79,12 @@ func (s *Set) visitThread(t Thread, alone bool, visit func(Thread) error) (err e
 
 // filtersAllThreads reports whether CRIU gives a process's seccomp filter to all
 // its threads at once. It then saves the other threads as having none.
-func (s *Set) filtersAllThreads(pid uint32, filters []*seccomp.SeccompEntry) (bool, error) {
-	leader, err := readOne[core.CoreEntry](s.dir, coreImage(pid), "CORE")
-	if err != nil || len(filters) == 0 || leader.GetThreadCore().GetSeccompMode() != core.SeccompMode_filter {
-		return false, err
+func filtersAllThreads(leader *core.CoreEntry, filters []*seccomp.SeccompEntry) bool {
+	if len(filters) == 0 || leader.GetThreadCore().GetSeccompMode() != core.SeccompMode_filter {
+		return false
 	}
 	all, last := filters[0].GetSeccompFilters(), int(leader.GetThreadCore().GetSeccompFilter())
-	return last < len(all) && all[last].GetFlags()&unix.SECCOMP_FILTER_FLAG_TSYNC != 0, nil
+	return last < len(all) && all[last].GetFlags()&unix.SECCOMP_FILTER_FLAG_TSYNC != 0
 }
 
 // AdaptThreads gives every thread the security label, OOM score, resource limits
