@@ -35,7 +35,7 @@ rm -r "$work/payload"
 [ $# -gt 0 ] || set -- -smp 2 -m 4G
 : >"$work/output"
 TMPDIR=$work timeout "${GUEST_TIMEOUT:-90m}" qemu-system-x86_64 -machine q35 -accel tcg,thread=single -cpu Nehalem -nic none -display none "$@" \
-	-kernel "$CRI_SHIM_TOOLS/guest/vmlinuz" -append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off panic=1' \
+	-kernel "$CRI_SHIM_TOOLS/guest/vmlinuz" -append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off panic=1 systemd.default_device_timeout_sec=900' \
 	-drive "file=$CRI_SHIM_TOOLS/guest/root.img,format=raw,if=none,id=root,snapshot=on" -device nvme,drive=root,serial=root \
 	-drive "file=$work/payload.img,format=raw,if=virtio,readonly=on" -device virtio-rng-pci \
 	-serial "file:$work/console" -serial "file:$work/output" </dev/null &
