@@ -147,7 +147,7 @@ func (p *plan) commitTarget(t *target) error {
 		t.record.Stepwise, t.record.OrCold, t.record.Signal = true, p.step.OrCold, p.step.Signal
 	}
 	if t.record.Lazy = p.lazy; p.lazy {
-		if err := t.images.KeepUnforkedEager(); err != nil {
+		if err := t.images.ChooseLazyPages(); err != nil {
 			return unreadable(err)
 		}
 	}

@@ -65,7 +65,7 @@ func stallLoading(t *testing.T, setup ...string) *loading {
 	source.remove()
 	// The server may finish before it can be stopped, if this process is not scheduled.
 	for attempt := 0; l.server == 0; attempt++ {
-		require.Less(t, attempt, 5)
+		require.Less(t, attempt, 5, "most of the memory was there at the start")
 		l.pod = source.clone().lazily().prepare(l.dir)
 		started := async(func() error { return l.tryStart("app") })
 		pid := 0
@@ -208,6 +208,17 @@ wanted = zlib.crc32(heap[:250 << 20] + bytes(1 << 20) + heap[251 << 20:254 << 20
 	require.NoError(t, err)
 	require.Equal(t, "ok True", status+" "+value)
 	l.awaitLoaded()
+}
+
+// CRIU marks none of such a process's pages as lazy.
+func TestLazyRestoreOfAThreadWhoseStackPointerStartsAPage(t *testing.T) {
+	const align, pauseForever = "4881e400f0ffff", "b8220000000f05ebf7" // x86-64
+	l := stallLoading(t, `
+code = mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE, prot=7)
+code.write(bytes.fromhex('`+align+pauseForever+`'))
+assert libc.pthread_create(ctypes.byref(ctypes.c_long()), None, ctypes.byref(ctypes.c_char.from_buffer(code)), None) == 0`)
+	l.resume()
+	l.expect("app", "zlib.crc32(heap)", l.sum)
 }
 
 func TestLazyRestoreOfManyProcesses(t *testing.T) {

@@ -72,7 +72,6 @@ func flattenPages(ctx context.Context, dest string, chain []string, name string)
 		if err := copyRun(ctx, out, run, generations); err != nil {
 			return fmt.Errorf("merge %s: %w", name, err)
 		}
-		// Such a run is not marked lazy, as nothing says that its memory area still allows that.
 		if run.flags&pageInParent != 0 {
 			last.runs[i].flags = pagePresent
 		}

@@ -5,9 +5,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/checkpoint-restore/go-criu/v7/crit/images/mm"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/pagemap"
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -99,55 +97,4 @@ func (m *pageMap) write(dir, name string) error {
 		entries = append(entries, &pagemap.PagemapEntry{Vaddr: &r.Address, NrPages: new(uint32(r.Length / pageSize)), Flags: &r.flags})
 	}
 	return write(dir, name, "PAGEMAP", entries...)
-}
-
-// LazyPages returns what a lazy restore leaves out of a process, and the name of the file that has it.
-func LazyPages(dir string, pid uint32) (runs []Run, file string, err error) {
-	m, err := readPageMap(dir, pageMapName(pid))
-	if err != nil {
-		return nil, "", err
-	}
-	runs = slices.DeleteFunc(m.runs, func(r Run) bool { return r.flags&pageLazy == 0 })
-	if slices.ContainsFunc(runs, func(r Run) bool { return r.flags&pagePresent == 0 }) {
-		return nil, "", fmt.Errorf("process %d has pages that were not saved", pid)
-	}
-	return runs, m.pagesFile(), nil
-}
-
-// KeepUnforkedEager makes CRIU itself restore the memory that a fork does not
-// pass on. The kernel tells a page server of a fork, and not of what it left out.
-func (s *Set) KeepUnforkedEager() error {
-	for _, process := range s.tree {
-		spaces, err := read[mm.MmEntry](s.dir, fmt.Sprintf("mm-%d.img", process.GetPid()), "MM")
-		if err != nil {
-			return err
-		}
-		for _, space := range spaces {
-			if err := keepUnforkedEager(s.dir, pageMapName(process.GetPid()), space); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func keepUnforkedEager(dir, name string, space *mm.MmEntry) (err error) {
-	var m *pageMap
-	for _, area := range space.GetVmas() {
-		if area.GetMadv()&(1<<unix.MADV_DONTFORK|1<<unix.MADV_WIPEONFORK) == 0 {
-			continue
-		}
-		if m == nil {
-			if m, err = readPageMap(dir, name); err != nil {
-				return err
-			}
-		}
-		for i, after := Overlapping(m.runs, area.GetStart(), area.GetEnd()); i < after; i++ {
-			m.runs[i].flags &^= pageLazy
-		}
-	}
-	if m == nil {
-		return nil
-	}
-	return m.write(dir, name)
 }
