@@ -32,8 +32,8 @@ func (r *revival) startLoader(context.Context) (err error) {
 	if !r.container.Lazy {
 		return nil
 	}
-	// CRIU writes each stack page before it hands the memory over, and a huge page
-	// would then cover its neighbours with zeros. CRIU puts the saved setting back.
+	// CRIU writes the eager pages before it hands the memory over, and a huge page
+	// would then cover lazy neighbours with zeros. CRIU puts the saved setting back.
 	if err := setHugePages(false); err != nil {
 		return err
 	}

@@ -10,8 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CRIU's status bits for the areas that the kernel provides: vsyscall, vDSO and vvar.
-const kernelAreas = 1<<2 | 1<<3 | 1<<12
+// CRIU's status bits for special memory areas.
+const (
+	areaVsyscall    = 1 << 2
+	areaVDSO        = 1 << 3
+	areaVvar        = 1 << 12
+	areaShadowStack = 1 << 15
+)
 
 // LazyPages returns what a lazy restore leaves out of a process, and the name of the file that has it.
 func LazyPages(dir string, pid uint32) (runs []Run, file string, err error) {
@@ -51,12 +56,13 @@ func (s *Set) ChooseLazyPages() error {
 	return nil
 }
 
-// staysEager is true of the areas that CRIU does not register with userfaultfd, and of
-// those that a fork does not pass on: the kernel tells of a fork, and not of what it left out.
+// staysEager is true of the areas that CRIU does not register with userfaultfd or
+// reads before that, and of those that a fork does not pass on: the kernel tells
+// of a fork, and not of what it left out.
 func staysEager(area *vma.VmaEntry) bool {
 	const lazyFlags = unix.MAP_ANONYMOUS | unix.MAP_PRIVATE
 	return area.GetFlags()&(lazyFlags|unix.MAP_LOCKED|unix.MAP_HUGETLB) != lazyFlags ||
-		area.GetStatus()&kernelAreas != 0 ||
+		area.GetStatus()&(areaVsyscall|areaVDSO|areaVvar|areaShadowStack) != 0 ||
 		area.GetMadv()&(1<<unix.MADV_DONTFORK|1<<unix.MADV_WIPEONFORK) != 0 ||
 		(area.GetStart()|area.GetEnd())%pageSize != 0
 }

@@ -24,11 +24,12 @@ func TestOnlyPlainPrivateMemoryIsLazy(t *testing.T) {
 
 	m.markLazy([]*vma.VmaEntry{
 		area(12, 13, private, 0, 0),
+		area(13, 14, private, areaShadowStack, 0),
 		area(0, 1, unix.MAP_PRIVATE, 0, 0),
 		area(1, 3, private, 0, 0),
 		area(3, 4, private|unix.MAP_LOCKED, 0, 0),
 		area(4, 5, private|unix.MAP_HUGETLB, 0, 0),
-		area(5, 6, private, 1<<3, 0),
+		area(5, 6, private, areaVDSO, 0),
 		area(6, 7, private, 0, 1<<unix.MADV_DONTFORK),
 		area(7, 8, private, 0, 1<<unix.MADV_WIPEONFORK),
 		area(8, 11, private, 0, 1<<unix.MADV_HUGEPAGE),
