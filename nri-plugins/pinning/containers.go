@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"k8s.io/utils/cpuset"
@@ -35,6 +36,7 @@ type container struct {
 
 	// told is what containerd was last told, and unconfirmed that it may not have acted.
 	told        placement
+	toldAt      time.Time
 	unconfirmed bool
 	started     bool
 }
@@ -118,7 +120,7 @@ func (p *Plugin) wanted(c *container, shared placement) placement {
 }
 
 func (c *container) tell(want placement) *api.ContainerUpdate {
-	c.told, c.unconfirmed = want, true
+	c.told, c.toldAt, c.unconfirmed = want, time.Now(), true
 	update := &api.ContainerUpdate{ContainerId: c.id, IgnoreFailure: true}
 	update.SetLinuxCPUSetCPUs(want.cpus)
 	update.SetLinuxCPUSetMems(want.mems)

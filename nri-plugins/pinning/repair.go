@@ -16,6 +16,9 @@ import (
 
 const (
 	repairInterval = 250 * time.Millisecond
+	// settleTime is how long containerd has to act on an update before it counts as lost.
+	// A repair that crosses a resize goes by the old size, and undoes the pins until the next.
+	settleTime = 2 * time.Second
 	// After containerd restarts, it reports no stop of the pods that it had.
 	auditInterval = 5 * time.Second
 	// roundLimit bounds one round of repairs, and is how long a failing one waits.
@@ -97,7 +100,7 @@ func (p *Plugin) suspects() map[string]placement {
 	for id, c := range p.containers {
 		if want := p.wanted(c, shared); want != c.told {
 			suspects[id] = placement{}
-		} else if c.unconfirmed && c.started {
+		} else if c.unconfirmed && c.started && time.Since(c.toldAt) > settleTime {
 			suspects[id], c.unconfirmed = want, false
 		}
 	}

@@ -113,6 +113,19 @@ func TestPinnedAndSharedContainers(t *testing.T) {
 	shared.awaitCPUs("app", both)
 }
 
+// The resizes span many rounds of the repair loop, which must not take one under way for a lost update.
+func TestEachResizeHoldsWhenItReturns(t *testing.T) {
+	first, second, both := pinOnTwoCPUs(t)
+	awaitPinning(t)
+	shared, pinned := idlePod(t).run(), idlePod(t).guaranteed(1).run()
+	for range 30 {
+		require.NoError(t, pinned.resizeApp(cpus(0.5)))
+		require.Equal(t, []string{both, both}, []string{pinned.cpus("app"), shared.cpus("app")})
+		require.NoError(t, pinned.resizeApp(cpus(1)))
+		require.Equal(t, []string{first, second}, []string{pinned.cpus("app"), shared.cpus("app")})
+	}
+}
+
 func TestPluginRepairsWhatItMissedAndReleases(t *testing.T) {
 	missed, shared := idlePod(t).guaranteed(1).run(), idlePod(t).run()
 	everywhere := shared.cpus("app")
