@@ -108,6 +108,8 @@ func testNginx(t *testing.T, user string) {
 	clone := nginxPod(t, user).run().roundTripUnderLoad(t, getRoot)
 	worker, err := clone.get("/")
 	require.NoError(t, err)
+	// An old worker waits a minute for a connection that the client opened and never used.
+	http.DefaultClient.CloseIdleConnections()
 	clone.sh("nginx", "kill -HUP 1; while [ -e /proc/"+worker+" ]; do sleep 0.1; done")
 	eventually(t, func() error { return getRoot(clone) })
 }
