@@ -29,7 +29,7 @@ func (m *Manager) Capture(ctx context.Context, pod *runtime.Pod, describe func()
 	opts := options{volumeLimit: m.limits.Volumes}
 	if netns, _ := runtime.Namespace(pod.Spec, specs.NetworkNamespace); netns != "" {
 		hold, barred := nethold.Hold{Namespace: netns, Name: "bar"}, time.Now()
-		if err := hold.Bar(barLimit); err != nil {
+		if err := hold.BlockNew(barLimit); err != nil {
 			return fmt.Errorf("keep clients from the pod: %w", err)
 		}
 		lift := sync.OnceValue(fault.Contain(hold.Release)) // If it fails, the bar lapses.

@@ -22,10 +22,10 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/criulog"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/sleepers"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/survey"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -87,7 +87,7 @@ func (c *capture) run(ctx context.Context) error {
 	if err := c.describe(); err != nil {
 		return err
 	}
-	if err := timed("seal", func() error { return format.Seal(ctx, c.intent.Output, &c.manifest) }); err != nil {
+	if err := timed("seal", func() error { return format.Complete(ctx, c.intent.Output, &c.manifest) }); err != nil {
 		return err
 	}
 	// A sync cannot be interrupted. A caller that gave up during it expects an empty directory.
@@ -138,7 +138,7 @@ func (c *capture) whileFrozen(ctx context.Context) error {
 		return err
 	}
 	if !c.closeTCP {
-		connections, err := survey.Connections(surveys)
+		connections, err := holdings.Connections(surveys)
 		if err != nil {
 			return err
 		}
@@ -154,22 +154,22 @@ func (c *capture) whileFrozen(ctx context.Context) error {
 	}
 	// To save a relinked file CRIU makes a link beside it. The archives must not
 	// catch those, and two containers might choose the same name.
-	if slices.ContainsFunc(surveys, func(s *survey.Survey) bool { return len(s.Relinks) > 0 }) {
+	if slices.ContainsFunc(surveys, func(s *holdings.Holdings) bool { return len(s.Relinks) > 0 }) {
 		return runAll(ctx, 1, slices.Concat(c.archives(), c.dumps()))
 	}
 	return runAll(ctx, goruntime.GOMAXPROCS(0)+1, slices.Concat(c.dumps(), c.archives()))
 }
 
 // survey refuses what would come back split in two, or would write to a volume that is not the pod's.
-func (c *capture) survey() ([]*survey.Survey, error) {
-	var surveys []*survey.Survey
+func (c *capture) survey() ([]*holdings.Holdings, error) {
+	var surveys []*holdings.Holdings
 	for _, ctr := range c.containers {
 		s, err := ctr.survey()
 		if err != nil {
 			return nil, inContainer(ctr.Name(), err)
 		}
 		for i, earlier := range surveys {
-			if what := survey.Shared(earlier, s); what != "" {
+			if what := holdings.Shared(earlier, s); what != "" {
 				return nil, fault.New(codes.FailedPrecondition, "containers %q and %q share %s, and CRIU restores containers one at a time; "+
 					"close it in one of them, or share a plain file or a TCP connection instead", c.containers[i].Name(), ctr.Name(), what)
 			}
@@ -179,12 +179,12 @@ func (c *capture) survey() ([]*survey.Survey, error) {
 	return surveys, nil
 }
 
-func (c *sourceContainer) survey() (*survey.Survey, error) {
+func (c *sourceContainer) survey() (*holdings.Holdings, error) {
 	pids, err := c.pids()
 	if err != nil {
 		return nil, err
 	}
-	s, err := survey.Take(c.Pid, pids)
+	s, err := holdings.Read(c.Pid, pids)
 	if err != nil {
 		return nil, err
 	}

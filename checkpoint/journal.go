@@ -11,8 +11,8 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/survey"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -75,7 +75,7 @@ func (in *checkpointIntent) undo() error {
 		errs = append(errs, runtime.StopDumps(in.WorkDir))
 		for _, cgroup := range in.Cgroups {
 			pids, _ := cgroup.Pids() // A container that is gone has no sockets.
-			survey.LeaveRepairMode(pids)
+			holdings.LeaveRepairMode(pids)
 		}
 		errs = append(errs, in.release())
 	}

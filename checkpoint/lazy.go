@@ -13,7 +13,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/lazy"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/memory"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -24,8 +24,8 @@ const (
 	pageServerCommand = "lazy-page-server"
 )
 
-func loadingDir(stateDir, containerID string) lazy.Dir {
-	return lazy.Dir(filepath.Join(stateDir, lazyDir, containerID))
+func loadingDir(stateDir, containerID string) memory.Dir {
+	return memory.Dir(filepath.Join(stateDir, lazyDir, containerID))
 }
 
 func (r *revival) startLoader(context.Context) (err error) {
@@ -52,9 +52,9 @@ func servePages(call *runtime.Call) error {
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, pinned := range record.Bulk {
-			if path.Base(pinned.Name) == name {
-				pages, err := pinned.Reader()
+		for _, verified := range record.Bulk {
+			if path.Base(verified.Name) == name {
+				pages, err := verified.Reader()
 				return runs, pages, err
 			}
 		}

@@ -28,8 +28,8 @@ type plan struct {
 	options
 	cp   *format.Checkpoint
 	criu runtime.CRIU
-	// pinned has the files that were checked in place, by path.
-	pinned map[string]format.Pinned
+	// verified has the files that were checked in place, by path.
+	verified map[string]format.Verified
 
 	pod     *runtime.Pod
 	records records
@@ -64,16 +64,16 @@ func (p *plan) checkBulk(ctx context.Context) error {
 	for i := range p.cp.Volumes {
 		archives[format.VolumePath(i)] = layer.Volume
 	}
-	p.pinned = map[string]format.Pinned{}
+	p.verified = map[string]format.Verified{}
 	for _, f := range p.cp.Files {
 		if filepath.Base(filepath.Dir(f.Path)) == format.ImagesDir && !staysInPlace(f) {
 			continue
 		}
-		pinned, err := p.cp.Pin(ctx, f.Path)
+		verified, err := p.cp.VerifyFile(ctx, f.Path)
 		if err != nil {
 			return err
 		}
-		p.pinned[f.Path] = pinned
+		p.verified[f.Path] = verified
 	}
 	for name, kind := range archives {
 		if err := p.checkArchive(ctx, name, kind); err != nil {
@@ -84,11 +84,11 @@ func (p *plan) checkBulk(ctx context.Context) error {
 }
 
 func (p *plan) checkArchive(ctx context.Context, name string, kind layer.Kind) error {
-	pinned, ok := p.pinned[name]
+	verified, ok := p.verified[name]
 	if !ok {
 		return format.Damaged(fmt.Errorf("the manifest does not list %s", name))
 	}
-	f, err := pinned.Open()
+	f, err := verified.Open()
 	if err != nil {
 		return err
 	}
@@ -136,10 +136,10 @@ func (p *plan) beginPod() (podRecord, error) {
 }
 
 func (p *plan) commitTarget(t *target) error {
-	t.record.Layer = p.pinned[format.ContainerPath(t.index, format.LayerFile)]
+	t.record.Layer = p.verified[format.ContainerPath(t.index, format.LayerFile)]
 	for _, image := range p.cp.Images(t.index) {
 		if staysInPlace(image) {
-			t.record.Bulk = append(t.record.Bulk, p.pinned[image.Path])
+			t.record.Bulk = append(t.record.Bulk, p.verified[image.Path])
 		}
 	}
 	if p.step != nil {
@@ -166,7 +166,7 @@ func (p *plan) placeVolumes(placed []volumeRecord) ([]volumeRecord, error) {
 		if err != nil {
 			return nil, err
 		}
-		archive := p.pinned[format.VolumePath(i)]
+		archive := p.verified[format.VolumePath(i)]
 		earlier := slices.IndexFunc(placed, func(r volumeRecord) bool { return r.Dir == home.Dir || r.Archive.Name == archive.Name })
 		if home.Dir == "" || earlier >= 0 && placed[earlier].Dir == home.Dir && placed[earlier].Archive.Name == archive.Name {
 			continue

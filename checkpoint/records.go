@@ -49,7 +49,7 @@ func (p podRecord) releaseHolds() (err error) {
 }
 
 type volumeRecord struct {
-	Archive format.Pinned    `json:"archive"`
+	Archive format.Verified  `json:"archive"`
 	Dir     string           `json:"dir"`
 	Root    format.Ownership `json:"root"`
 	// Prefilled is set where containerd has copied the image's files in.
@@ -64,10 +64,10 @@ type holdRecord struct {
 
 // containerRecord exists from a container's creation until it has started.
 type containerRecord struct {
-	Name  string        `json:"name"`
-	Layer format.Pinned `json:"layer"`
+	Name  string          `json:"name"`
+	Layer format.Verified `json:"layer"`
 	// Bulk are the images that were checked in place. The others were copied.
-	Bulk []format.Pinned `json:"bulk"`
+	Bulk []format.Verified `json:"bulk"`
 	// MountPoints is what the mounts were checked against.
 	MountPoints map[string]string `json:"mountPoints"`
 	Links       []linkRecord      `json:"links"`

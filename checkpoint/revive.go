@@ -19,7 +19,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/lazy"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/memory"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
@@ -36,7 +36,7 @@ type revival struct {
 	pod       podRecord
 	container containerRecord
 	spec      *specs.Spec
-	loader    *lazy.Loader
+	loader    *memory.Loader
 
 	// After a failure, reverts put the volumes back, and undone says that all that went well.
 	reverts               []step
@@ -122,7 +122,7 @@ func (v volumeRecord) restore(ctx context.Context) error {
 	return errors.Join(os.Chown(v.Dir, int(v.Root.UID), int(v.Root.GID)), unix.Chmod(v.Dir, v.Root.Mode&0o7777))
 }
 
-func unpack(ctx context.Context, archive format.Pinned, dir string, kind layer.Kind) error {
+func unpack(ctx context.Context, archive format.Verified, dir string, kind layer.Kind) error {
 	f, err := archive.Open()
 	if err != nil {
 		return err
@@ -199,14 +199,14 @@ func (r *revival) restoreProcesses(context.Context) error {
 	}()
 	mounted := false
 	err := r.call.Restore(r.spec, job, func() error {
-		for _, pinned := range r.container.Bulk {
-			f, err := pinned.Open()
+		for _, verified := range r.container.Bulk {
+			f, err := verified.Open()
 			if err != nil {
 				return err
 			}
 			bulk = append(bulk, f)
-			if err := unix.Mount(fmt.Sprintf("/proc/self/fd/%d", f.Fd()), filepath.Join(job.Images, path.Base(pinned.Name)), "", unix.MS_BIND, ""); err != nil {
-				return fmt.Errorf("mount %s: %w", pinned.Name, err)
+			if err := unix.Mount(fmt.Sprintf("/proc/self/fd/%d", f.Fd()), filepath.Join(job.Images, path.Base(verified.Name)), "", unix.MS_BIND, ""); err != nil {
+				return fmt.Errorf("mount %s: %w", verified.Name, err)
 			}
 		}
 		mounted = true

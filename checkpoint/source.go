@@ -13,9 +13,9 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/survey"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -200,7 +200,7 @@ func (m *Manager) checkRoom(src *source, output string, opts options) error {
 		if err != nil {
 			return inContainer(c.Name(), err)
 		}
-		memory := survey.Memory(pids)
+		memory := holdings.Memory(pids)
 		c.layerSize = layer.Size(c.overlay.Upper)
 		if need += memory + c.layerSize; opts.preCopy {
 			need += memory // The rounds stay until they are merged.

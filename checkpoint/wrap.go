@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/survey"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -74,7 +74,7 @@ func resume(id string, record containerRecord) error {
 	slices.Sort(pids)
 	for _, pid := range slices.Backward(pids) {
 		if len(record.Stopped) > 0 {
-			if inner, _ := survey.InnerPID(pid); slices.Contains(record.Stopped, inner) {
+			if inner, _ := holdings.InnerPID(pid); slices.Contains(record.Stopped, inner) {
 				continue
 			}
 		}

@@ -19,7 +19,7 @@ func sealed(t testing.TB, size int64) string {
 	require.NoError(t, os.MkdirAll(filepath.Join(dir, filepath.Dir(pages)), 0o700))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, pages), []byte("start"), 0o644))
 	require.NoError(t, os.Truncate(filepath.Join(dir, pages), size))
-	require.NoError(t, Seal(t.Context(), dir, &Manifest{ID: "one", Containers: []Container{{Name: "app"}}}))
+	require.NoError(t, Complete(t.Context(), dir, &Manifest{ID: "one", Containers: []Container{{Name: "app"}}}))
 	return dir
 }
 
@@ -42,13 +42,13 @@ func TestDamageIsFoundInEveryChunk(t *testing.T) {
 	for _, offset := range []int64{0, chunkSize - 1, chunkSize} {
 		dir := sealed(t, chunkSize+1)
 		c := open(t, dir)
-		pinned, err := c.Pin(t.Context(), pages)
+		verified, err := c.VerifyFile(t.Context(), pages)
 		require.NoError(t, err)
 
 		overwrite(t, dir, offset)
-		_, err = pinned.Open()
+		_, err = verified.Open()
 		require.ErrorContains(t, err, "changed after it was checked")
-		_, err = c.Pin(t.Context(), pages)
+		_, err = c.VerifyFile(t.Context(), pages)
 		require.Equal(t, codes.DataLoss, fault.Code(err))
 	}
 }
@@ -58,7 +58,7 @@ func TestPinRefusesAFileThatIsOpenForWriting(t *testing.T) {
 	writer, err := os.OpenFile(filepath.Join(dir, pages), os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer writer.Close()
-	_, err = open(t, dir).Pin(t.Context(), pages)
+	_, err = open(t, dir).VerifyFile(t.Context(), pages)
 	require.ErrorContains(t, err, "open for writing")
 }
 

@@ -16,7 +16,7 @@ import (
 // Verify checks every file against the manifest.
 func (c *Checkpoint) Verify(ctx context.Context) error {
 	for _, f := range c.Files {
-		if _, err := c.Pin(ctx, f.Path); err != nil {
+		if _, err := c.VerifyFile(ctx, f.Path); err != nil {
 			return err
 		}
 	}
@@ -63,11 +63,11 @@ func (c *Checkpoint) packFiles(ctx context.Context, out *tar.Writer, prefix stri
 }
 
 func (c *Checkpoint) writeTo(ctx context.Context, w io.Writer, name string) error {
-	pinned, err := c.Pin(ctx, name)
+	verified, err := c.VerifyFile(ctx, name)
 	if err != nil {
 		return err
 	}
-	f, err := pinned.Open()
+	f, err := verified.Open()
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (c *Checkpoint) writeTo(ctx context.Context, w io.Writer, name string) erro
 	if _, err := io.Copy(w, f); err != nil {
 		return err
 	}
-	return pinned.Unchanged(f)
+	return verified.Unchanged(f)
 }
 
 // Unpack reads what Pack wrote into an empty directory. It makes only the
@@ -102,7 +102,7 @@ func Unpack(ctx context.Context, r io.Reader, dir string, limit int64) error {
 			return err
 		}
 	}
-	if err := Seal(ctx, dir, m); err != nil {
+	if err := Complete(ctx, dir, m); err != nil {
 		return err
 	}
 	if !slices.EqualFunc(listed, m.Files, func(a, b File) bool { return a.Path == b.Path && slices.Equal(a.Checksums, b.Checksums) }) {

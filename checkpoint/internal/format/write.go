@@ -48,9 +48,9 @@ func WriteBehind(ctx context.Context, dir string) {
 	}
 }
 
-// Seal completes a checkpoint: it makes every file in dir root-only and durable,
+// Complete completes a checkpoint: it makes every file in dir root-only and durable,
 // lists it in m with its checksums, and only then writes m.
-func Seal(ctx context.Context, dir string, m *Manifest) error {
+func Complete(ctx context.Context, dir string, m *Manifest) error {
 	files, dirs, err := listTree(dir)
 	if err != nil {
 		return err
@@ -58,7 +58,7 @@ func Seal(ctx context.Context, dir string, m *Manifest) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(syncWorkers)
 	for i := range files {
-		group.Go(fault.Contain(func() error { return sealFile(ctx, dir, &files[i]) }))
+		group.Go(fault.Contain(func() error { return completeFile(ctx, dir, &files[i]) }))
 	}
 	for _, name := range dirs {
 		group.Go(func() error { return statefile.Sync(filepath.Join(dir, name)) })
@@ -98,7 +98,7 @@ func listTree(dir string) (files []File, dirs []string, err error) {
 	return files, dirs, err
 }
 
-func sealFile(ctx context.Context, dir string, file *File) error {
+func completeFile(ctx context.Context, dir string, file *File) error {
 	f, err := os.OpenFile(filepath.Join(dir, file.Path), os.O_RDONLY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err

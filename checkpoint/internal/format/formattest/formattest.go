@@ -19,5 +19,5 @@ const Pages = "containers/0/checkpoint/pages-1.img"
 func Write(t *testing.T, dir string, pages []byte) {
 	require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, Pages)), 0o700))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, Pages), pages, 0o600))
-	require.NoError(t, format.Seal(t.Context(), dir, &format.Manifest{ID: rand.Text(), Containers: []format.Container{{Name: "app"}}}))
+	require.NoError(t, format.Complete(t.Context(), dir, &format.Manifest{ID: rand.Text(), Containers: []format.Container{{Name: "app"}}}))
 }

@@ -1,7 +1,7 @@
-// Package lazy feeds a restored container its memory while it runs. Each container
+// Package memory feeds a restored container its memory while it runs. Each container
 // has two processes for that, a page server and a supervisor. The wrapper starts
 // them, so they belong to containerd's shim and not to the daemon.
-package lazy
+package memory
 
 import (
 	"context"

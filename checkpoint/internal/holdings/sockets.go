@@ -1,4 +1,4 @@
-package survey
+package holdings
 
 import (
 	"errors"
@@ -17,8 +17,8 @@ import (
 
 // Connections lists the TCP connections of the surveyed containers, which share
 // a network namespace. Other sockets in that namespace are left out.
-func Connections(surveys []*Survey) ([]nethold.Connection, error) {
-	if !slices.ContainsFunc(surveys, func(s *Survey) bool { return len(s.sockets) > 0 }) {
+func Connections(surveys []*Holdings) ([]nethold.Connection, error) {
+	if !slices.ContainsFunc(surveys, func(s *Holdings) bool { return len(s.sockets) > 0 }) {
 		return nil, nil
 	}
 	proc, err := procfs.NewFS(fmt.Sprintf("/proc/%d", surveys[0].root))
@@ -33,7 +33,7 @@ func Connections(surveys []*Survey) ([]nethold.Connection, error) {
 			return nil, fmt.Errorf("list TCP sockets: %w", err)
 		}
 		for _, row := range rows {
-			if row.RemPort != 0 && slices.ContainsFunc(surveys, func(s *Survey) bool { return s.sockets[row.Inode] }) {
+			if row.RemPort != 0 && slices.ContainsFunc(surveys, func(s *Holdings) bool { return s.sockets[row.Inode] }) {
 				connections = append(connections, nethold.Connection{Local: endpoint(row.LocalAddr, row.LocalPort), Remote: endpoint(row.RemAddr, row.RemPort)})
 			}
 		}

@@ -1,4 +1,4 @@
-package lazy
+package memory
 
 import (
 	"encoding/binary"

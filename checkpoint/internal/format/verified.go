@@ -14,9 +14,9 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-// Pinned is a file too large to copy that was checked where it lies. It can be
+// Verified is a file too large to copy that was checked where it lies. It can be
 // opened later, by another process, only as long as it provably has not changed.
-type Pinned struct {
+type Verified struct {
 	Dir      string   `json:"dir"`
 	Name     string   `json:"name"`
 	Identity identity `json:"identity"`
@@ -44,28 +44,28 @@ func (id identity) settle() {
 	time.Sleep(min(tick, tick-time.Since(time.Unix(0, id.Changed))))
 }
 
-// Pin checks a file in place. It does not read one that it knows to be unchanged.
-func (c *Checkpoint) Pin(ctx context.Context, name string) (Pinned, error) {
+// VerifyFile checks a file in place. It does not read one that it knows to be unchanged.
+func (c *Checkpoint) VerifyFile(ctx context.Context, name string) (Verified, error) {
 	f, want, err := c.open(name)
 	if err != nil {
-		return Pinned{}, err
+		return Verified{}, err
 	}
 	defer f.Close()
-	pinned := Pinned{Dir: c.dir.Name(), Name: name}
-	if pinned.Identity, err = identify(f); err != nil {
-		return Pinned{}, err
+	verified := Verified{Dir: c.dir.Name(), Name: name}
+	if verified.Identity, err = identify(f); err != nil {
+		return Verified{}, err
 	}
-	pinned.Identity.settle()
+	verified.Identity.settle()
 	if hasWriter(f) {
-		return Pinned{}, fault.New(codes.FailedPrecondition, "a process has the checkpoint's %s open for writing; wait until it is done", name)
+		return Verified{}, fault.New(codes.FailedPrecondition, "a process has the checkpoint's %s open for writing; wait until it is done", name)
 	}
-	if !isKnown(pinned.Identity, want.Checksums) {
+	if !isKnown(verified.Identity, want.Checksums) {
 		if err := want.verify(ctx, f); err != nil {
-			return Pinned{}, err
+			return Verified{}, err
 		}
-		remember(f, pinned.Identity, want.Checksums)
+		remember(f, verified.Identity, want.Checksums)
 	}
-	return pinned, pinned.Unchanged(f)
+	return verified, verified.Unchanged(f)
 }
 
 // hasWriter asks for a read lease, which the kernel refuses while the file is
@@ -82,7 +82,7 @@ func hasWriter(f *os.File) bool {
 }
 
 // Open opens the file if it is still the one that was checked.
-func (p Pinned) Open() (*os.File, error) {
+func (p Verified) Open() (*os.File, error) {
 	dir, err := os.OpenFile(p.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, fmt.Errorf("%w; keep the checkpoint until every container has started", err)
@@ -101,7 +101,7 @@ func (p Pinned) Open() (*os.File, error) {
 
 // Unchanged fails if f, which came from Open, has changed since it was checked.
 // Call it after reading f and before acting on what was read.
-func (p Pinned) Unchanged(f *os.File) error {
+func (p Verified) Unchanged(f *os.File) error {
 	now, err := identify(f)
 	if err == nil && now != p.Identity {
 		return Damaged(fmt.Errorf("%s changed after it was checked", p.Name))
@@ -112,7 +112,7 @@ func (p Pinned) Unchanged(f *os.File) error {
 // Reader opens the file for use over time. Each read fails if the file has been
 // written to. It goes by the modification time, since deleting the file, which is
 // allowed, moves the change time.
-func (p Pinned) Reader() (io.ReaderAt, error) {
+func (p Verified) Reader() (io.ReaderAt, error) {
 	f, err := p.Open()
 	if err != nil {
 		return nil, err

@@ -1,6 +1,6 @@
-// Package survey looks at a frozen container's processes for what CRIU, which
+// Package holdings looks at a frozen container's processes for what CRIU, which
 // sees one container at a time, would miss or get wrong.
-package survey
+package holdings
 
 import (
 	"bytes"
@@ -25,8 +25,8 @@ const deletedSuffix = " (deleted)"
 // Inode identifies a file on the node.
 type Inode struct{ device, number uint64 }
 
-// Survey is what a container's processes hold.
-type Survey struct {
+// Holdings is what a container's processes hold.
+type Holdings struct {
 	// Nameless are the open or mapped files that have no name left: deleted
 	// files, memfds, SysV segments and anonymous shared memory.
 	Nameless map[Inode]string
@@ -43,9 +43,9 @@ type Survey struct {
 	sockets map[uint64]bool
 }
 
-// Take surveys the processes pids, whose first ancestor is root.
-func Take(root int, pids []int) (*Survey, error) {
-	s := &Survey{Nameless: map[Inode]string{}, Relinks: map[string]string{}, open: map[Inode]string{}, tied: map[Inode]string{}, root: root, sockets: map[uint64]bool{}}
+// Read looks at the processes pids, whose first ancestor is root.
+func Read(root int, pids []int) (*Holdings, error) {
+	s := &Holdings{Nameless: map[Inode]string{}, Relinks: map[string]string{}, open: map[Inode]string{}, tied: map[Inode]string{}, root: root, sockets: map[uint64]bool{}}
 	if queues, _ := os.ReadDir(s.inContainer("/dev/mqueue")); len(queues) > 0 {
 		return nil, fault.New(codes.FailedPrecondition, "CRIU cannot save the POSIX message queue %q; remove it, or use a SysV queue or a socket", queues[0].Name())
 	}
@@ -62,9 +62,11 @@ func Take(root int, pids []int) (*Survey, error) {
 	return s, nil
 }
 
-func (s *Survey) inContainer(path string) string { return fmt.Sprintf("/proc/%d/root%s", s.root, path) }
+func (s *Holdings) inContainer(path string) string {
+	return fmt.Sprintf("/proc/%d/root%s", s.root, path)
+}
 
-func (s *Survey) checkParent(p procfs.Proc, pids []int) error {
+func (s *Holdings) checkParent(p procfs.Proc, pids []int) error {
 	stat, err := p.Stat()
 	if err != nil || p.PID == s.root || slices.Contains(pids, stat.PPID) {
 		return err
@@ -73,7 +75,7 @@ func (s *Survey) checkParent(p procfs.Proc, pids []int) error {
 		"or an orphan in a shared PID namespace; end it and try again", stat.Comm)
 }
 
-func (s *Survey) addDescriptors(p procfs.Proc) error {
+func (s *Holdings) addDescriptors(p procfs.Proc) error {
 	fds, err := p.FileDescriptors()
 	if err != nil {
 		return err
@@ -93,7 +95,7 @@ func (s *Survey) addDescriptors(p procfs.Proc) error {
 	return nil
 }
 
-func (s *Survey) addOpen(link, target string) error {
+func (s *Holdings) addOpen(link, target string) error {
 	if !strings.HasPrefix(target, "/") || strings.HasPrefix(target, "/proc/") {
 		return nil
 	}
@@ -115,7 +117,7 @@ func inodeOf(info fs.FileInfo) Inode {
 }
 
 // Shared returns something that two containers hold and could not get back as one, or "".
-func Shared(a, b *Survey) string {
+func Shared(a, b *Holdings) string {
 	for inode, name := range a.Nameless {
 		if _, ok := b.Nameless[inode]; ok {
 			return fmt.Sprintf("the SysV segment or deleted file %q", name)
@@ -135,7 +137,7 @@ func socketInode(target string) (uint64, bool) {
 	return inode, ok && err == nil
 }
 
-func (s *Survey) addMappings(p procfs.Proc) error {
+func (s *Holdings) addMappings(p procfs.Proc) error {
 	areas, err := p.ProcMaps()
 	if err != nil {
 		return err
@@ -157,7 +159,7 @@ func (s *Survey) addMappings(p procfs.Proc) error {
 	return nil
 }
 
-func (s *Survey) addFile(link, target string) error {
+func (s *Holdings) addFile(link, target string) error {
 	if target == "anon_inode:[io_uring]" {
 		return fault.New(codes.FailedPrecondition, "CRIU cannot save io_uring; turn it off, in Node.js with UV_USE_IO_URING=0")
 	}
@@ -176,7 +178,7 @@ func (s *Survey) addFile(link, target string) error {
 	return s.addRelink(name, info)
 }
 
-func (s *Survey) addRelink(name string, info fs.FileInfo) error {
+func (s *Holdings) addRelink(name string, info fs.FileInfo) error {
 	siblings, _ := os.ReadDir(s.inContainer(filepath.Dir(name)))
 	for _, sibling := range siblings {
 		if other, err := sibling.Info(); err == nil && os.SameFile(info, other) {
@@ -192,7 +194,7 @@ func (s *Survey) addRelink(name string, info fs.FileInfo) error {
 }
 
 // removeStaleLink removes a link that a killed CRIU left, and that would stop the next one.
-func (s *Survey) removeStaleLink(name string) {
+func (s *Holdings) removeStaleLink(name string) {
 	if root, err := os.OpenRoot(s.inContainer("/")); err == nil {
 		_ = root.Remove(strings.TrimPrefix(name, "/")) // If it stays, CRIU says so.
 		_ = root.Close()

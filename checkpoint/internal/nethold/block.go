@@ -11,9 +11,9 @@ import (
 	"github.com/cri-shim/cri-shim/internal/thread"
 )
 
-// Bar drops the first packet of every TCP connection from outside the namespace,
+// BlockNew drops the first packet of every TCP connection from outside the namespace,
 // for at most the given time. Clients send it again. Release ends it.
-func (h Hold) Bar(limit time.Duration) error {
+func (h Hold) BlockNew(limit time.Duration) error {
 	const loopback, flagsOffset, syn, ack = 1, 13, 0x02, 0x10
 	return thread.Join(h.Namespace, func() error {
 		nft := new(nftables.Conn)
