@@ -12,8 +12,9 @@ endif
 export VERSION
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
-# CONTAINERD lists the versions to test on; RUN picks tests, as for go test -run.
+# CONTAINERD lists the versions to test on, RUNC is one of 1.2, 1.5 and 1.6, and RUN picks tests, as for go test -run.
 CONTAINERD ?= 2.4 2.2
+RUNC ?= 1.5
 RUN ?= .
 
 # The guest's CPU is emulated, so it runs the tests whose outcome may differ there.
@@ -57,8 +58,8 @@ test-unit: root
 	go test -race ./...
 
 test-e2e: isolate
-	@$(TOOLS) $(NODE) $(WORKLOADS) $(addprefix containerd-,$(CONTAINERD))
-	set -e; for version in $(CONTAINERD); do CRI_SHIM_CONTAINERD=$$version $(ON_NODE) -tags e2e -run '$(RUN)' ./test/e2e; done
+	@$(TOOLS) $(NODE) $(WORKLOADS) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
+	set -e; for version in $(CONTAINERD); do CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(ON_NODE) -tags e2e -run '$(RUN)' ./test/e2e; done
 
 test-upgrade: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.2 containerd-2.4

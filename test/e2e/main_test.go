@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 		code = 1
 	}
 	if code != 0 {
-		fmt.Printf("on containerd %s; cri-shim's log ends:\n%s", containerdVersion, n.Shim.Tail(5))
+		fmt.Printf("on containerd %s and runc %s; cri-shim's log ends:\n%s", containerdVersion, node.RuncVersion(), n.Shim.Tail(5))
 	}
 	os.Exit(code)
 }

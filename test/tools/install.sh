@@ -31,6 +31,9 @@ containerd() {
 recipe_containerd-2.4() { containerd containerd-2.4 "$1"; }
 recipe_containerd-2.2() { containerd containerd-2.2 "$1"; }
 recipe_runc() { CGO_ENABLED=1 go_build runc "$1/" -tags seccomp -ldflags -s tool; }
+recipe_runc-1.6() { CGO_ENABLED=1 go_build runc-1.6 "$1/" -tags seccomp -ldflags -s tool; }
+recipe_runc-1.2() { CGO_ENABLED=1 go_build runc-1.2 "$1/" -tags seccomp -ldflags -s tool; }
+recipe_apidiff() { CGO_ENABLED=0 go_build apidiff "$1/" -ldflags -s tool; }
 recipe_cri-tools() { CGO_ENABLED=0 go_build cri-tools "$1/" -ldflags -s tool; }
 recipe_golangci-lint() { CGO_ENABLED=0 go_build golangci-lint "$1/" -ldflags -s tool; }
 recipe_cni() { unpack_debs bookworm "$1" containernetworking-plugins; }

@@ -68,7 +68,7 @@ func writeConfig() error {
 		os.MkdirAll(ConfigDir+"/cdi", 0o755),
 		os.RemoveAll(ConfigDir+"/runsc"),
 	)
-	return errors.Join(err, os.Symlink(Tool("runc", "runc"), ConfigDir+"/runsc"))
+	return errors.Join(err, os.Symlink(RuncDir()+"/runc", ConfigDir+"/runsc"))
 }
 
 func writeFile(path, content string) error {

@@ -4,6 +4,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,6 +49,20 @@ func Tool(path ...string) string {
 // Binary returns the path of the cri-shim under test.
 func Binary() string { return os.Getenv("CRI_SHIM_BINARY") }
 
+// RuncVersion returns the minor version of the node's runc, such as "1.6".
+func RuncVersion() string { return cmp.Or(os.Getenv("CRI_SHIM_RUNC"), defaultRuncVersion) }
+
+// defaultRuncVersion is that of the tool whose name has no version.
+const defaultRuncVersion = "1.5"
+
+// RuncDir returns the directory of the node's runc.
+func RuncDir() string {
+	if RuncVersion() == defaultRuncVersion {
+		return Tool("runc")
+	}
+	return Tool("runc-" + RuncVersion())
+}
+
 // Node is the running node.
 type Node struct {
 	// Client and Images go through cri-shim; Direct does not.
@@ -65,7 +80,7 @@ func Start(ctx context.Context, version string) (n *Node, err error) {
 	if os.Getenv("CRI_SHIM_ISOLATED") == "" && !InGuest() {
 		return nil, errors.New("a test node must not run on a real machine's paths; use `sudo make test`")
 	}
-	for _, tool := range []string{Binary(), Tool("containerd-" + version), Tool("runc"), Tool("criu"), Tool("cni")} {
+	for _, tool := range []string{Binary(), Tool("containerd-" + version), RuncDir(), Tool("criu"), Tool("cni")} {
 		if _, err := os.Stat(tool); err != nil {
 			return nil, fmt.Errorf("a tool is missing; use `sudo make test`: %w", err)
 		}
@@ -95,7 +110,7 @@ var systemPath = os.Getenv("PATH") + ":/usr/sbin:/sbin"
 
 // UseContainerd chooses the version that the next start of containerd runs.
 func (n *Node) UseContainerd(version string) error {
-	return os.Setenv("PATH", strings.Join([]string{Tool("containerd-" + version), Tool("runc"), Tool("criu"), Tool("cri-tools"), systemPath}, ":"))
+	return os.Setenv("PATH", strings.Join([]string{Tool("containerd-" + version), RuncDir(), Tool("criu"), Tool("cri-tools"), systemPath}, ":"))
 }
 
 func (n *Node) dial() (err error) {
