@@ -68,10 +68,30 @@ func (c Cgroup) Freeze() error { return c.set(cgroups.Frozen) }
 // Thaw lets them run. A cgroup that is gone needs no thawing.
 func (c Cgroup) Thaw() error {
 	err := c.set(cgroups.Thawed)
-	if _, gone := os.Stat(string(c)); errors.Is(gone, fs.ErrNotExist) {
+	if c.isGone() {
 		return nil
 	}
 	return err
+}
+
+// IsFrozen reports whether the cgroup is frozen or being frozen, which is what
+// Thaw undoes. A cgroup that is gone is not frozen.
+func (c Cgroup) IsFrozen() (bool, error) {
+	// The library's own query waits for a freeze to complete, and one may never do so.
+	file := "freezer.self_freezing"
+	if cgroups.IsCgroup2UnifiedMode() {
+		file = "cgroup.freeze"
+	}
+	state, err := cgroups.ReadFile(string(c), file)
+	if err != nil && !c.isGone() {
+		return false, fmt.Errorf("read the freezer's state: %w", err)
+	}
+	return strings.TrimSpace(state) == "1", nil
+}
+
+func (c Cgroup) isGone() bool {
+	_, err := os.Stat(string(c))
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (c Cgroup) set(state cgroups.FreezerState) error {

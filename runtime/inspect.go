@@ -19,6 +19,12 @@ type Pod struct {
 	Pid    int                   `json:"pid"`
 }
 
+// Name returns the pod's namespace/name.
+func (p *Pod) Name() string {
+	metadata := p.Status.GetMetadata()
+	return metadata.GetNamespace() + "/" + metadata.GetName()
+}
+
 // IPs returns the pod's addresses. A pod on the host network has none.
 func (p *Pod) IPs() []string {
 	var ips []string
