@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, vm, units, upgrade, soak, cluster, bench]
+  build-tags: [e2e, vm, units, upgrade, soak, cluster, bench, release]
 
 linters:
   default: standard

@@ -28,7 +28,7 @@ GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
 BUILD := CGO_ENABLED=0 go build -buildvcs=false
 ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 25m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
-.PHONY: build lint install package demo test test-unit test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
+.PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
@@ -36,7 +36,7 @@ build:
 
 lint:
 	@$(TOOLS) golangci-lint
-	go vet -tags e2e,vm,units,upgrade,soak,cluster,bench ./...
+	go vet -tags e2e,vm,units,upgrade,soak,cluster,bench,release ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 
 install: build
@@ -51,11 +51,15 @@ demo: isolate
 	@$(BUILD) -o bin/ ./test/cmd/demo
 	@bin/isolate bin/demo
 
-test: test-unit test-e2e test-upgrade
+test: test-unit test-release test-e2e test-upgrade
 
 test-unit: root
 	@$(TOOLS) packages
 	go test -race ./...
+
+test-release: isolate
+	@$(TOOLS) release apidiff
+	$(ON_NODE) -tags release ./test/release
 
 test-e2e: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))

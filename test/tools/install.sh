@@ -55,6 +55,21 @@ recipe_image-postgres() {
 	rm -rf "$1"/usr/lib/*/{libLLVM*,libz3*,perl*,libperl*} "$1"/usr/share/{perl*,i18n} "$1"/usr/lib/postgresql/17/lib/bitcode
 }
 
+# The released commit, with which every later one must stay compatible. Only this line names it.
+recipe_release() {
+	local commit=d23425a80814d7dc8fb5761f58f4df512a11c93b repo
+	repo=$(cd "$here/../.." && pwd)
+	mkdir "$1/source"
+	git -c safe.directory="$repo" -C "$repo" archive -o "$1/source.tar" $commit || {
+		echo "the tests need the released commit; in a shallow clone, run git fetch --unshallow" >&2
+		return 1
+	}
+	tar -x -f "$1/source.tar" -C "$1/source"
+	rm "$1/source.tar"
+	go -C "$1/source" mod download
+	CGO_ENABLED=0 go -C "$1/source" build -buildvcs=false -ldflags "-s -X main.stamped=release" -o "$1/" ./cmd/cri-shim
+}
+
 # The guest is Debian 13 with systemd and a kernel that needs no initramfs.
 recipe_guest() {
 	local root=$1/root
