@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -11,8 +10,6 @@ import (
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
@@ -48,17 +45,4 @@ func (m *Manager) Capture(ctx context.Context, pod *runtime.Pod, describe func()
 	}
 	opts.automatic, opts.keys = true, keys
 	return m.checkpoint(ctx, req, opts)
-}
-
-// checkStateless refuses a process that has a file open on a writable volume
-// which outlives the pod. Its clones would take another's data, or newer data, for what they remember.
-func (c *sourceContainer) checkStateless(set *images.Set) error {
-	files, _, err := set.Files()
-	for _, f := range files {
-		m, _ := c.mounts.Locate(f.GetName())
-		if _, scratch := c.owner.Scratch(m); mounts.IsBind(m) && !scratch && !mounts.IsRenewed(m) && !slices.Contains(m.Options, "ro") {
-			return fault.New(codes.FailedPrecondition, "it has %q open on a writable volume that is not saved, which clones could corrupt; mount it read-only, or open it later", f.GetName())
-		}
-	}
-	return err
 }

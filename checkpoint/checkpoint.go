@@ -2,23 +2,12 @@ package checkpoint
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
-	"io"
-	"log/slog"
-	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/capture"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
-	"github.com/cri-shim/cri-shim/internal/fault"
-	"github.com/cri-shim/cri-shim/internal/procs"
-	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
 // Checkpoint saves a pod's selected containers and leaves them running. On any
@@ -29,106 +18,6 @@ func (m *Manager) Checkpoint(ctx context.Context, req *cri.CheckpointPodRequest)
 		return err
 	}
 	return m.checkpoint(ctx, req, opts)
-}
-
-func (m *Manager) checkpoint(ctx context.Context, req *cri.CheckpointPodRequest, opts options) error {
-	defer procs.Widen()()
-	ctx, cancel := beforeDeadline(ctx)
-	defer cancel()
-	src, err := m.inspectSource(ctx, req)
-	if err != nil {
-		return interrupted(ctx, err)
-	}
-	if err := m.save(ctx, src, req.GetOutputPath(), opts); err != nil {
-		return fmt.Errorf("checkpoint pod %q: %w", podName(src.pod.Config), interrupted(ctx, err))
-	}
-	return nil
-}
-
-// save gathers the rights that a checkpoint needs: the pod, the directory and a slot.
-func (m *Manager) save(ctx context.Context, src *source, output string, opts options) error {
-	claim, err := m.gate.Claim(src.pod.Status.GetId(), src.allIDs)
-	if err != nil {
-		return err
-	}
-	defer claim.Release()
-	if err := m.awaitReady(ctx, src, opts); err != nil {
-		return err
-	}
-	dir, err := lockOutput(output)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := timed("queue", func() error { return m.checkpoints.Acquire(ctx, 1) }); err != nil {
-		return err
-	}
-	defer m.checkpoints.Release(1)
-	if err := m.checkRoom(src, output, opts); err != nil {
-		return err
-	}
-	return m.saveOrUndo(ctx, src, claim, output, opts)
-}
-
-func (m *Manager) awaitReady(ctx context.Context, src *source, opts options) error {
-	if opts.preCopy {
-		if err := src.criu.CheckPreDump(ctx); err != nil {
-			return err
-		}
-	}
-	for _, id := range src.selectedIDs() {
-		if err := m.AwaitMemory(ctx, id); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (m *Manager) saveOrUndo(ctx context.Context, src *source, claim *gate.Claim, output string, opts options) error {
-	c := &capture{source: src, claim: claim, options: opts, intent: m.newCheckpointIntent(rand.Text(), src, output)}
-	if err := checkpointJournal.Write(c.intent.path, *c.intent); err != nil {
-		return fmt.Errorf("write the journal: %w", err)
-	}
-	err := fault.Contain(func() error { return c.run(ctx) })()
-	if err == nil {
-		// Were the entry to outlive a power cut, the next start would discard the checkpoint.
-		err = c.intent.forget()
-	}
-	if err != nil {
-		if undoErr := c.intent.undo(); undoErr != nil {
-			slog.Error("could not undo a failed checkpoint; the next start tries again", "pod", podName(src.pod.Config), "error", undoErr)
-		}
-		return err
-	}
-	checkpointBytes.Observe(float64(c.manifest.Size()))
-	slog.Info("checkpointed pod", "pod", podName(src.pod.Config), "output", output, "bytes", c.manifest.Size(),
-		"frozen", c.manifest.Frozen.Round(time.Millisecond), "leftOut", src.leftOut)
-	return nil
-}
-
-// lockOutput keeps two checkpoints out of one directory.
-func lockOutput(path string) (*os.File, error) {
-	dir, err := statefile.TryLock(path)
-	if errors.Is(err, statefile.ErrLocked) {
-		return nil, fault.New(codes.Aborted, "another checkpoint is being written to %s; choose another directory", path)
-	} else if err != nil {
-		return nil, invalid("the output directory must exist: %w", err)
-	}
-	names, err := dir.Readdirnames(1)
-	switch {
-	case errors.Is(err, io.EOF):
-		return dir, nil
-	case errors.Is(err, unix.ENOTDIR):
-		err = invalid("the output path %s is not a directory", path)
-	case err == nil:
-		err = fault.New(codes.FailedPrecondition, "the output directory %s must be empty, and holds %q", path, names[0])
-	}
-	_ = dir.Close()
-	return nil, err
-}
-
-func podName(config *cri.PodSandboxConfig) string {
-	return config.GetMetadata().GetNamespace() + "/" + config.GetMetadata().GetName()
 }
 
 // Info describes a checkpoint. It comes from the checkpoint itself, so it is
@@ -170,4 +59,14 @@ func Inspect(ctx context.Context, dir string) (*Info, error) {
 		info.Containers = append(info.Containers, config)
 	}
 	return info, nil
+}
+
+func podName(config *cri.PodSandboxConfig) string {
+	return config.GetMetadata().GetNamespace() + "/" + config.GetMetadata().GetName()
+}
+
+func (m *Manager) checkpoint(ctx context.Context, req *cri.CheckpointPodRequest, opts options) error {
+	ctx, cancel := beforeDeadline(ctx)
+	defer cancel()
+	return m.capturer.Save(ctx, req, capture.Options{CloseTCP: opts.closeTCP, MaxVolumeBytes: int64(opts.volumeLimit), PreCopy: opts.preCopy, Automatic: opts.automatic, Keys: opts.keys, OnFrozen: opts.onFrozen})
 }

@@ -16,7 +16,9 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/capture"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -35,13 +37,13 @@ const (
 
 // Manager serves CheckpointPod and RestorePod for one node.
 type Manager struct {
-	client      *runtime.Client
-	stateDir    string
-	limits      Limits
-	store       *store.Store
-	gate        gate.Gate
-	checkpoints *semaphore.Weighted
-	restores    *semaphore.Weighted
+	client   *runtime.Client
+	stateDir string
+	limits   Limits
+	store    *store.Store
+	gate     gate.Gate
+	capturer *capture.Capturer
+	restores *semaphore.Weighted
 
 	// Roll-backs that wait for containerd outlive their calls, and end with life.
 	life       context.Context
@@ -58,12 +60,15 @@ func NewManager(client *runtime.Client, stateDir string, limits Limits) (*Manage
 		}
 	}
 	m := &Manager{
-		client:      client,
-		stateDir:    stateDir,
-		limits:      limits,
-		store:       store.New(stateDir, limits.Store),
-		checkpoints: semaphore.NewWeighted(int64(limits.Parallel)),
-		restores:    semaphore.NewWeighted(maxParallelRestores),
+		client:   client,
+		stateDir: stateDir,
+		limits:   limits,
+		store:    store.New(stateDir, limits.Store),
+		restores: semaphore.NewWeighted(maxParallelRestores),
+	}
+	m.capturer = &capture.Capturer{
+		Client: client, StateDir: stateDir, Store: m.store, Gate: &m.gate, Slots: semaphore.NewWeighted(int64(limits.Parallel)),
+		Requirements: m.requirements, AwaitMemory: m.AwaitMemory,
 	}
 	m.life, m.end = context.WithCancel(context.Background())
 	m.recover()
@@ -122,17 +127,29 @@ func beforeDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
 		fault.New(codes.DeadlineExceeded, "the call's deadline is too close to finish; allow more time"))
 }
 
-// interrupted prefers the reason that ctx ended to the error that this led to.
-func interrupted(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
+// requirements returns the twin of a handler and the CRIU to use with it.
+func (m *Manager) requirements(ctx context.Context, handler string) (string, runtime.CRIU, error) {
+	criu, err := runtime.FindCRIU(ctx)
+	if err != nil {
+		return "", criu, err
 	}
-	return err
+	handlers, err := m.client.Handlers(ctx)
+	if err != nil {
+		return "", runtime.CRIU{}, err
+	}
+	twin, err := handlers.Twin(handler, runtime.Variant{}, m.stateDir)
+	return twin, criu, err
 }
 
-func inContainer(name string, err error) error {
-	if err == nil {
-		return nil
+// recover never stops the daemon from starting: the node needs its CRI more.
+func (m *Manager) recover() {
+	if err := Recover(m.stateDir); err != nil {
+		slog.Error("could not undo an interrupted checkpoint; the next start tries again", "error", err)
 	}
-	return fmt.Errorf("container %q: %w", name, err)
+	m.recoverRestores()
+	plan.DropStale(m.stateDir)
 }
+
+// Recover undoes the checkpoints that a cri-shim left unfinished in stateDir.
+// It needs no containerd. The caller must make sure that no manager uses the directory.
+func Recover(stateDir string) error { return capture.Recover(stateDir) }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
@@ -69,31 +68,27 @@ func (o options) with(given map[string]string, known map[string]optionParser) (o
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		parse, ok := known[key]
 		if !ok {
-			return o, invalid("option %.64q is not supported; the options are %s", key, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+			return o, fault.Invalid("option %.64q is not supported; the options are %s", key, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 		}
 		if len(given[key]) > maxValue {
-			return o, invalid("option %s is longer than %d bytes", key, maxValue)
+			return o, fault.Invalid("option %s is longer than %d bytes", key, maxValue)
 		}
 		if want := parse(&o, given[key]); want != "" {
-			return o, invalid("option %s is %q, and must be %s", key, given[key], want)
+			return o, fault.Invalid("option %s is %q, and must be %s", key, given[key], want)
 		}
 	}
 	return o, nil
 }
 
-func invalid(format string, args ...any) error {
-	return fault.New(codes.InvalidArgument, format, args...)
-}
-
 func checkCall(ctx context.Context, field, path string, containers int) error {
 	if _, ok := ctx.Deadline(); !ok {
-		return invalid("the call has no deadline; set one")
+		return fault.Invalid("the call has no deadline; set one")
 	}
 	if !filepath.IsAbs(path) {
-		return invalid("%s %q is not an absolute path", field, path)
+		return fault.Invalid("%s %q is not an absolute path", field, path)
 	}
 	if containers == 0 || containers > format.MaxContainers {
-		return invalid("the request names %d containers, and must name 1 to %d", containers, format.MaxContainers)
+		return fault.Invalid("the request names %d containers, and must name 1 to %d", containers, format.MaxContainers)
 	}
 	return nil
 }
@@ -103,7 +98,7 @@ func parseCheckpointRequest(ctx context.Context, req *cri.CheckpointPodRequest, 
 		return options{}, err
 	}
 	if req.GetPodSandboxId() == "" || slices.Contains(req.GetContainerIds(), "") {
-		return options{}, invalid("the request has an empty pod or container ID")
+		return options{}, fault.Invalid("the request has an empty pod or container ID")
 	}
 	return options{volumeLimit: limits.Volumes}.with(req.GetOptions(), checkpointOptions)
 }
@@ -113,13 +108,13 @@ func parseRestoreRequest(ctx context.Context, req *cri.RestorePodRequest) (optio
 		return options{}, err
 	}
 	if req.GetConfig().GetMetadata() == nil {
-		return options{}, invalid("the request has no pod configuration with metadata")
+		return options{}, fault.Invalid("the request has no pod configuration with metadata")
 	}
 	names := map[string]bool{}
 	for _, config := range req.GetContainerConfigs() {
 		name := config.GetMetadata().GetName()
 		if name == "" || names[name] {
-			return options{}, invalid("container name %q is empty or repeated", name)
+			return options{}, fault.Invalid("container name %q is empty or repeated", name)
 		}
 		names[name] = true
 	}

@@ -9,10 +9,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/prepare"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/internal/statefile"
@@ -36,7 +41,7 @@ func (m *Manager) Restore(ctx context.Context, req *cri.RestorePodRequest) (*cri
 	defer cancel()
 	resp, err := m.restore(ctx, req, opts)
 	if err != nil {
-		return nil, fmt.Errorf("restore pod %q: %w", podName(req.GetConfig()), interrupted(ctx, err))
+		return nil, fmt.Errorf("restore pod %q: %w", podName(req.GetConfig()), fault.Interrupted(ctx, err))
 	}
 	slog.Info("restored pod", "pod", podName(req.GetConfig()), "id", resp.GetPodSandboxId(), "checkpoint", req.GetCheckpointPath())
 	return resp, nil
@@ -56,8 +61,8 @@ func (m *Manager) restore(ctx context.Context, req *cri.RestorePodRequest, opts 
 		return nil, err
 	}
 	defer cp.Close()
-	p := &plan{cp: cp, criu: criu, options: opts}
-	if err := cmp.Or(checkNames(cp, req.GetContainerConfigs()), p.checkNode(ctx)); err != nil {
+	p := &prepare.Preparation{Checkpoint: cp, CRIU: criu, Lazy: opts.lazy, CloseTCP: opts.closeTCP}
+	if err := cmp.Or(checkNames(cp, req.GetContainerConfigs()), p.CheckNode(ctx)); err != nil {
 		return nil, err
 	}
 	return m.restoreOrRollBack(ctx, req, twin, p)
@@ -78,19 +83,19 @@ func checkNames(cp *format.Checkpoint, configs []*cri.ContainerConfig) error {
 	return nil
 }
 
-func (m *Manager) restoreOrRollBack(ctx context.Context, req *cri.RestorePodRequest, twin string, p *plan) (*cri.RestorePodResponse, error) {
+func (m *Manager) restoreOrRollBack(ctx context.Context, req *cri.RestorePodRequest, twin string, p *prepare.Preparation) (*cri.RestorePodResponse, error) {
 	token := rand.Text()
 	if err := restoreJournal.Write(m.restoreIntentPath(token), restoreIntent{token, statefile.BootID()}); err != nil {
 		return nil, fmt.Errorf("write the journal: %w", err)
 	}
 	run := runtime.OnTwin(&cri.RunPodSandboxRequest{Config: req.GetConfig(), RuntimeHandler: req.GetRuntimeHandler()}, twin, token)
 	// The large files are read while containerd works.
-	err := runAll(ctx, 2, []step{
-		p.checkBulk,
+	err := parallel.Run(ctx, 2, []parallel.Task{
+		p.CheckBulk,
 		func(ctx context.Context) error { return m.createAll(ctx, p, run, req.GetContainerConfigs()) },
 	})
 	if err == nil {
-		err = fault.Contain(p.commit)()
+		err = fault.Contain(p.Commit)()
 	}
 	if err == nil {
 		err = context.Cause(ctx) // The caller would never learn of the pod.
@@ -99,37 +104,39 @@ func (m *Manager) restoreOrRollBack(ctx context.Context, req *cri.RestorePodRequ
 		err = restoreJournal.Remove(m.restoreIntentPath(token))
 	}
 	if err != nil {
-		m.rollBack(token, p.unanswered)
+		m.rollBack(token, p.Unanswered)
 		return nil, err
 	}
-	restoredBytes.Observe(float64(p.cp.Size()))
-	resp := &cri.RestorePodResponse{PodSandboxId: p.pod.Status.GetId()}
-	for _, t := range p.targets {
-		resp.RestoredContainers = append(resp.RestoredContainers, &cri.RestoredContainer{Name: t.Name(), ContainerId: t.Status.GetId()})
-	}
+	restoredBytes.Observe(float64(p.Checkpoint.Size()))
+	resp := &cri.RestorePodResponse{PodSandboxId: p.Pod.Status.GetId()}
+	resp.RestoredContainers = p.Restored()
 	return resp, nil
 }
 
-func (m *Manager) createAll(ctx context.Context, p *plan, run *cri.RunPodSandboxRequest, configs []*cri.ContainerConfig) error {
+func (m *Manager) createAll(ctx context.Context, p *prepare.Preparation, run *cri.RunPodSandboxRequest, configs []*cri.ContainerConfig) error {
 	whole, cancel := context.WithTimeout(context.WithoutCancel(ctx), createLimit)
 	defer cancel()
 	created, err := m.client.RunPodSandbox(whole, run)
 	if err != nil {
-		p.unanswered = isUnanswered(err)
+		p.Unanswered = isUnanswered(err)
 		return fmt.Errorf("create the sandbox: %w", err)
 	}
-	if p.pod, err = m.client.InspectPod(ctx, created.GetPodSandboxId()); err != nil {
+	if p.Pod, err = m.client.InspectPod(ctx, created.GetPodSandboxId()); err != nil {
 		return err
 	}
-	p.records = podRecords(m.stateDir, created.GetPodSandboxId())
+	p.Records = plan.For(m.stateDir, created.GetPodSandboxId())
 	for _, config := range configs {
-		ctr, err := m.client.CreateContainer(whole, &cri.CreateContainerRequest{PodSandboxId: created.GetPodSandboxId(), Config: config, SandboxConfig: p.pod.Config})
+		ctr, err := m.client.CreateContainer(whole, &cri.CreateContainerRequest{PodSandboxId: created.GetPodSandboxId(), Config: config, SandboxConfig: p.Pod.Config})
 		if err == nil {
-			err = m.addTarget(ctx, p, ctr.GetContainerId())
+			err = p.AddTarget(ctx, m.client, ctr.GetContainerId())
 		}
 		if err != nil {
-			return inContainer(config.GetMetadata().GetName(), err)
+			return fault.InContainer(config.GetMetadata().GetName(), err)
 		}
 	}
 	return nil
 }
+
+var restoredBytes = promauto.NewHistogram(prometheus.HistogramOpts{
+	Name: "cri_shim_restore_size_bytes", Help: "Sizes of the checkpoints that were restored.", Buckets: prometheus.ExponentialBuckets(1<<20, 4, 10),
+})

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/capture"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -79,7 +81,7 @@ func (m *Manager) removePods(token string) error {
 		if _, err := m.client.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.GetId()}); err != nil {
 			return fmt.Errorf("remove pod %s: %w", pod.GetId(), errors.Join(stopErr, err))
 		}
-		if err := os.RemoveAll(podRecords(m.stateDir, pod.GetId()).dir); err != nil {
+		if err := os.RemoveAll(plan.For(m.stateDir, pod.GetId()).Path); err != nil {
 			return err
 		}
 	}
@@ -93,7 +95,7 @@ func isUnanswered(err error) bool {
 }
 
 func (m *Manager) recoverRestores() {
-	for _, path := range journalEntries(m.stateDir, "restore") {
+	for _, path := range capture.JournalEntries(m.stateDir, "restore") {
 		intent, err := restoreJournal.Read(path)
 		if err != nil || intent.Boot != statefile.BootID() {
 			_ = restoreJournal.Remove(path)

@@ -11,6 +11,9 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/prepare"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -52,72 +55,53 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 	}
 	defer m.restores.Release(1)
 	defer procs.Widen()()
-	p := &plan{options: options{lazy: step.Lazy, volumeLimit: m.limits.Volumes}, step: &step, pod: step.Pod, records: podRecords(m.stateDir, step.Pod.Status.GetId())}
-	defer os.RemoveAll(p.records.others())
-	err := fault.Contain(func() error { return m.prepare(ctx, p) })()
+	p := &prepare.Preparation{Lazy: step.Lazy, MaxVolumeBytes: int64(m.limits.Volumes), Step: &prepare.Step{Fixed: step.Fixed, Signal: step.Signal, OrCold: step.OrCold}, Pod: step.Pod, Records: plan.For(m.stateDir, step.Pod.Status.GetId())}
+	defer os.RemoveAll(p.Records.Others())
+	err := fault.Contain(func() error { return m.prepareStep(ctx, p, step) })()
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(p.records.containerDir(step.ContainerID)))
+		return errors.Join(err, os.RemoveAll(p.Records.ContainerDir(step.ContainerID)))
 	}
 	return nil
 }
 
-func (m *Manager) prepare(ctx context.Context, p *plan) (err error) {
-	if p.criu, err = runtime.FindCRIU(ctx); err != nil {
+func (m *Manager) prepareStep(ctx context.Context, p *prepare.Preparation, step Step) (err error) {
+	if p.CRIU, err = runtime.FindCRIU(ctx); err != nil {
 		return err
 	}
-	if p.cp, err = format.Open(p.step.Dir); err != nil {
+	if p.Checkpoint, err = format.Open(step.Dir); err != nil {
 		return err
 	}
-	defer p.cp.Close()
-	if p.cp.ID != p.step.CheckpointID {
+	defer p.Checkpoint.Close()
+	if p.Checkpoint.ID != step.CheckpointID {
 		return fault.New(codes.Aborted, "the checkpoint was replaced while the pod was starting")
 	}
-	if err := p.checkNode(ctx); err != nil {
+	if err := p.CheckNode(ctx); err != nil {
 		return err
 	}
 	// An earlier try at this start may have been cut short.
-	if err := errors.Join(os.RemoveAll(p.records.containerDir(p.step.ContainerID)), os.RemoveAll(p.records.others())); err != nil {
+	if err := errors.Join(os.RemoveAll(p.Records.ContainerDir(step.ContainerID)), os.RemoveAll(p.Records.Others())); err != nil {
 		return err
 	}
-	err = runAll(ctx, 2, []step{p.checkBulk, func(ctx context.Context) error {
-		if err := m.addTarget(ctx, p, p.step.ContainerID); err != nil {
+	err = parallel.Run(ctx, 2, []parallel.Task{p.CheckBulk, func(ctx context.Context) error {
+		if err := p.AddTarget(ctx, m.client, step.ContainerID); err != nil {
 			return err
 		}
-		return p.addOthers(ctx)
+		return p.AddOthers(ctx)
 	}})
 	if err != nil {
 		return err
 	}
-	return p.commit()
-}
-
-// addOthers reads the images of the pod's other containers, for what they share with this one.
-func (p *plan) addOthers(ctx context.Context) error {
-	for i, saved := range p.cp.Containers {
-		if i == p.targets[0].index {
-			continue
-		}
-		other := &target{index: i, record: containerRecord{Name: saved.Name}}
-		err := other.copyImages(ctx, p.cp, p.records.other(i))
-		if err == nil {
-			other.record.Segments, err = other.images.AttachedSegments()
-		}
-		if err != nil {
-			return inContainer(saved.Name, unreadable(err))
-		}
-		p.others = append(p.others, other)
-	}
-	return nil
+	return p.Commit()
 }
 
 // FellBack returns why a container that was prepared with OrCold has started cold, or "".
 func (m *Manager) FellBack(podID, containerID string) string {
-	reason, _ := fallbackFile.Read(podRecords(m.stateDir, podID).fallback(containerID))
+	reason, _ := plan.FallbackFile.Read(plan.For(m.stateDir, podID).Fallback(containerID))
 	return reason
 }
 
 // Abandon says that no more of a pod's containers will be restored, so that those that were stop waiting for them.
 func (m *Manager) Abandon(podID string) error {
-	pod, _ := podRecordFile.Read(podRecords(m.stateDir, podID).pod())
-	return pod.releaseHolds()
+	pod, _ := plan.PodFile.Read(plan.For(m.stateDir, podID).Pod())
+	return pod.ReleaseHolds()
 }

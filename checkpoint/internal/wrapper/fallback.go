@@ -1,4 +1,4 @@
-package checkpoint
+package wrapper
 
 import (
 	"context"
@@ -10,22 +10,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 )
 
 // keepCopy notes what a volume holds before the saved files go over it. Init
 // containers may have filled it, and a cold start must find it as they left it.
 func (r *revival) keepCopy(ctx context.Context, i int) error {
 	dir := r.pod.Volumes[i].Dir
-	if err := os.MkdirAll(r.records.work(r.call.ID), 0o700); err != nil {
+	if err := os.MkdirAll(r.records.Work(r.call.ID), 0o700); err != nil {
 		return err
 	}
-	backup, err := layer.Back(ctx, dir, filepath.Join(r.records.work(r.call.ID), fmt.Sprintf("volume-%d.tar", i)), r.container.CopyLimit)
+	backup, err := layer.Back(ctx, dir, filepath.Join(r.records.Work(r.call.ID), fmt.Sprintf("volume-%d.tar", i)), r.container.CopyLimit)
 	if err != nil {
 		return fmt.Errorf("keep a copy of %s: %w", dir, err)
 	}
 	r.reverts = append(r.reverts, func(ctx context.Context) error {
 		r.pod.Volumes[i].Unpacked = false
-		return errors.Join(backup.Revert(ctx), podRecordFile.Write(r.records.pod(), r.pod))
+		return errors.Join(backup.Revert(ctx), plan.PodFile.Write(r.records.Pod(), r.pod))
 	})
 	return nil
 }
@@ -34,7 +35,7 @@ func (r *revival) keepCopy(ctx context.Context, i int) error {
 func (r *revival) startCold(ctx context.Context, failure error) error {
 	if r.loader != nil {
 		// They would kill whatever they find in the container's cgroup.
-		loading := loadingDir(r.call.StateDir, r.call.ID)
+		loading := plan.LoadingDir(r.call.StateDir, r.call.ID)
 		_ = loading.Wait(ctx) // It can only say that they did not finish.
 		if err := errors.Join(os.RemoveAll(string(loading)), setHugePages(true)); err != nil {
 			return errors.Join(failure, err)
@@ -45,10 +46,10 @@ func (r *revival) startCold(ctx context.Context, failure error) error {
 			return fmt.Errorf("%w; and a cold start needs a clean root file system: %w", failure, err)
 		}
 	}
-	if err := os.RemoveAll(r.records.containerDir(r.call.ID)); err != nil {
+	if err := os.RemoveAll(r.records.ContainerDir(r.call.ID)); err != nil {
 		return errors.Join(failure, err)
 	}
-	_ = fallbackFile.Write(r.records.fallback(r.call.ID), failure.Error()) // Starting matters more than saying why.
+	_ = plan.FallbackFile.Write(r.records.Fallback(r.call.ID), failure.Error()) // Starting matters more than saying why.
 	return r.call.Forward()
 }
 

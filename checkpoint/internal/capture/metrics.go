@@ -1,4 +1,4 @@
-package checkpoint
+package capture
 
 import (
 	"time"
@@ -13,9 +13,6 @@ var (
 	}, []string{"phase"})
 	checkpointBytes = promauto.NewHistogram(prometheus.HistogramOpts{
 		Name: "cri_shim_checkpoint_size_bytes", Help: "Sizes of finished checkpoints.", Buckets: prometheus.ExponentialBuckets(1<<20, 4, 10),
-	})
-	restoredBytes = promauto.NewHistogram(prometheus.HistogramOpts{
-		Name: "cri_shim_restore_size_bytes", Help: "Sizes of the checkpoints that were restored.", Buckets: prometheus.ExponentialBuckets(1<<20, 4, 10),
 	})
 )
 

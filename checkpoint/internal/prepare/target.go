@@ -1,4 +1,4 @@
-package checkpoint
+package prepare
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -33,7 +34,7 @@ type target struct {
 	owner  mounts.Owner
 	mounts mounts.Table
 	images *images.Set
-	record containerRecord
+	record plan.Container
 }
 
 func staysInPlace(image format.File) bool {
@@ -42,30 +43,30 @@ func staysInPlace(image format.File) bool {
 
 // addTarget checks the checkpoint against one container. It can only be done now,
 // because containerd's defaults and NRI's edits exist only in a created container's spec.
-func (m *Manager) addTarget(ctx context.Context, p *plan, id string) error {
-	ctr, err := m.client.InspectContainer(ctx, id)
+func (p *Preparation) AddTarget(ctx context.Context, client *runtime.Client, id string) error {
+	ctr, err := client.InspectContainer(ctx, id)
 	if err != nil {
 		return err
 	}
-	imageID, err := m.client.ImageID(ctx, ctr)
+	imageID, err := client.ImageID(ctx, ctr)
 	if err != nil {
 		return err
 	}
-	ctr.DropNodeNamespaces(p.pod)
-	t := &target{Container: ctr, owner: ownerOf(p.pod, ctr)}
-	t.index = slices.IndexFunc(p.cp.Containers, func(c format.Container) bool { return c.Name == ctr.Name() })
+	ctr.DropNodeNamespaces(p.Pod)
+	t := &target{Container: ctr, owner: mounts.OwnerOf(p.Pod, ctr)}
+	t.index = slices.IndexFunc(p.Checkpoint.Containers, func(c format.Container) bool { return c.Name == ctr.Name() })
 	if t.index < 0 {
-		return invalid("it is not in the checkpoint")
+		return fault.Invalid("it is not in the checkpoint")
 	}
-	saved := p.cp.Containers[t.index]
-	t.record = containerRecord{Name: ctr.Name(), MountPoints: saved.MountPoints}
+	saved := p.Checkpoint.Containers[t.index]
+	t.record = plan.Container{Name: ctr.Name(), MountPoints: saved.MountPoints}
 	if err := t.checkSettings(ctx, p, imageID); err != nil {
 		return err
 	}
 	if t.mounts, err = mounts.NewTable(ctr.Spec, saved.MountPoints); err != nil {
 		return err
 	}
-	if err := t.copyImages(ctx, p.cp, p.records.images(id)); err != nil {
+	if err := t.copyImages(ctx, p.Checkpoint, p.Records.Images(id)); err != nil {
 		return err
 	}
 	if err := t.checkImages(); err != nil {
@@ -75,8 +76,8 @@ func (m *Manager) addTarget(ctx context.Context, p *plan, id string) error {
 	return t.adaptFiles(saved.Relinks)
 }
 
-func (t *target) checkSettings(ctx context.Context, p *plan, imageID string) (err error) {
-	cp := p.cp
+func (t *target) checkSettings(ctx context.Context, p *Preparation, imageID string) (err error) {
+	cp := p.Checkpoint
 	if err := compat.Supported(t.Spec); err != nil {
 		return err
 	}
@@ -88,8 +89,8 @@ func (t *target) checkSettings(ctx context.Context, p *plan, imageID string) (er
 		return err
 	}
 	now := compat.Container{ImageID: imageID, Config: t.Config, Spec: t.Spec}
-	if p.step != nil {
-		saved.Fixed, now.Fixed = p.step.Fixed, p.step.Fixed
+	if p.Step != nil {
+		saved.Fixed, now.Fixed = p.Step.Fixed, p.Step.Fixed
 	}
 	return compat.Same(saved, now)
 }
@@ -105,7 +106,7 @@ func (t *target) copyImages(ctx context.Context, cp *format.Checkpoint, dir stri
 		if staysInPlace(image) {
 			err = os.WriteFile(dest, nil, 0o600)
 		} else if total += image.Size; total > maxCopied {
-			err = fault.New(codes.ResourceExhausted, "CRIU's metadata is over the limit of %s", mebibytes(maxCopied))
+			err = fault.New(codes.ResourceExhausted, "CRIU's metadata is over the limit of %s", format.Mebibytes(maxCopied))
 		} else {
 			err = cp.Copy(ctx, image.Path, dest)
 		}

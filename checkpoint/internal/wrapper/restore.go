@@ -1,4 +1,4 @@
-package checkpoint
+package wrapper
 
 import (
 	"cmp"
@@ -21,6 +21,8 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/memory"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -32,25 +34,25 @@ const peerWait = 5 * time.Minute
 // revival turns a create into a restore that leaves the processes stopped.
 type revival struct {
 	call      *runtime.Call
-	records   records
-	pod       podRecord
-	container containerRecord
+	records   plan.Dir
+	pod       plan.Pod
+	container plan.Container
 	spec      *specs.Spec
 	loader    *memory.Loader
 
 	// After a failure, reverts put the volumes back, and undone says that all that went well.
-	reverts               []step
+	reverts               []parallel.Task
 	rootfsTouched, undone bool
 }
 
 func (r *revival) run(ctx context.Context) error {
 	// A pod's containers take turns, so that one of them is the first.
-	lock, err := statefile.Lock(r.records.dir)
+	lock, err := statefile.Lock(r.records.Path)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	for _, do := range []step{r.load, r.startLoader, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses, r.finish} {
+	for _, do := range []parallel.Task{r.load, r.startLoader, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses, r.finish} {
 		if err := fault.Contain(func() error { return do(ctx) })(); err != nil {
 			return errors.Join(err, r.undo(ctx))
 		}
@@ -64,7 +66,7 @@ func (r *revival) undo(ctx context.Context) error {
 	}
 	// Nobody should wait for this container now. On the host's network the
 	// held connections may even be those of the original pod.
-	err := errors.Join(r.call.Destroy(ctx, r.call.ID), r.pod.releaseHolds())
+	err := errors.Join(r.call.Destroy(ctx, r.call.ID), r.pod.ReleaseHolds())
 	for _, revert := range r.reverts {
 		err = errors.Join(err, revert(ctx))
 	}
@@ -73,7 +75,7 @@ func (r *revival) undo(ctx context.Context) error {
 }
 
 func (r *revival) load(context.Context) (err error) {
-	if r.pod, err = podRecordFile.Read(r.records.pod()); err != nil {
+	if r.pod, err = plan.PodFile.Read(r.records.Pod()); err != nil {
 		return err
 	}
 	if r.pod.Boot != statefile.BootID() {
@@ -102,15 +104,15 @@ func (r *revival) unpackShared(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := v.restore(ctx); err != nil {
+		if err := restoreVolume(ctx, v); err != nil {
 			return err
 		}
 		r.pod.Volumes[i].Unpacked = true
 	}
-	return podRecordFile.Write(r.records.pod(), r.pod)
+	return plan.PodFile.Write(r.records.Pod(), r.pod)
 }
 
-func (v volumeRecord) restore(ctx context.Context) error {
+func restoreVolume(ctx context.Context, v plan.Volume) error {
 	if v.Prefilled {
 		if err := layer.Empty(v.Dir); err != nil {
 			return err
@@ -159,7 +161,7 @@ func (r *revival) unpackRootfs(ctx context.Context) error {
 	return nil
 }
 
-func makeLink(dir string, link linkRecord) error {
+func makeLink(dir string, link plan.Link) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
@@ -173,7 +175,7 @@ func (r *revival) shareIPC(context.Context) error {
 	if !ok {
 		return nil
 	}
-	set, err := images.Open(r.records.images(r.call.ID))
+	set, err := images.Open(r.records.Images(r.call.ID))
 	if err != nil {
 		return err
 	}
@@ -190,7 +192,7 @@ func (r *revival) shareIPC(context.Context) error {
 // restoreProcesses shows CRIU the very files that were checked, by mounting them
 // over their names, and looks at them again before the processes may run.
 func (r *revival) restoreProcesses(context.Context) error {
-	job := runtime.Job{CRIU: r.pod.CRIU, Images: r.records.images(r.call.ID), WorkDir: r.records.work(r.call.ID), Lazy: r.container.Lazy}
+	job := runtime.Job{CRIU: r.pod.CRIU, Images: r.records.Images(r.call.ID), WorkDir: r.records.Work(r.call.ID), Lazy: r.container.Lazy}
 	var bulk []*os.File
 	defer func() {
 		for _, f := range bulk {
@@ -234,7 +236,7 @@ func (r *revival) finish(context.Context) (err error) {
 			return err
 		}
 	}
-	if err := r.pod.Identity.write(r.container.Pid, r.spec); err != nil {
+	if err := writeIdentity(r.pod.Identity, r.container.Pid, r.spec); err != nil {
 		return err
 	}
 	if hold, ok := r.pod.Holds[r.container.Name]; ok {
@@ -243,5 +245,5 @@ func (r *revival) finish(context.Context) (err error) {
 		}
 	}
 	r.pod.IPCRestored = true
-	return errors.Join(podRecordFile.Write(r.records.pod(), r.pod), containerRecordFile.Write(r.records.container(r.call.ID), r.container))
+	return errors.Join(plan.PodFile.Write(r.records.Pod(), r.pod), plan.ContainerFile.Write(r.records.Container(r.call.ID), r.container))
 }

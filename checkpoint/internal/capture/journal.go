@@ -1,4 +1,4 @@
-package checkpoint
+package capture
 
 import (
 	"errors"
@@ -33,15 +33,15 @@ type checkpointIntent struct {
 	path string
 }
 
-func (m *Manager) newCheckpointIntent(id string, src *source, output string) *checkpointIntent {
+func (m *Capturer) newCheckpointIntent(id string, src *source, output string) *checkpointIntent {
 	netns, _ := runtime.Namespace(src.pod.Spec, specs.NetworkNamespace)
 	intent := &checkpointIntent{
 		ID:      id,
 		Boot:    statefile.BootID(),
 		Output:  output,
-		WorkDir: filepath.Join(m.stateDir, workDir, id),
+		WorkDir: filepath.Join(m.StateDir, workDir, id),
 		Hold:    nethold.Hold{Namespace: netns, Name: id},
-		path:    filepath.Join(m.stateDir, journalDir, "checkpoint-"+id+".json"),
+		path:    filepath.Join(m.StateDir, journalDir, "checkpoint-"+id+".json"),
 	}
 	for _, c := range src.containers {
 		intent.Cgroups = append(intent.Cgroups, c.cgroup)
@@ -85,11 +85,19 @@ func (in *checkpointIntent) undo() error {
 	return in.forget()
 }
 
-// Recover undoes the checkpoints that a cri-shim left unfinished in stateDir.
-// It needs no containerd. The caller must make sure that no manager uses the directory.
+func JournalEntries(stateDir, kind string) (paths []string) {
+	dir := filepath.Join(stateDir, journalDir)
+	names, _ := fs.Glob(os.DirFS(dir), kind+"-*.json") // It fails only on a bad pattern.
+	for _, name := range names {
+		paths = append(paths, filepath.Join(dir, name))
+	}
+	return paths
+}
+
+// Recover undoes the checkpoints that were left unfinished in stateDir.
 func Recover(stateDir string) error {
 	var errs []error
-	for _, path := range journalEntries(stateDir, "checkpoint") {
+	for _, path := range JournalEntries(stateDir, "checkpoint") {
 		intent, err := checkpointJournal.Read(path)
 		if err == nil {
 			intent.path = path
@@ -99,22 +107,4 @@ func Recover(stateDir string) error {
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
-}
-
-func journalEntries(stateDir, kind string) (paths []string) {
-	dir := filepath.Join(stateDir, journalDir)
-	names, _ := fs.Glob(os.DirFS(dir), kind+"-*.json") // It fails only on a bad pattern.
-	for _, name := range names {
-		paths = append(paths, filepath.Join(dir, name))
-	}
-	return paths
-}
-
-// recover never stops the daemon from starting: the node needs its CRI more.
-func (m *Manager) recover() {
-	if err := Recover(m.stateDir); err != nil {
-		slog.Error("could not undo an interrupted checkpoint; the next start tries again", "error", err)
-	}
-	m.recoverRestores()
-	dropStaleRecords(m.stateDir)
 }

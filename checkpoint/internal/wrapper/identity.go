@@ -1,4 +1,4 @@
-package checkpoint
+package wrapper
 
 import (
 	"encoding/json"
@@ -10,30 +10,14 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 )
 
 // identityFile is in /dev, which every container has to itself and which is there even under a read-only root.
 const identityFile = "cri-shim.json"
 
-// identity tells a restored process what it has become.
-type identity struct {
-	Version     int               `json:"version"`
-	Name        string            `json:"name"`
-	Namespace   string            `json:"namespace"`
-	UID         string            `json:"uid"`
-	Hostname    string            `json:"hostname"`
-	IPs         []string          `json:"ips"`
-	Environment map[string]string `json:"environment,omitempty"`
-}
-
-func identityOf(pod *runtime.Pod) identity {
-	metadata := pod.Status.GetMetadata()
-	return identity{1, metadata.GetName(), metadata.GetNamespace(), metadata.GetUid(), pod.Config.GetHostname(), append([]string{}, pod.IPs()...), nil}
-}
-
 // write puts the file into a container whose processes are still stopped.
-func (id identity) write(pid int, spec *specs.Spec) error {
+func writeIdentity(id plan.Identity, pid int, spec *specs.Spec) error {
 	if slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool {
 		return m.Destination == "/dev" && (m.Type != "tmpfs" || slices.Contains(m.Options, "ro"))
 	}) {

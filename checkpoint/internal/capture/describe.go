@@ -1,4 +1,4 @@
-package checkpoint
+package capture
 
 import (
 	"errors"
@@ -31,7 +31,7 @@ type configDump struct {
 func (c *capture) describe() (err error) {
 	m := &c.manifest
 	m.ID, m.Handler, m.IPs, m.LeftOut = c.intent.ID, c.pod.Status.GetRuntimeHandler(), c.pod.IPs(), c.leftOut
-	m.Keys = c.keys
+	m.Keys = c.Keys
 	if m.Node, err = compat.ThisNode(c.criu); err != nil {
 		return err
 	}
@@ -51,15 +51,15 @@ func (c *capture) describe() (err error) {
 			err = compat.Images(set, ctr.Spec, ctr.mounts)
 		}
 		if err != nil {
-			return inContainer(ctr.Name(), fault.New(codes.FailedPrecondition, "it has gone beyond its own settings, so a restore would be refused: %w", err))
+			return fault.InContainer(ctr.Name(), fault.New(codes.FailedPrecondition, "it has gone beyond its own settings, so a restore would be refused: %w", err))
 		}
-		if c.automatic {
+		if c.Automatic {
 			if err := ctr.checkStateless(set); err != nil {
-				return inContainer(ctr.Name(), err)
+				return fault.InContainer(ctr.Name(), err)
 			}
 		}
 		if err := c.describeContainer(i, ctr); err != nil {
-			return inContainer(ctr.Name(), saveError("its description", err))
+			return fault.InContainer(ctr.Name(), saveError("its description", err))
 		}
 	}
 	return format.WriteJSON(c.intent.Output, format.PodConfigFile, c.pod.Config)

@@ -1,4 +1,4 @@
-package checkpoint
+package prepare
 
 import (
 	"errors"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
@@ -72,9 +73,9 @@ func (t *target) addLink(link, existing string) error {
 	case existing == "" || m.Destination != other.Destination || mounts.IsBind(m) && !scratch:
 		return format.Damaged(fmt.Errorf("the link %q has no target beside it in the pod's own files", link))
 	case scratch:
-		t.record.Links = append(t.record.Links, linkRecord{m.Source, oldName, newName})
+		t.record.Links = append(t.record.Links, plan.Link{Dir: m.Source, Old: oldName, New: newName})
 	case m.Destination == "":
-		t.record.Links = append(t.record.Links, linkRecord{"", oldName, newName})
+		t.record.Links = append(t.record.Links, plan.Link{Dir: "", Old: oldName, New: newName})
 	}
 	return nil // CRIU saves a tmpfs itself, links included.
 }

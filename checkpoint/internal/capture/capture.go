@@ -1,4 +1,4 @@
-package checkpoint
+package capture
 
 import (
 	"context"
@@ -16,7 +16,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/criulog"
@@ -25,6 +24,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/sleepers"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -40,7 +40,7 @@ const (
 // capture is one checkpoint being taken. If run fails, its intent must be undone.
 type capture struct {
 	*source
-	options
+	Options
 	claim    *gate.Claim
 	intent   *checkpointIntent
 	manifest format.Manifest
@@ -58,10 +58,10 @@ func (c *capture) job(i int) runtime.Job {
 		WorkDir: filepath.Join(c.intent.WorkDir, strconv.Itoa(i)),
 		Options: []string{"ghost-limit 1G"},
 	}
-	if c.closeTCP {
+	if c.CloseTCP {
 		job.Options = append(job.Options, "tcp-close")
 	}
-	if round := len(c.manifest.Rounds); c.preCopy {
+	if round := len(c.manifest.Rounds); c.PreCopy {
 		if job.Images = c.stagedImages(i, round); round > 0 {
 			job.Parent = "../" + strconv.Itoa(round-1)
 		}
@@ -95,7 +95,7 @@ func (c *capture) run(ctx context.Context) error {
 }
 
 func (c *capture) saveState(ctx context.Context) error {
-	if c.preCopy {
+	if c.PreCopy {
 		if err := timed("pre-copy", func() error { return c.copyInRounds(ctx) }); err != nil {
 			return err
 		}
@@ -109,7 +109,7 @@ func (c *capture) saveState(ctx context.Context) error {
 	}
 	c.manifest.Frozen = time.Since(c.manifest.Created)
 	phaseSeconds.WithLabelValues("frozen").Observe(c.manifest.Frozen.Seconds())
-	if c.claim.Open(); c.preCopy {
+	if c.claim.Open(); c.PreCopy {
 		return c.mergeRounds(ctx)
 	}
 	return nil
@@ -125,11 +125,11 @@ func (c *capture) drain(ctx context.Context) error {
 func (c *capture) whileFrozen(ctx context.Context) error {
 	for _, ctr := range c.containers {
 		if err := ctr.freeze(); err != nil {
-			return inContainer(ctr.Name(), err)
+			return fault.InContainer(ctr.Name(), err)
 		}
 	}
-	if c.onFrozen != nil {
-		if err := c.onFrozen(); err != nil {
+	if c.OnFrozen != nil {
+		if err := c.OnFrozen(); err != nil {
 			return err
 		}
 	}
@@ -137,7 +137,7 @@ func (c *capture) whileFrozen(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !c.closeTCP {
+	if !c.CloseTCP {
 		connections, err := holdings.Connections(surveys)
 		if err != nil {
 			return err
@@ -155,9 +155,9 @@ func (c *capture) whileFrozen(ctx context.Context) error {
 	// To save a relinked file CRIU makes a link beside it. The archives must not
 	// catch those, and two containers might choose the same name.
 	if slices.ContainsFunc(surveys, func(s *holdings.Holdings) bool { return len(s.Relinks) > 0 }) {
-		return runAll(ctx, 1, slices.Concat(c.archives(), c.dumps()))
+		return parallel.Run(ctx, 1, slices.Concat(c.archives(), c.dumps()))
 	}
-	return runAll(ctx, goruntime.GOMAXPROCS(0)+1, slices.Concat(c.dumps(), c.archives()))
+	return parallel.Run(ctx, goruntime.GOMAXPROCS(0)+1, slices.Concat(c.dumps(), c.archives()))
 }
 
 // survey refuses what would come back split in two, or would write to a volume that is not the pod's.
@@ -166,7 +166,7 @@ func (c *capture) survey() ([]*holdings.Holdings, error) {
 	for _, ctr := range c.containers {
 		s, err := ctr.survey()
 		if err != nil {
-			return nil, inContainer(ctr.Name(), err)
+			return nil, fault.InContainer(ctr.Name(), err)
 		}
 		for i, earlier := range surveys {
 			if what := holdings.Shared(earlier, s); what != "" {
@@ -199,26 +199,9 @@ func (c *sourceContainer) survey() (*holdings.Holdings, error) {
 	return s, nil
 }
 
-type step func(context.Context) error
-
-// runAll returns the first failure, but only once every step has ended.
-func runAll(ctx context.Context, limit int, steps []step) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(limit)
-	for _, run := range steps {
-		group.Go(fault.Contain(func() error {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			return run(ctx)
-		}))
-	}
-	return group.Wait()
-}
-
-func (c *capture) dumps() (steps []step) {
+func (c *capture) dumps() (steps []parallel.Task) {
 	for i, ctr := range c.containers {
-		steps = append(steps, func(ctx context.Context) error { return inContainer(ctr.Name(), ctr.dump(ctx, c.job(i))) })
+		steps = append(steps, func(ctx context.Context) error { return fault.InContainer(ctr.Name(), ctr.dump(ctx, c.job(i))) })
 	}
 	return steps
 }
@@ -249,16 +232,16 @@ func (c *sourceContainer) dump(ctx context.Context, job runtime.Job) error {
 	return err
 }
 
-func (c *capture) archives() (steps []step) {
+func (c *capture) archives() (steps []parallel.Task) {
 	for i, ctr := range c.containers {
 		steps = append(steps, func(ctx context.Context) error {
 			err := layer.WriteRootfs(ctx, c.path(format.ContainerPath(i, format.LayerFile)), ctr.overlay, c.layerLimit(ctr))
-			return inContainer(ctr.Name(), saveError("its writable layer", err))
+			return fault.InContainer(ctr.Name(), saveError("its writable layer", err))
 		})
 	}
 	for i, v := range c.volumes {
 		steps = append(steps, func(ctx context.Context) error {
-			return saveError(fmt.Sprintf("volume %q", v.saved.Name), layer.WriteVolume(ctx, c.path(format.VolumePath(i)), v.dir, int64(c.volumeLimit)))
+			return saveError(fmt.Sprintf("volume %q", v.saved.Name), layer.WriteVolume(ctx, c.path(format.VolumePath(i)), v.dir, c.MaxVolumeBytes))
 		})
 	}
 	return steps
@@ -267,7 +250,7 @@ func (c *capture) archives() (steps []step) {
 // layerLimit keeps a pod that asked for its own capture from outgrowing the room that was made for it.
 func (c *capture) layerLimit(ctr *sourceContainer) int64 {
 	const growth = 256 << 20
-	if c.automatic {
+	if c.Automatic {
 		return ctr.layerSize + growth
 	}
 	return math.MaxInt64

@@ -1,4 +1,4 @@
-package checkpoint
+package capture
 
 import (
 	"cmp"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -34,14 +35,14 @@ func (c *capture) stagedImages(i, round int) string {
 func (c *capture) copyInRounds(ctx context.Context) error {
 	for previous := uint64(1 << 63); len(c.manifest.Rounds) < maxRounds; {
 		start, pauses := time.Now(), make([]time.Duration, len(c.containers))
-		var steps []step
+		var steps []parallel.Task
 		for i, ctr := range c.containers {
 			steps = append(steps, func(ctx context.Context) (err error) {
 				pauses[i], err = preDump(ctx, ctr, c.job(i))
-				return inContainer(ctr.Name(), err)
+				return fault.InContainer(ctr.Name(), err)
 			})
 		}
-		if err := runAll(ctx, goruntime.GOMAXPROCS(0), steps); err != nil {
+		if err := parallel.Run(ctx, goruntime.GOMAXPROCS(0), steps); err != nil {
 			return err
 		}
 		pages, err := c.noteRound(time.Since(start), slices.Max(pauses))
@@ -100,7 +101,7 @@ func (c *capture) mergeRounds(ctx context.Context) error {
 			chain = append(chain, c.stagedImages(i, round))
 		}
 		if err := images.Flatten(ctx, c.images(i), chain); err != nil {
-			return inContainer(ctr.Name(), saveError("its memory", err))
+			return fault.InContainer(ctr.Name(), saveError("its memory", err))
 		}
 	}
 	return os.RemoveAll(c.path(format.StagingDir))

@@ -1,4 +1,4 @@
-package checkpoint
+package prepare
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/thread"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -16,8 +17,8 @@ import (
 
 // adaptSockets moves the sockets to the new pod's addresses, and closes every
 // connection whose other end is not in the checkpoint. It returns the holds for the rest.
-func (p *plan) adaptSockets() (map[string]holdRecord, error) {
-	moves := addressMoves(p.cp.IPs, p.pod.IPs())
+func (p *Preparation) adaptSockets() (map[string]plan.Hold, error) {
+	moves := addressMoves(p.Checkpoint.IPs, p.Pod.IPs())
 	ends := map[nethold.Connection]bool{}
 	for _, t := range p.everyone() {
 		t.images.Readdress(moves)
@@ -25,15 +26,15 @@ func (p *plan) adaptSockets() (map[string]holdRecord, error) {
 			ends[c] = true
 		}
 	}
-	netns, _ := runtime.Namespace(p.pod.Spec, specs.NetworkNamespace)
-	holds := map[string]holdRecord{}
+	netns, _ := runtime.Namespace(p.Pod.Spec, specs.NetworkNamespace)
+	holds := map[string]plan.Hold{}
 	for _, t := range p.everyone() {
-		t.images.Disconnect(func(c nethold.Connection) bool { return !p.closeTCP && ends[c.Reverse()] })
+		t.images.Disconnect(func(c nethold.Connection) bool { return !p.CloseTCP && ends[c.Reverse()] })
 		if err := checkAddresses(netns, t.images.Bound()); err != nil {
-			return nil, inContainer(t.record.Name, err)
+			return nil, fault.InContainer(t.record.Name, err)
 		}
 		if kept := t.images.Connections(); len(kept) > 0 {
-			holds[t.record.Name] = holdRecord{nethold.Hold{Namespace: netns, Name: fmt.Sprint(p.pod.Status.GetId(), "-", t.index)}, kept}
+			holds[t.record.Name] = plan.Hold{Hold: nethold.Hold{Namespace: netns, Name: fmt.Sprint(p.Pod.Status.GetId(), "-", t.index)}, Connections: kept}
 		}
 	}
 	return holds, nil

@@ -1,4 +1,4 @@
-package checkpoint
+package capture
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
+	"k8s.io/apimachinery/pkg/api/resource"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
@@ -48,59 +49,45 @@ type sourceVolume struct {
 	dir   string
 }
 
-func (m *Manager) inspectSource(ctx context.Context, req *cri.CheckpointPodRequest) (src *source, err error) {
+func (m *Capturer) inspectSource(ctx context.Context, req *cri.CheckpointPodRequest) (src *source, err error) {
 	src = &source{}
-	if src.pod, err = m.client.InspectPod(ctx, req.GetPodSandboxId()); err != nil {
+	if src.pod, err = m.Client.InspectPod(ctx, req.GetPodSandboxId()); err != nil {
 		return nil, err
 	}
 	if src.pod.Status.GetState() != cri.PodSandboxState_SANDBOX_READY {
 		return nil, fault.New(codes.FailedPrecondition, "pod %q is not running", podName(src.pod.Config))
 	}
 	// A checkpoint that this node could not restore is refused now, not discovered later.
-	if _, src.criu, err = m.requirements(ctx, src.pod.Status.GetRuntimeHandler()); err != nil {
+	if _, src.criu, err = m.Requirements(ctx, src.pod.Status.GetRuntimeHandler()); err != nil {
 		return nil, err
 	}
 	for _, id := range req.GetContainerIds() {
-		ctr, err := m.client.InspectContainer(ctx, id)
+		ctr, err := m.Client.InspectContainer(ctx, id)
 		if err != nil {
 			return nil, err
 		}
 		if err := m.addContainer(ctx, src, ctr); err != nil {
-			return nil, inContainer(ctr.Name(), err)
+			return nil, fault.InContainer(ctr.Name(), err)
 		}
 	}
 	return src, m.noteOthers(ctx, src)
 }
 
-// requirements returns the twin of a handler and the CRIU to use with it.
-func (m *Manager) requirements(ctx context.Context, handler string) (string, runtime.CRIU, error) {
-	criu, err := runtime.FindCRIU(ctx)
-	if err != nil {
-		return "", criu, err
-	}
-	handlers, err := m.client.Handlers(ctx)
-	if err != nil {
-		return "", runtime.CRIU{}, err
-	}
-	twin, err := handlers.Twin(handler, runtime.Variant{}, m.stateDir)
-	return twin, criu, err
-}
-
-func (m *Manager) addContainer(ctx context.Context, src *source, ctr *runtime.Container) (err error) {
+func (m *Capturer) addContainer(ctx context.Context, src *source, ctr *runtime.Container) (err error) {
 	switch {
 	case ctr.PodID != src.pod.Status.GetId():
-		return invalid("it belongs to another pod")
+		return fault.Invalid("it belongs to another pod")
 	case ctr.Status.GetState() != cri.ContainerState_CONTAINER_RUNNING:
 		return errNotRunning
 	case slices.ContainsFunc(src.containers, func(other *sourceContainer) bool { return other.Name() == ctr.Name() }):
-		return invalid("the request names it twice")
+		return fault.Invalid("the request names it twice")
 	}
 	ctr.DropNodeNamespaces(src.pod)
 	if err := compat.Supported(ctr.Spec); err != nil {
 		return err
 	}
-	c := &sourceContainer{Container: ctr, saved: format.Container{Name: ctr.Name()}, owner: ownerOf(src.pod, ctr)}
-	if c.saved.ImageID, err = m.client.ImageID(ctx, ctr); err != nil {
+	c := &sourceContainer{Container: ctr, saved: format.Container{Name: ctr.Name()}, owner: mounts.OwnerOf(src.pod, ctr)}
+	if c.saved.ImageID, err = m.Client.ImageID(ctx, ctr); err != nil {
 		return err
 	}
 	if err := c.locate(ctx); err != nil {
@@ -119,10 +106,6 @@ func (c *sourceContainer) pids() ([]int, error) {
 		return nil, errNotRunning
 	}
 	return pids, err
-}
-
-func ownerOf(pod *runtime.Pod, ctr *runtime.Container) mounts.Owner {
-	return mounts.Owner{PodID: pod.Status.GetId(), PodUID: pod.Status.GetMetadata().GetUid(), ContainerID: ctr.Status.GetId()}
 }
 
 // locate finds the container's parts on the node.
@@ -165,8 +148,8 @@ func (src *source) addVolumes(c *sourceContainer) {
 	}
 }
 
-func (m *Manager) noteOthers(ctx context.Context, src *source) error {
-	list, err := m.client.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: src.pod.Status.GetId()}})
+func (m *Capturer) noteOthers(ctx context.Context, src *source) error {
+	list, err := m.Client.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: src.pod.Status.GetId()}})
 	if err != nil {
 		return fmt.Errorf("list the pod's containers: %w", err)
 	}
@@ -187,27 +170,27 @@ func (src *source) selectedIDs() (ids []string) {
 }
 
 // checkRoom spares the pod a freeze that is sure to be for nothing.
-func (m *Manager) checkRoom(src *source, output string, opts options) error {
+func (m *Capturer) checkRoom(src *source, output string, opts Options) error {
 	var need int64
 	for _, v := range src.volumes {
-		if need += layer.Size(v.dir); need > int64(opts.volumeLimit) {
+		if need += layer.Size(v.dir); need > opts.MaxVolumeBytes {
 			return fault.New(codes.ResourceExhausted, "volume %q takes the pod's volumes to %s, over the limit of %s; delete files or raise the max-volume-size option",
-				v.saved.Name, mebibytes(need), &opts.volumeLimit)
+				v.saved.Name, format.Mebibytes(need), resource.NewQuantity(opts.MaxVolumeBytes, resource.BinarySI))
 		}
 	}
 	for _, c := range src.containers {
 		pids, err := c.pids()
 		if err != nil {
-			return inContainer(c.Name(), err)
+			return fault.InContainer(c.Name(), err)
 		}
 		memory := holdings.Memory(pids)
 		c.layerSize = layer.Size(c.overlay.Upper)
-		if need += memory + c.layerSize; opts.preCopy {
+		if need += memory + c.layerSize; opts.PreCopy {
 			need += memory // The rounds stay until they are merged.
 		}
 	}
-	if m.store.IsDraft(output) {
-		return m.store.MakeRoom(output, need)
+	if m.Store.IsDraft(output) {
+		return m.Store.MakeRoom(output, need)
 	}
 	var disk unix.Statfs_t
 	if err := unix.Statfs(output, &disk); err != nil {
@@ -215,9 +198,7 @@ func (m *Manager) checkRoom(src *source, output string, opts options) error {
 	}
 	// Some file systems report no size at all.
 	if free := int64(disk.Bfree) * disk.Bsize; disk.Blocks > 0 && free < need {
-		return fault.New(codes.ResourceExhausted, "the checkpoint needs at least %s and %s has %s free; free some space or choose another directory", mebibytes(need), output, mebibytes(free))
+		return fault.New(codes.ResourceExhausted, "the checkpoint needs at least %s and %s has %s free; free some space or choose another directory", format.Mebibytes(need), output, format.Mebibytes(free))
 	}
 	return nil
 }
-
-func mebibytes(n int64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }
