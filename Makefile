@@ -29,6 +29,7 @@ BUILD := CGO_ENABLED=0 go build -buildvcs=false
 ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 25m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
+.PHONY: test-upgrade-release test-upgrade-containerd
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
@@ -65,9 +66,15 @@ test-e2e: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
 	set -e; for version in $(CONTAINERD); do CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(ON_NODE) -tags e2e -run '$(RUN)' ./test/e2e; done
 
-test-upgrade: isolate
+test-upgrade: test-upgrade-release test-upgrade-containerd
+
+test-upgrade-containerd: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.2 containerd-2.4
-	CRI_SHIM_CONTAINERD=2.2 $(ON_NODE) -tags e2e,upgrade -run TestUpgrade ./test/e2e
+	CRI_SHIM_CONTAINERD=2.2 $(ON_NODE) -tags e2e,upgrade -run TestUpgradeOfContainerd ./test/e2e
+
+test-upgrade-release: isolate
+	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 release
+	$(ON_NODE) -tags e2e,upgrade -run TestUpgradeFromTheRelease ./test/e2e
 
 soak: isolate
 	@$(TOOLS) $(NODE) containerd-2.4

@@ -96,7 +96,7 @@ func sizeOf(path string) int64 {
 func stopWriterOf(path string) int {
 	procs, _ := procfs.AllProcs()
 	for _, p := range slices.Backward(procs) {
-		if cwd, _ := p.Cwd(); !strings.HasPrefix(cwd, node.StateDir+"/work/") {
+		if cwd, _ := p.Cwd(); !strings.HasPrefix(cwd, node.StateDir+"/") {
 			continue
 		}
 		if files, _ := p.FileDescriptorTargets(); slices.Contains(files, path) && syscall.Kill(p.PID, syscall.SIGSTOP) == nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -55,6 +54,7 @@ type loading struct {
 	server   int
 }
 
+// stallLoading saves an agent with a heap of 256 MiB, after it has run the setup, and restores it lazily.
 func stallLoading(t *testing.T, setup ...string) *loading {
 	source := newPod(t, "app").run()
 	l := &loading{sum: source.eval("app", randomHeap, 256)}
@@ -64,32 +64,48 @@ func stallLoading(t *testing.T, setup ...string) *loading {
 	l.dir = source.checkpoint()
 	source.remove()
 	// The server may finish before it can be stopped, if this process is not scheduled.
-	for attempt := 0; l.server == 0; attempt++ {
-		require.Less(t, attempt, 5, "most of the memory was there at the start")
+	for range 10 {
 		l.pod = source.clone().lazily().prepare(l.dir)
 		started := async(func() error { return l.tryStart("app") })
-		pid := 0
 		eventually(t, func() error {
-			pid = l.helper("lazy-page-server")
-			return unless(pid != 0 || len(started) > 0, "no page server")
+			l.server = l.helper("lazy-page-server")
+			return unless(l.server != 0 || len(started) > 0, "no page server")
 		})
-		for len(started) == 0 && sizeOf(filepath.Join(node.StateDir, "lazy", l.ids["app"], "cgroup.json")) <= 0 {
-			time.Sleep(time.Millisecond)
-		}
-		stopped := pid != 0 && syscall.Kill(pid, syscall.SIGSTOP) == nil
+		stopped := stopOnceLoading(l.server)
 		require.NoError(t, <-started)
 		if stopped && l.resident() < 128<<20 {
-			l.server = pid
-		} else if stopped {
-			_ = syscall.Kill(pid, syscall.SIGCONT)
+			t.Cleanup(l.resume)
+			return l
 		}
+		l.resume()
+		l.remove()
 	}
-	t.Cleanup(l.resume)
-	return l
+	require.FailNow(t, "most of the memory was always there at the start")
+	return nil
+}
+
+// stopOnceLoading stops a page server when it has begun to load pages unasked, which it does
+// only after CRIU has finished. It returns false if the server ends first.
+func stopOnceLoading(server int) bool {
+	const moreThanCRIUAsksFor = 16 << 20
+	for {
+		proc, err := procfs.NewProc(server)
+		if err != nil {
+			return false
+		}
+		counts, err := proc.IO()
+		if err != nil {
+			return false
+		}
+		if counts.RChar > moreThanCRIUAsksFor {
+			return syscall.Kill(server, syscall.SIGSTOP) == nil
+		}
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func (l *loading) resume() {
-	if l.helper("lazy-page-server") == l.server {
+	if l.server != 0 && l.helper("lazy-page-server") == l.server {
 		_ = syscall.Kill(l.server, syscall.SIGCONT)
 	}
 }
@@ -114,7 +130,7 @@ func (l *loading) requireKilled(reason string) {
 	require.Contains(l.t, l.statusOf("app").GetMessage(), reason)
 	l.awaitLoaded()
 	l.remove()
-	require.NoDirExists(l.t, filepath.Join(node.StateDir, "lazy", l.ids["app"]))
+	require.Empty(l.t, mustRun(l.t, "find", node.StateDir, "-ignore_readdir_race", "-name", "*"+l.ids["app"]+"*"))
 }
 
 func TestLazyRestoreSurvivesARestartAndTheLossOfItsCheckpoint(t *testing.T) {
