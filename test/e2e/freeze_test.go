@@ -150,32 +150,70 @@ func TestCallsDuringTheFreezeWaitForTheThaw(t *testing.T) {
 }
 
 func TestRemovalDuringTheFreezeLeavesAGoodCheckpoint(t *testing.T) {
-	p := newPod(t, "app").run()
-	held := p.holdCheckpoint("app")
-	stop := async(func() error {
-		_, err := n.StopContainer(ctx(t), &cri.StopContainerRequest{ContainerId: p.ids["app"]})
-		return err
-	})
-	requireWaiting(t, stop)
-	remove := async(func() error {
-		_, err := n.StopPodSandbox(ctx(t), &cri.StopPodSandboxRequest{PodSandboxId: p.id})
-		return err
-	})
-	requireWaiting(t, remove)
-	require.NoError(t, errors.Join(held.finish(), <-stop, <-remove))
-	p.clone().restore(held.dir).expect("app", "len(heap)", fmt.Sprint(heapSize))
+	for _, c := range []struct {
+		name string
+		call func(context.Context, *pod) error
+		// left is the states of the pod's containers afterwards.
+		left []cri.ContainerState
+	}{
+		{name: "RemovePodSandbox", call: func(ctx context.Context, p *pod) error {
+			_, err := n.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: p.id})
+			return err
+		}},
+		{name: "RemoveContainer", call: func(ctx context.Context, p *pod) error {
+			_, err := n.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: p.ids["app"]})
+			return err
+		}},
+		{name: "StopPodSandbox", left: []cri.ContainerState{cri.ContainerState_CONTAINER_EXITED}, call: func(ctx context.Context, p *pod) error {
+			_, err := n.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: p.id})
+			return err
+		}},
+		{name: "StopContainer", left: []cri.ContainerState{cri.ContainerState_CONTAINER_EXITED}, call: func(ctx context.Context, p *pod) error {
+			_, err := n.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: p.ids["app"]})
+			return err
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			p := newPod(t, "app").run()
+			p.growHeap("app")
+			sum := p.eval("app", "open('/file', 'w').write('saved'); zlib.crc32(heap)")
+			held := p.holdCheckpoint("app")
+			removal := async(func() error { return c.call(ctx(t), p) })
+			requireWaiting(t, removal)
+
+			require.NoError(t, held.finish(), "the checkpoint")
+			require.NoError(t, <-removal)
+			require.Equal(t, c.left, p.containerStates())
+			p.clone().restore(held.dir).expect("app", "zlib.crc32(heap), open('/file').read()", "("+sum+", 'saved')")
+		})
+	}
+}
+
+// containerStates asks containerd about all the containers that the pod still has.
+func (p *pod) containerStates() (states []cri.ContainerState) {
+	list, err := n.Direct.ListContainers(ctx(p.t), &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: p.id}})
+	require.NoError(p.t, err)
+	for _, container := range list.GetContainers() {
+		states = append(states, container.GetState())
+	}
+	return states
 }
 
 func TestCheckpointWaitsForARunningProbe(t *testing.T) {
 	t.Parallel()
-	p := idlePod(t).run()
+	p, flags := idlePod(t), t.TempDir()
+	p.mount("app", flags, "/flags")
+	p.run()
 	probe := async(func() error {
-		_, err := n.Output(ctx(t), p.ids["app"], "sh", "-c", "touch /begun; sleep 2; touch /ended")
+		_, err := n.Output(ctx(t), p.ids["app"], "sh", "-c", "touch /flags/begun; until [ -e /flags/end ]; do sleep 0.05; done; touch /ended")
 		return err
 	})
-	p.sh("app", "until [ -e /begun ]; do sleep 0.05; done")
-	dir := p.checkpoint()
-	require.NoError(t, <-probe)
+	eventually(t, func() error { return unless(sizeOf(flags+"/begun") == 0, "the probe has not begun") })
+	dir := t.TempDir()
+	saved := async(func() error { return p.tryCheckpoint(dir) })
+	requireWaiting(t, saved)
+	writeFile(t, flags+"/end", "")
+	require.NoError(t, errors.Join(<-probe, <-saved))
 	p.clone().restore(dir).sh("app", "test -e /ended")
 }
 

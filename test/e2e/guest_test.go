@@ -37,6 +37,10 @@ func TestGuestMemoryQoSReachesTheCgroup(t *testing.T) {
 	require.Equal(t, "16777216\n134217728", clone.sh("app", read))
 }
 
+func TestGuestStoppedProcessStaysStopped(t *testing.T) {
+	podWithAStoppedProcess(t).roundTrip().await("app", oneStoppedOneSleeping)
+}
+
 func TestGuestNginxWithUnprivilegedWorkers(t *testing.T) { testNginx(t, "nobody nogroup") }
 
 func TestGuestAppArmorProfileIsTheRequests(t *testing.T) {

@@ -245,15 +245,3 @@ func TestLazyRestoreOfManyProcesses(t *testing.T) {
 	clone := source.clone().lazily().restore(dir)
 	require.NoError(t, getRoot(clone))
 }
-
-func TestPreCopyNeedsDirtyTracking(t *testing.T) {
-	t.Parallel()
-	p := idlePod(t).run()
-	p.options = map[string]string{"pre-copy": "true"}
-	if _, err := command(t, "criu", "check", "--feature", "mem_dirty_track"); err != nil {
-		p.refusesCheckpoint(codes.FailedPrecondition, "CONFIG_MEM_SOFT_DIRTY")
-		return
-	}
-	p.clone().restore(p.checkpoint()).requireRunning()
-	p.requireRunning()
-}

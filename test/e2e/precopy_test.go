@@ -54,3 +54,10 @@ func TestGuestPreCopyWritesLittleWhileFrozen(t *testing.T) {
 	source.clone().restore(dir).expect("app", "check() == wanted, shared[:4]", "(True, b'kept')")
 	source.clone().lazily().restore(dir).expect("app", "check() == wanted", "True")
 }
+
+func TestGuestPreCopyOfAnIdlePod(t *testing.T) {
+	source := idlePod(t).run()
+	source.options = map[string]string{"pre-copy": "true"}
+	source.clone().restore(source.checkpoint()).requireRunning()
+	source.requireRunning()
+}

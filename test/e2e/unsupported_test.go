@@ -32,19 +32,27 @@ func TestWhatCRIUCannotSaveIsNamed(t *testing.T) {
 	p.checkpoint()
 }
 
-func TestInotifyOnTheRootfsWorksOrIsNamed(t *testing.T) {
+// watchDirectory has the agent watch for new files.
+const watchDirectory = "watcher = libc.inotify_init(); assert libc.inotify_add_watch(watcher, b'%s', 0x100) == 1"
+
+// CRIU finds a watched file by its handle, and containerd's overlays cannot open one.
+func TestInotifyOnTheRootfsIsRefused(t *testing.T) {
 	t.Parallel()
 	source := newPod(t, "app").run()
-	source.expect("app", "watcher = libc.inotify_init(); libc.inotify_add_watch(watcher, b'/tmp', 0x100)", "1")
-	dir := t.TempDir()
-	if err := source.tryCheckpoint(dir); err != nil {
-		refused(t, err, codes.FailedPrecondition, `container "app"`, "inotify")
-		requireEmpty(t, dir)
-		source.requireRunning()
-		return
+	source.eval("app", watchDirectory, "/usr/lib/python3.13/json")
+	source.refusesCheckpoint(codes.FailedPrecondition, `container "app"`, "inotify", "turn off file watching")
+	source.eval("app", "os.close(watcher)")
+	source.roundTrip().requireRunning()
+}
+
+func TestInotifyOnAVolumeFiresInTheClone(t *testing.T) {
+	t.Parallel()
+	for _, dir := range []string{"/work", "/dev/shm"} {
+		source := newPod(t, "app")
+		source.mount("app", source.volume("empty-dir", "work"), "/work")
+		source.run().eval("app", watchDirectory, dir)
+		source.roundTrip().expect("app", "open('"+dir+"/new', 'w').close(); b'new' in os.read(watcher, 100)", "True")
 	}
-	source.remove()
-	source.clone().restore(dir).expect("app", "open('/tmp/new', 'w').close(); b'new' in os.read(watcher, 100)", "True")
 }
 
 func (p *pod) withUserNamespace(hostID uint32) *pod {

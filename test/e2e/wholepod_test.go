@@ -162,22 +162,6 @@ func TestSharedPIDNamespace(t *testing.T) {
 	clone.expect("a", fmt.Sprintf("os.path.exists('/proc/%s')", pid), "True")
 }
 
-func TestStoppedProcessStaysStoppedOrIsNamed(t *testing.T) {
-	t.Parallel()
-	source := newPod(t, "app").run()
-	source.eval("app", `
-children = [os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '1000') for _ in range(2)]
-while open('/proc/%d/comm' % children[0]).read() != 'sleep\n': pass
-os.kill(children[0], signal.SIGSTOP)
-states = lambda: [open('/proc/%d/stat' % pid).read().split()[2] for pid in children]`)
-	source.await("app", "states() == ['T', 'S']")
-	if sizeOf("/sys/fs/cgroup/cgroup.controllers") < 0 {
-		source.refusesCheckpoint(codes.FailedPrecondition, `"sleep" is stopped`, "cgroup v1")
-		return
-	}
-	source.roundTrip().await("app", "states() == ['T', 'S']")
-}
-
 func TestZombieIsStillThereToBeReaped(t *testing.T) {
 	t.Parallel()
 	source := newPod(t, "app").namespaces(func(o *cri.NamespaceOption) { o.Pid = cri.NamespaceMode_POD }).run()

@@ -1,0 +1,20 @@
+//go:build e2e && cgroupv1
+
+package e2e
+
+import (
+	"testing"
+
+	"google.golang.org/grpc/codes"
+)
+
+func TestStoppedProcessIsRefusedUnderCgroupV1(t *testing.T) {
+	t.Parallel()
+	source := podWithAStoppedProcess(t)
+	source.refusesCheckpoint(codes.FailedPrecondition, `"sleep" is stopped`, "cgroup v1", "SIGCONT")
+	source.expect("app", oneStoppedOneSleeping, "True")
+
+	source.eval("app", "os.kill(children[0], signal.SIGCONT)")
+	source.await("app", "states() == ['S', 'S']")
+	source.roundTrip().await("app", "states() == ['S', 'S']")
+}
