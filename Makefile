@@ -16,9 +16,26 @@ ARCHES ?= amd64 arm64
 CONTAINERD ?= 2.4 2.2
 RUNC ?= 1.5
 RUN ?= .
+# RACE=1 has test-e2e run a cri-shim that is built with the race detector.
+RACE ?=
+
+# What depends on runc's version: its flags for CRIU, and the calls that the wrapper parses.
+OLD_RUNC_TESTS := Ordinary|Commands|CheckpointedAgain|Loopback|OutsideConnection|LocksAndDeleted|HostNetwork|LazyRestore(Survives|OfMany)|WarmStart(ByName|FallsBack)|Doctor|Runc
+# These wait for no image collection and need no Tomcat.
+SHORT_CLUSTER_TESTS := NodeIsReady|EverydayPod|ResizeOfAContainer|ChangesLeadToANewCapture|RestoreByName
+
+# A refusal for want of a kernel feature can be tested only where the feature is missing, so those
+# tests have build tags. The guest has both features, and tests that they work.
+E2E_TAGS := e2e
+ifeq ($(wildcard /sys/fs/cgroup/cgroup.controllers),)
+E2E_TAGS := $(E2E_TAGS),cgroupv1
+endif
+ifeq ($(shell grep -c '^VmFlags.* sd' /proc/self/smaps 2>/dev/null),0)
+E2E_TAGS := $(E2E_TAGS),nosoftdirty
+endif
 
 # The guest's CPU is emulated, so it runs the tests whose outcome may differ there.
-GUEST_TESTS := ^TestGuest|PreCopy|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|StaysStopped|HostNetworkPod|KillOfCRIU|Cancellation|Doctor
+GUEST_TESTS := ^TestGuest|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|Inotify|HostNetworkPod|KillOfCRIU|Cancellation|Doctor
 
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
@@ -29,15 +46,18 @@ BUILD := CGO_ENABLED=0 go build -buildvcs=false
 ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 25m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
-.PHONY: test-upgrade-release test-upgrade-containerd
+.PHONY: build-race test-e2e-matrix test-cluster-short test-upgrade-release test-upgrade-containerd
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
 	$(BUILD) -ldflags '-s -X main.stamped=$(VERSION)' -o bin/ ./cmd/cri-shim
 
+build-race:
+	CGO_ENABLED=1 go build -buildvcs=false -race -ldflags '-w -X main.stamped=$(VERSION)' -o bin/race/ ./cmd/cri-shim
+
 lint:
 	@$(TOOLS) golangci-lint
-	go vet -tags e2e,vm,units,upgrade,soak,cluster,bench,release ./...
+	go vet -tags e2e,vm,units,upgrade,soak,cluster,bench,release,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 
 install: build
@@ -52,7 +72,7 @@ demo: isolate
 	@$(BUILD) -o bin/ ./test/cmd/demo
 	@bin/isolate bin/demo
 
-test: test-unit test-release test-e2e test-upgrade
+test: test-unit test-release test-e2e-matrix test-upgrade
 
 test-unit: root
 	@$(TOOLS) packages
@@ -62,9 +82,16 @@ test-release: isolate
 	@$(TOOLS) release apidiff
 	$(ON_NODE) -tags release ./test/release
 
-test-e2e: isolate
+test-e2e: isolate $(if $(RACE),build-race)
 	@$(TOOLS) $(NODE) $(WORKLOADS) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
-	set -e; for version in $(CONTAINERD); do CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(ON_NODE) -tags e2e -run '$(RUN)' ./test/e2e; done
+	set -e; for version in $(CONTAINERD); do \
+		CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(if $(RACE),CRI_SHIM_BINARY='$(CURDIR)/bin/race/cri-shim') \
+		$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
+
+test-e2e-matrix:
+	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.6 RACE=1
+	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.2 RUNC=1.5
+	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.2 RUN='$(OLD_RUNC_TESTS)'
 
 test-upgrade: test-upgrade-release test-upgrade-containerd
 
@@ -97,6 +124,10 @@ test-install: isolate package
 test-cluster: isolate
 	@$(TOOLS) $(NODE) containerd-2.4 $(CLUSTER)
 	$(ON_NODE) -tags cluster -run '$(RUN)' -bench '$(RUN)' -benchtime 1x -v ./test/cluster
+
+test-cluster-short: isolate
+	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes
+	$(ON_NODE) -tags cluster -run '$(SHORT_CLUSTER_TESTS)' ./test/cluster
 
 # The two passes mostly wait, so they run side by side.
 conformance: critest

@@ -40,6 +40,11 @@ func TestMain(m *testing.M) {
 	}
 	code := m.Run()
 	if strings.Contains(n.Shim.Log(), "panic") {
+		fmt.Println("cri-shim's log has a panic")
+		code = 1
+	}
+	if reports, err := node.RaceReports(); reports != "" || err != nil {
+		fmt.Println("the race detector reports:", reports, err)
 		code = 1
 	}
 	if code != 0 {

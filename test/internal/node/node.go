@@ -86,7 +86,7 @@ func Start(ctx context.Context, version string) (n *Node, err error) {
 		}
 	}
 	n = &Node{}
-	if err := errors.Join(n.UseContainerd(version), n.dial()); err != nil {
+	if err := errors.Join(collectRaceReports(), n.UseContainerd(version), n.dial()); err != nil {
 		return nil, err
 	}
 	if n.Registry, err = StartRegistry(DefaultRegistry, nil); err != nil {
