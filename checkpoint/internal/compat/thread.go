@@ -17,10 +17,10 @@ var architectures = map[string]core.CoreEntryMarch{"amd64": core.CoreEntry_X86_6
 // checkThread refuses a saved thread that has a privilege which a process started from
 // the spec could not have got. Having dropped one is fine.
 func checkThread(thread images.Thread, spec *specs.Spec) error {
-	if want, ok := architectures[goruntime.GOARCH]; ok && thread.GetMtype() != want {
-		return mismatch("it was saved on %s, and this node is %s", thread.GetMtype(), want)
+	if want, ok := architectures[goruntime.GOARCH]; ok && thread.Core.GetMtype() != want {
+		return mismatch("it was saved on %s, and this node is %s", thread.Core.GetMtype(), want)
 	}
-	saved := thread.GetThreadCore().GetCreds()
+	saved := thread.Core.GetThreadCore().GetCreds()
 	if err := checkIDs(saved, spec.Process); err != nil {
 		return err
 	}

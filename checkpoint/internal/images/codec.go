@@ -1,6 +1,7 @@
 package images
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,8 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// maxImageSize bounds an image that is decoded in memory.
-const maxImageSize = 64 << 20
+// maxImageBytes bounds an image that is decoded in memory.
+const maxImageBytes = 64 << 20
 
 var magics = magic.LoadMagic().ByName
 
@@ -27,31 +28,41 @@ type message[T any] interface {
 // An image is a magic number or two, then messages that each follow their length.
 // go-criu's crit package reads the same, but allocates whatever length a file claims.
 func header(kind string) []byte {
-	var h []byte
+	var magic []byte
 	if kind != "INVENTORY" {
-		h = binary.LittleEndian.AppendUint32(h, uint32(magics["IMG_COMMON"]))
+		magic = binary.LittleEndian.AppendUint32(magic, uint32(magics["IMG_COMMON"]))
 	}
-	return binary.LittleEndian.AppendUint32(h, uint32(magics[kind]))
+	return binary.LittleEndian.AppendUint32(magic, uint32(magics[kind]))
 }
 
-func split(data []byte, kind string) (messages [][]byte, _ error) {
-	h := header(kind)
-	if len(data) < len(h) || string(data[:len(h)]) != string(h) {
+func split(data []byte, kind string) ([][]byte, error) {
+	const lengthBytes = 4
+	data, ok := bytes.CutPrefix(data, header(kind))
+	if !ok {
 		return nil, errors.New("wrong magic number")
 	}
-	for data = data[len(h):]; len(data) > 0; {
-		if len(data) < 4 || int(binary.LittleEndian.Uint32(data)) > len(data)-4 {
+	var messages [][]byte
+	for len(data) > 0 {
+		if len(data) < lengthBytes {
 			return nil, errors.New("cut short")
 		}
-		end := 4 + int(binary.LittleEndian.Uint32(data))
-		messages, data = append(messages, data[4:end]), data[end:]
+		end := lengthBytes + int(binary.LittleEndian.Uint32(data))
+		if end > len(data) {
+			return nil, errors.New("cut short")
+		}
+		messages = append(messages, data[lengthBytes:end])
+		data = data[end:]
 	}
 	return messages, nil
 }
 
 // read returns an image's entries. CRIU leaves out an image that has none.
-func read[T any, P message[T]](dir, name, kind string) (entries []P, _ error) {
+func read[T any, P message[T]](dir, name, kind string) ([]P, error) {
 	messages, err := readMessages(dir, name, kind)
+	if err != nil {
+		return nil, err
+	}
+	var entries []P
 	for _, encoded := range messages {
 		entry := P(new(T))
 		if err := proto.Unmarshal(encoded, entry); err != nil {
@@ -59,7 +70,7 @@ func read[T any, P message[T]](dir, name, kind string) (entries []P, _ error) {
 		}
 		entries = append(entries, entry)
 	}
-	return entries, err
+	return entries, nil
 }
 
 func readMessages(dir, name, kind string) ([][]byte, error) {
@@ -67,11 +78,12 @@ func readMessages(dir, name, kind string) ([][]byte, error) {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	if info.Size() > maxImageSize {
-		return nil, fmt.Errorf("CRIU image %s is over the limit of %d bytes", name, maxImageSize)
+	if info.Size() > maxImageBytes {
+		return nil, fmt.Errorf("CRIU image %s is over the limit of %d bytes", name, maxImageBytes)
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -119,7 +131,8 @@ func write[P proto.Message](dir, name, kind string, entries ...P) error {
 		if err != nil {
 			return fmt.Errorf("CRIU image %s: %w", name, err)
 		}
-		data = append(binary.LittleEndian.AppendUint32(data, uint32(len(encoded))), encoded...)
+		data = binary.LittleEndian.AppendUint32(data, uint32(len(encoded)))
+		data = append(data, encoded...)
 	}
 	return os.WriteFile(filepath.Join(dir, name), data, 0o600)
 }

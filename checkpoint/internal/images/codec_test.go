@@ -35,7 +35,10 @@ func TestSetAddress(t *testing.T) {
 	for _, c := range []struct {
 		words   []uint32
 		address string
-	}{{make([]uint32, 1), "10.1.2.3"}, {make([]uint32, 4), "fd00::7"}} {
+	}{
+		{words: make([]uint32, 1), address: "10.1.2.3"},
+		{words: make([]uint32, 4), address: "fd00::7"},
+	} {
 		setAddress(c.words, netip.MustParseAddr(c.address))
 		require.Equal(t, c.address, address(c.words).String())
 	}
@@ -43,14 +46,17 @@ func TestSetAddress(t *testing.T) {
 
 // writeDump makes a dump in which page i is filled with the i-th letter, or is in the parent ('^') or absent ('.').
 func writeDump(t *testing.T, layout string) string {
-	dir, m := t.TempDir(), &pageMap{id: uint32(len(layout))}
+	dir := t.TempDir()
+	m := &pageMap{id: uint32(len(layout))}
 	var pages []byte
 	for i, letter := range []byte(layout) {
 		run := Run{Address: uint64(i) * pageSize, Length: pageSize, flags: pageInParent}
 		if letter == '.' {
 			continue
-		} else if letter != '^' {
-			run.flags, pages = pagePresent|pageLazy, append(pages, bytes.Repeat([]byte{letter}, int(pageSize))...)
+		}
+		if letter != '^' {
+			run.flags = pagePresent | pageLazy
+			pages = append(pages, bytes.Repeat([]byte{letter}, int(pageSize))...)
 		}
 		if last := len(m.runs) - 1; last >= 0 && m.runs[last].flags == run.flags && m.runs[last].End() == run.Address {
 			m.runs[last].Length += pageSize

@@ -5,8 +5,8 @@ import (
 	remap "github.com/checkpoint-restore/go-criu/v7/crit/images/remap-file-path"
 )
 
-// Files returns the files that CRIU will open by name, for the caller to edit, and
-// the links that it expects: for each, the deleted name that it stands in for.
+// Files returns the files that CRIU will open by name, for the caller to edit. links
+// maps each temporary hard link that CRIU expects to the deleted name that it replaces.
 func (s *Set) Files() (byName []*regfile.RegFileEntry, links map[string]string, err error) {
 	remaps, err := read[remap.RemapFilePathEntry](s.dir, "remap-fpath.img", "REMAP_FPATH")
 	if err != nil {
@@ -16,7 +16,8 @@ func (s *Set) Files() (byName []*regfile.RegFileEntry, links map[string]string, 
 	for _, f := range s.files {
 		names[f.GetId()] = f.GetReg().GetName()
 	}
-	remapped, links := map[uint32]bool{}, map[string]string{}
+	remapped := map[uint32]bool{}
+	links = map[string]string{}
 	for _, r := range remaps {
 		remapped[r.GetOrigId()] = true
 		if r.GetRemapType() == remap.RemapType_LINKED {

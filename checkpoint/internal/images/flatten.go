@@ -18,15 +18,16 @@ func PagesWritten(workDir string) (uint64, error) {
 	return stats.GetPagesWritten(), err
 }
 
-// Flatten moves the images of a dump to dest, with the pages that it left to
-// earlier dumps put in. chain has its directory and then theirs, newest first.
+// Flatten merges the rounds of a pre-copy into one set of images in dest, which takes
+// each page from the newest round that has it. chain has their directories, newest first.
 func Flatten(ctx context.Context, dest string, chain []string) error {
 	entries, err := os.ReadDir(chain[0])
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		switch name := entry.Name(); {
+		name := entry.Name()
+		switch {
 		case strings.HasPrefix(name, "pagemap-"):
 			err = flattenPages(ctx, dest, chain, name)
 		case entry.Type().IsRegular() && !strings.HasPrefix(name, "pages-"):
@@ -39,14 +40,14 @@ func Flatten(ctx context.Context, dest string, chain []string) error {
 	return nil
 }
 
-// generation is one dump's pages of an address space.
-type generation struct {
-	*pageMap
-	pages *os.File
+// round is one dump's pages of an address space.
+type round struct {
+	pageMap *pageMap
+	pages   *os.File
 }
 
 func flattenPages(ctx context.Context, dest string, chain []string, name string) error {
-	var generations []generation
+	var rounds []round
 	for _, dir := range chain {
 		if _, err := os.Stat(filepath.Join(dir, name)); err != nil {
 			break // The process is younger than that dump.
@@ -60,34 +61,34 @@ func flattenPages(ctx context.Context, dest string, chain []string, name string)
 			return err
 		}
 		defer pages.Close()
-		generations = append(generations, generation{m, pages})
+		rounds = append(rounds, round{pageMap: m, pages: pages})
 	}
-	last := generations[0]
-	out, err := os.OpenFile(filepath.Join(dest, last.pagesFile()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	newest := rounds[0].pageMap
+	out, err := os.OpenFile(filepath.Join(dest, newest.pagesFile()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer out.Close()
-	for i, run := range last.runs {
-		if err := copyRun(ctx, out, run, generations); err != nil {
+	for i, run := range newest.runs {
+		if err := copyRun(ctx, out, run, rounds); err != nil {
 			return fmt.Errorf("merge %s: %w", name, err)
 		}
 		if run.flags&pageInParent != 0 {
-			last.runs[i].flags = pagePresent
+			newest.runs[i].flags = pagePresent
 		}
 	}
-	return errors.Join(last.write(dest, name), out.Close())
+	return errors.Join(newest.write(dest, name), out.Close())
 }
 
-// copyRun appends the pages of a run of the first generation.
-func copyRun(ctx context.Context, out *os.File, run Run, generations []generation) error {
+// copyRun appends the pages of a run of the newest of the rounds.
+func copyRun(ctx context.Context, out *os.File, run Run, rounds []round) error {
 	if run.flags&pageInParent == 0 {
-		return copyPages(ctx, out, generations[0].pages, run)
+		return copyPages(ctx, out, rounds[0].pages, run)
 	}
 	found := uint64(0)
-	if older := generations[1:]; len(older) > 0 {
-		first, after := Overlapping(older[0].runs, run.Address, run.End())
-		for _, part := range older[0].runs[first:after] {
+	if older := rounds[1:]; len(older) > 0 {
+		first, after := Overlapping(older[0].pageMap.runs, run.Address, run.End())
+		for _, part := range older[0].pageMap.runs[first:after] {
 			part = part.Clip(run.Address, run.End())
 			if err := copyRun(ctx, out, part, older); err != nil {
 				return err
@@ -101,13 +102,20 @@ func copyRun(ctx context.Context, out *os.File, run Run, generations []generatio
 	return nil
 }
 
+// copyPages works in chunks so that it can be cancelled.
 func copyPages(ctx context.Context, out, in *os.File, run Run) error {
-	const step = 64 << 20
-	_, err := in.Seek(int64(run.Offset), io.SeekStart)
-	for left := int64(run.Length); left > 0 && err == nil; left -= step {
-		if err = context.Cause(ctx); err == nil {
-			_, err = io.CopyN(out, in, min(left, step)) // The kernel copies, or shares the blocks.
+	const chunkBytes = 64 << 20
+	if _, err := in.Seek(int64(run.Offset), io.SeekStart); err != nil {
+		return err
+	}
+	for left := int64(run.Length); left > 0; left -= chunkBytes {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		// Between two files the kernel copies, or shares the blocks.
+		if _, err := io.CopyN(out, in, min(left, chunkBytes)); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

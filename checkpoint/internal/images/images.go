@@ -1,6 +1,6 @@
-// Package images reads a private copy of one container's CRIU images, and edits
-// it so that what belongs to the old pod gives way to the new one. CRIU restores
-// what the images say, so they, and not the manifest, are what must be checked.
+// Package images reads a private copy of one container's CRIU images, and edits it
+// to replace the old pod's addresses, labels, limits and cgroup with the new pod's.
+// CRIU restores what the images say, so checks must read them and not the manifest.
 package images
 
 import (
@@ -12,8 +12,10 @@ import (
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/inventory"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/mm"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/mnt"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/pstree"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/vma"
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
@@ -31,8 +33,8 @@ type Set struct {
 	dir       string
 	inventory *inventory.InventoryEntry
 	tree      []*pstree.PstreeEntry
-	// ids are the namespaces of the first process, and the inventory has CRIU's own.
-	// CRIU restores a namespace only where the two differ.
+	// ids identify the namespaces of the first process. The inventory's RootIds identify
+	// those that CRIU ran in, and CRIU restores a namespace only where the two differ.
 	ids   *core.TaskKobjIdsEntry
 	files []*fdinfo.FileEntry
 }
@@ -49,16 +51,21 @@ func Open(dir string) (s *Set, err error) {
 	if len(s.tree) == 0 || s.inventory.GetRootIds() == nil || !s.inventory.GetNsPerId() {
 		return nil, errors.New("CRIU's images describe no process")
 	}
-	if s.ids, err = readOne[core.TaskKobjIdsEntry](dir, fmt.Sprintf("ids-%d.img", s.tree[0].GetPid()), "IDS"); err != nil {
+	if s.ids, err = readOne[core.TaskKobjIdsEntry](dir, idsImage(s.tree[0].GetPid()), "IDS"); err != nil {
 		return nil, err
 	}
 	s.files, err = read[fdinfo.FileEntry](dir, "files.img", "FILES")
 	return s, err
 }
 
+func idsImage(pid uint32) string { return fmt.Sprintf("ids-%d.img", pid) }
+
 // Save writes the edits that were made in memory.
 func (s *Set) Save() error {
-	return errors.Join(write(s.dir, "inventory.img", "INVENTORY", s.inventory), write(s.dir, "files.img", "FILES", s.files...))
+	return errors.Join(
+		write(s.dir, "inventory.img", "INVENTORY", s.inventory),
+		write(s.dir, "files.img", "FILES", s.files...),
+	)
 }
 
 func namespaceIDs(ids *core.TaskKobjIdsEntry) map[specs.LinuxNamespaceType]uint32 {
@@ -72,12 +79,12 @@ func namespaceIDs(ids *core.TaskKobjIdsEntry) map[specs.LinuxNamespaceType]uint3
 	}
 }
 
-// Namespaces says, for each kind, whether the processes were apart from the node.
+// Namespaces says, for each kind, whether the processes had one other than the node's.
 // It fails if they differ among themselves, as only the first one's are checked.
 func (s *Set) Namespaces() (map[specs.LinuxNamespaceType]bool, error) {
 	first := namespaceIDs(s.ids)
 	for _, process := range s.tree[1:] {
-		all, err := read[core.TaskKobjIdsEntry](s.dir, fmt.Sprintf("ids-%d.img", process.GetPid()), "IDS")
+		all, err := read[core.TaskKobjIdsEntry](s.dir, idsImage(process.GetPid()), "IDS")
 		if err != nil {
 			return nil, err
 		}
@@ -105,11 +112,20 @@ func (s *Set) Mounts() ([]*mnt.MntEntry, error) {
 	return read[mnt.MntEntry](s.dir, fmt.Sprintf("mountpoints-%d.img", s.ids.GetMntNsId()), "MNTS")
 }
 
+// memoryAreas returns a process's mappings. A zombie has none.
+func (s *Set) memoryAreas(pid uint32) ([]*vma.VmaEntry, error) {
+	spaces, err := read[mm.MmEntry](s.dir, fmt.Sprintf("mm-%d.img", pid), "MM")
+	if err != nil || len(spaces) == 0 {
+		return nil, err
+	}
+	return spaces[0].GetVmas(), nil
+}
+
 // MaxPID returns the highest process or thread ID, as the container sees it.
 func (s *Set) MaxPID() (highest uint32) {
 	for _, process := range s.tree {
 		highest = max(highest, process.GetPid())
-		if threads := process.GetThreads(); len(threads) > 1 { // A zombie's one has no real ID.
+		if threads := process.GetThreads(); len(threads) > 1 { // The ID of a zombie's only thread is garbage.
 			highest = max(highest, slices.Max(threads))
 		}
 	}

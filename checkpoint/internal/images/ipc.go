@@ -1,7 +1,7 @@
 package images
 
 import (
-	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +10,6 @@ import (
 
 	ipcshm "github.com/checkpoint-restore/go-criu/v7/crit/images/ipc-shm"
 	ipcvar "github.com/checkpoint-restore/go-criu/v7/crit/images/ipc-var"
-	"github.com/checkpoint-restore/go-criu/v7/crit/images/mm"
 
 	"github.com/cri-shim/cri-shim/internal/thread"
 )
@@ -25,21 +24,19 @@ func (s *Set) hasEntries(name string) bool {
 }
 
 // AttachedSegments returns the IDs of the SysV segments that the processes map.
-func (s *Set) AttachedSegments() (ids []uint32, err error) {
-	const vmaSysVIPC = 1 << 10
+func (s *Set) AttachedSegments() ([]uint32, error) {
 	if !s.hasEntries(s.ipcImage("shm")) {
 		return nil, nil
 	}
+	var ids []uint32
 	for _, process := range s.tree {
-		spaces, err := read[mm.MmEntry](s.dir, fmt.Sprintf("mm-%d.img", process.GetPid()), "MM")
+		areas, err := s.memoryAreas(process.GetPid())
 		if err != nil {
 			return nil, err
 		}
-		for _, space := range spaces {
-			for _, area := range space.GetVmas() {
-				if area.GetStatus()&vmaSysVIPC != 0 {
-					ids = append(ids, uint32(area.GetShmid()))
-				}
+		for _, area := range areas {
+			if area.GetStatus()&areaSysVIPC != 0 {
+				ids = append(ids, uint32(area.GetShmid()))
 			}
 		}
 	}
@@ -47,21 +44,23 @@ func (s *Set) AttachedSegments() (ids []uint32, err error) {
 	return slices.Compact(ids), nil
 }
 
-// ShareIPC cuts the IPC namespace down to this container's share. Every container's
-// images hold all of it, and each object can be created only once. The container
-// restores the segments that it keeps and, if rest is set, the semaphores and queues.
-// The limits stay those of the namespace at the given path.
-func (s *Set) ShareIPC(namespace string, keep func(segment uint32) bool, rest bool) error {
+// ShareIPC removes the SysV objects that another container of the pod restores. Every
+// container's images hold the whole IPC namespace, and each object can be created only
+// once. The IPC limits become those that the namespace at the given path has now.
+func (s *Set) ShareIPC(namespace string, keepSegment func(id uint32) bool, keepSemaphoresAndQueues bool) error {
 	segments, err := read[ipcshm.IpcShmEntry](s.dir, s.ipcImage("shm"), "IPCNS_SHM")
 	if err != nil {
 		return err
 	}
-	segments = slices.DeleteFunc(segments, func(e *ipcshm.IpcShmEntry) bool { return !keep(e.GetDesc().GetId()) })
-	if len(segments) == 0 && (!rest || !s.hasEntries(s.ipcImage("sem")) && !s.hasEntries(s.ipcImage("msg"))) {
+	segments = slices.DeleteFunc(segments, func(e *ipcshm.IpcShmEntry) bool { return !keepSegment(e.GetDesc().GetId()) })
+	hasSemaphoresOrQueues := s.hasEntries(s.ipcImage("sem")) || s.hasEntries(s.ipcImage("msg"))
+	restoresObjects := len(segments) > 0 || keepSemaphoresAndQueues && hasSemaphoresOrQueues
+	if !restoresObjects {
+		// With equal IDs, CRIU leaves the namespace alone.
 		s.inventory.RootIds.IpcNsId = s.ids.IpcNsId
 		return nil
 	}
-	if !rest {
+	if !keepSemaphoresAndQueues {
 		if err := errors.Join(remove(s.dir, s.ipcImage("sem")), remove(s.dir, s.ipcImage("msg"))); err != nil {
 			return err
 		}
@@ -70,39 +69,57 @@ func (s *Set) ShareIPC(namespace string, keep func(segment uint32) bool, rest bo
 	if err != nil {
 		return fmt.Errorf("read the pod's IPC limits: %w", err)
 	}
-	return errors.Join(write(s.dir, s.ipcImage("shm"), "IPCNS_SHM", segments...), write(s.dir, s.ipcImage("var"), "IPC_VAR", limits))
+	return errors.Join(
+		write(s.dir, s.ipcImage("shm"), "IPCNS_SHM", segments...),
+		write(s.dir, s.ipcImage("var"), "IPC_VAR", limits),
+	)
 }
 
 func ipcLimits(namespace string) (*ipcvar.IpcVarEntry, error) {
-	v := &ipcvar.IpcVarEntry{}
-	var errs []error
+	limits := &ipcvar.IpcVarEntry{
+		SemCtls:       make([]uint32, 4),
+		ShmCtlmax:     new(uint64),
+		ShmCtlall:     new(uint64),
+		ShmCtlmni:     new(uint32),
+		ShmRmidForced: new(uint32),
+		MsgCtlmax:     new(uint32),
+		MsgCtlmnb:     new(uint32),
+		MsgCtlmni:     new(uint32),
+		AutoMsgmni:    new(uint32),
+		MqQueuesMax:   new(uint32),
+		MqMsgMax:      new(uint32),
+		MqMsgsizeMax:  new(uint32),
+	}
 	err := thread.Join(namespace, func() error {
-		v.SemCtls = sysctl[uint32]("kernel/sem", 4, &errs)
-		v.ShmCtlmax, v.ShmCtlall = &sysctl[uint64]("kernel/shmmax", 1, &errs)[0], &sysctl[uint64]("kernel/shmall", 1, &errs)[0]
-		for name, field := range map[string]**uint32{
-			"kernel/msgmax": &v.MsgCtlmax, "kernel/msgmnb": &v.MsgCtlmnb, "kernel/msgmni": &v.MsgCtlmni,
-			"kernel/auto_msgmni": &v.AutoMsgmni, "kernel/shmmni": &v.ShmCtlmni, "kernel/shm_rmid_forced": &v.ShmRmidForced,
-			"fs/mqueue/queues_max": &v.MqQueuesMax, "fs/mqueue/msg_max": &v.MqMsgMax, "fs/mqueue/msgsize_max": &v.MqMsgsizeMax,
-		} {
-			*field = &sysctl[uint32](name, 1, &errs)[0]
-		}
-		return errors.Join(errs...)
+		return errors.Join(
+			scanSysctl("kernel/sem", &limits.SemCtls[0], &limits.SemCtls[1], &limits.SemCtls[2], &limits.SemCtls[3]),
+			scanSysctl("kernel/shmmax", limits.ShmCtlmax),
+			scanSysctl("kernel/shmall", limits.ShmCtlall),
+			scanSysctl("kernel/shmmni", limits.ShmCtlmni),
+			scanSysctl("kernel/shm_rmid_forced", limits.ShmRmidForced),
+			scanSysctl("kernel/msgmax", limits.MsgCtlmax),
+			scanSysctl("kernel/msgmnb", limits.MsgCtlmnb),
+			scanSysctl("kernel/msgmni", limits.MsgCtlmni),
+			scanSysctl("kernel/auto_msgmni", limits.AutoMsgmni),
+			scanSysctl("fs/mqueue/queues_max", limits.MqQueuesMax),
+			scanSysctl("fs/mqueue/msg_max", limits.MqMsgMax),
+			scanSysctl("fs/mqueue/msgsize_max", limits.MqMsgsizeMax),
+		)
 	})
-	return v, err
+	return limits, err
 }
 
-// sysctl always returns count values, and adds to errs if they are not real.
-func sysctl[T uint32 | uint64](name string, count int, errs *[]error) []T {
-	values := make([]T, count)
-	f, err := os.Open("/proc/sys/" + name)
-	if err == nil {
-		defer f.Close()
-		// The kernel answers only a read from the start, so there must be just one.
-		line := bufio.NewReader(f)
-		for i := 0; i < count && err == nil; i++ {
-			_, err = fmt.Fscan(line, &values[i])
+// scanSysctl reads the numbers of a sysctl in the calling thread's namespaces.
+func scanSysctl[T uint32 | uint64](name string, values ...*T) error {
+	content, err := os.ReadFile("/proc/sys/" + name)
+	if err != nil {
+		return err
+	}
+	numbers := bytes.NewReader(content)
+	for _, value := range values {
+		if _, err := fmt.Fscan(numbers, value); err != nil {
+			return fmt.Errorf("parse %s: %w", name, err)
 		}
 	}
-	*errs = append(*errs, err)
-	return values
+	return nil
 }

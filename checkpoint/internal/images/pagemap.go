@@ -3,7 +3,7 @@ package images
 import (
 	"fmt"
 	"os"
-	"slices"
+	"sort"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/pagemap"
 	"google.golang.org/protobuf/proto"
@@ -20,7 +20,8 @@ var pageSize = uint64(os.Getpagesize())
 
 // Run is consecutive saved pages.
 type Run struct {
-	Address, Length uint64
+	Address uint64
+	Length  uint64
 	// Offset is its place in the file of pages.
 	Offset uint64
 	flags  uint32
@@ -32,22 +33,15 @@ func (r Run) End() uint64 { return r.Address + r.Length }
 // Clip returns the part of the run between two addresses, which may be empty.
 func (r Run) Clip(start, end uint64) Run {
 	start = min(max(start, r.Address), r.End())
-	return Run{start, min(max(end, start), r.End()) - start, r.Offset + start - r.Address, r.flags}
+	end = min(max(end, start), r.End())
+	return Run{Address: start, Length: end - start, Offset: r.Offset + start - r.Address, flags: r.flags}
 }
 
-// Overlapping returns the bounds of the sorted runs that reach between two addresses.
+// Overlapping finds the sorted runs that have pages between two addresses: they are runs[first:after].
 func Overlapping(runs []Run, start, end uint64) (first, after int) {
-	search := func(before func(Run) bool) int {
-		i, _ := slices.BinarySearchFunc(runs, 0, func(r Run, _ int) int {
-			if before(r) {
-				return -1
-			}
-			return 1
-		})
-		return i
-	}
-	first = search(func(r Run) bool { return r.End() <= start })
-	return first, max(first, search(func(r Run) bool { return r.Address < end }))
+	first = sort.Search(len(runs), func(i int) bool { return runs[i].End() > start })
+	after = sort.Search(len(runs), func(i int) bool { return runs[i].Address >= end })
+	return first, max(first, after)
 }
 
 // pageMap says where one address space's pages are. Its runs are sorted.
@@ -79,14 +73,15 @@ func readPageMap(dir, name string) (*pageMap, error) {
 		// CRIU 4.2 moved the count to a wider field.
 		const wideCount = 5
 		count := max(uint64(entry.GetNrPages()), NewerField(&entry, wideCount))
-		run := Run{entry.GetVaddr(), count * pageSize, offset, entry.GetFlags()}
+		run := Run{Address: entry.GetVaddr(), Length: count * pageSize, Offset: offset, flags: entry.GetFlags()}
 		if run.Address < end || run.Address%pageSize != 0 || count >= 1<<32 || run.End() <= run.Address {
 			return nil, fmt.Errorf("CRIU image %s has pages out of order or range at %#x", name, run.Address)
 		}
 		if run.flags&pagePresent != 0 {
 			offset += run.Length
 		}
-		m.runs, end = append(m.runs, run), run.End()
+		m.runs = append(m.runs, run)
+		end = run.End()
 	}
 	return m, nil
 }

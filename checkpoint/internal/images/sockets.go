@@ -32,16 +32,21 @@ func address(words []uint32) netip.Addr {
 // setAddress keeps the prefix of an IPv4 address that is mapped into IPv6.
 func setAddress(words []uint32, addr netip.Addr) {
 	raw := addr.AsSlice()
-	for i, tail := 0, words[len(words)-len(raw)/4:]; i < len(tail); i++ {
+	tail := words[len(words)-len(raw)/4:]
+	for i := range tail {
 		tail[i] = binary.NativeEndian.Uint32(raw[4*i:])
 	}
 }
 
+// connection returns the ends of a connected TCP socket, and false for any other socket.
 func connection(sk *skinet.InetSkEntry) (nethold.Connection, bool) {
+	if sk.GetProto() != unix.IPPROTO_TCP || sk.GetType() != unix.SOCK_STREAM || sk.GetDstPort() == 0 {
+		return nethold.Connection{}, false
+	}
 	return nethold.Connection{
 		Local:  netip.AddrPortFrom(address(sk.GetSrcAddr()), uint16(sk.GetSrcPort())),
 		Remote: netip.AddrPortFrom(address(sk.GetDstAddr()), uint16(sk.GetDstPort())),
-	}, sk.GetProto() == unix.IPPROTO_TCP && sk.GetType() == unix.SOCK_STREAM && sk.GetDstPort() != 0
+	}, true
 }
 
 // Readdress moves sockets from the old pod's addresses to the new pod's.
@@ -68,11 +73,13 @@ func (s *Set) Connections() (all []nethold.Connection) {
 // Disconnect turns each TCP connection that is not to be kept, or was saved without
 // its state, into a socket that is shut down. Its owner then gets an error at once.
 func (s *Set) Disconnect(keep func(nethold.Connection) bool) {
-	stateless := s.inventory.GetTcpClose()
+	savedWithoutState := s.inventory.GetTcpClose()
 	s.inventory.TcpClose = nil
 	for sk := range s.sockets {
-		if c, ok := connection(sk); ok && (stateless || !keep(c)) {
-			sk.State, sk.SrcPort, sk.DstPort = new(uint32(unix.BPF_TCP_CLOSE)), new(uint32(0)), new(uint32(0))
+		if c, ok := connection(sk); ok && (savedWithoutState || !keep(c)) {
+			sk.State = new(uint32(unix.BPF_TCP_CLOSE))
+			sk.SrcPort = new(uint32(0))
+			sk.DstPort = new(uint32(0))
 			sk.Shutdown = skopts.SkShutdown_BOTH.Enum()
 			clear(sk.SrcAddr)
 			clear(sk.DstAddr)

@@ -28,8 +28,8 @@ var rlimitNames = []string{
 
 // Thread is a saved thread.
 type Thread struct {
-	*core.CoreEntry
-	ID uint32
+	ID   uint32
+	Core *core.CoreEntry
 	// Filtered says that it will be restored under seccomp.
 	Filtered bool
 }
@@ -53,12 +53,19 @@ func (s *Set) EachThread(visit func(Thread) error) error {
 			continue
 		}
 		// CRIU reads the process's own ID whatever its list of threads says.
-		tids := slices.Compact(slices.Sorted(slices.Values(append(slices.Clone(process.GetThreads()), process.GetPid()))))
-		if count += len(tids); count > maxThreads {
+		tids := append([]uint32{process.GetPid()}, process.GetThreads()...)
+		slices.Sort(tids)
+		tids = slices.Compact(tids)
+		count += len(tids)
+		if count > maxThreads {
 			return fmt.Errorf("more than %d threads", maxThreads)
 		}
 		for _, tid := range tids {
-			if err := s.visitThread(Thread{ID: tid, Filtered: filtersAllThreads(leader, filters)}, visit); err != nil {
+			thread, err := s.readThread(tid, filtersAllThreads(leader, filters))
+			if err == nil {
+				err = visit(thread)
+			}
+			if err != nil {
 				return fmt.Errorf("thread %d: %w", tid, err)
 			}
 		}
@@ -66,15 +73,16 @@ func (s *Set) EachThread(visit func(Thread) error) error {
 	return nil
 }
 
-func (s *Set) visitThread(t Thread, visit func(Thread) error) (err error) {
-	if t.CoreEntry, err = readOne[core.CoreEntry](s.dir, coreImage(t.ID), "CORE"); err != nil {
-		return err
+func (s *Set) readThread(tid uint32, filteredByLeader bool) (Thread, error) {
+	entry, err := readOne[core.CoreEntry](s.dir, coreImage(tid), "CORE")
+	if err != nil {
+		return Thread{}, err
 	}
-	if t.GetThreadCore().GetCreds() == nil {
-		return errors.New("its image has no credentials")
+	if entry.GetThreadCore().GetCreds() == nil {
+		return Thread{}, errors.New("its image has no credentials")
 	}
-	t.Filtered = t.Filtered || t.GetThreadCore().GetSeccompMode() != core.SeccompMode_disabled
-	return visit(t)
+	hasOwnFilter := entry.GetThreadCore().GetSeccompMode() != core.SeccompMode_disabled
+	return Thread{ID: tid, Core: entry, Filtered: filteredByLeader || hasOwnFilter}, nil
 }
 
 // filtersAllThreads reports whether CRIU gives a process's seccomp filter to all
@@ -83,33 +91,37 @@ func filtersAllThreads(leader *core.CoreEntry, filters []*seccomp.SeccompEntry) 
 	if len(filters) == 0 || leader.GetThreadCore().GetSeccompMode() != core.SeccompMode_filter {
 		return false
 	}
-	all, last := filters[0].GetSeccompFilters(), int(leader.GetThreadCore().GetSeccompFilter())
-	return last < len(all) && all[last].GetFlags()&unix.SECCOMP_FILTER_FLAG_TSYNC != 0
+	all := filters[0].GetSeccompFilters()
+	newest := int(leader.GetThreadCore().GetSeccompFilter())
+	return newest < len(all) && all[newest].GetFlags()&unix.SECCOMP_FILTER_FLAG_TSYNC != 0
 }
 
 // AdaptThreads gives every thread the security label, OOM score, resource limits
 // and cgroup of the new process. It returns the processes that were saved stopped.
 func (s *Set) AdaptThreads(p *specs.Process) (stopped []uint32, err error) {
 	err = s.EachThread(func(t Thread) error {
-		creds := t.GetThreadCore().GetCreds()
-		creds.LsmProfile, creds.LsmSockcreate = nil, nil
+		creds := t.Core.GetThreadCore().GetCreds()
+		creds.LsmProfile = nil
+		creds.LsmSockcreate = nil
 		if label := cmp.Or(p.ApparmorProfile, p.SelinuxLabel); label != "" {
 			creds.LsmProfile = &label
 		}
-		t.ThreadCore.CgSet = new(uint32(containerCgroupSet))
-		if t.GetTc() != nil {
-			adaptProcess(t.GetTc(), p)
+		t.Core.ThreadCore.CgSet = new(uint32(containerCgroupSet))
+		if t.Core.GetTc() != nil {
+			adaptProcess(t.Core.GetTc(), p)
 		}
-		if t.GetTc().GetTaskState() == taskStopped {
+		if t.Core.GetTc().GetTaskState() == taskStopped {
 			stopped = append(stopped, t.ID)
 		}
-		return write(s.dir, coreImage(t.ID), "CORE", t.CoreEntry)
+		return write(s.dir, coreImage(t.ID), "CORE", t.Core)
 	})
-	return stopped, errors.Join(err, remove(s.dir, "apparmor.img")) // That one would load policy.
+	// From this image CRIU would load AppArmor policy into the node's kernel.
+	return stopped, errors.Join(err, remove(s.dir, "apparmor.img"))
 }
 
 func adaptProcess(task *core.TaskCoreEntry, p *specs.Process) {
-	task.CgSet, task.OomScoreAdj = new(uint32(containerCgroupSet)), nil
+	task.CgSet = new(uint32(containerCgroupSet))
+	task.OomScoreAdj = nil
 	if p.OOMScoreAdj != nil {
 		task.OomScoreAdj = new(int32(*p.OOMScoreAdj))
 	}
@@ -131,9 +143,9 @@ const (
 // AdaptCgroups drops the saved cgroups. For a container with a cgroup namespace,
 // which containerd makes only under cgroup v2, it leaves one nameless group at the
 // root of such a namespace; runc has CRIU replace its path by the new container's.
-func (s *Set) AdaptCgroups(namespace bool) error {
+func (s *Set) AdaptCgroups(hasNamespace bool) error {
 	s.inventory.RootCgSet = new(uint32(criuCgroupSet))
-	if !namespace {
+	if !hasNamespace {
 		return remove(s.dir, "cgroup.img")
 	}
 	const placeholder = "container"

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/checkpoint-restore/go-criu/v7/crit/images/mm"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/vma"
 	"golang.org/x/sys/unix"
 )
@@ -14,6 +13,7 @@ import (
 const (
 	areaVsyscall    = 1 << 2
 	areaVDSO        = 1 << 3
+	areaSysVIPC     = 1 << 10
 	areaVvar        = 1 << 12
 	areaShadowStack = 1 << 15
 )
@@ -36,11 +36,11 @@ func LazyPages(dir string, pid uint32) (runs []Run, file string, err error) {
 // happens to be a multiple of the page size (see is_stack in its mem.c).
 func (s *Set) ChooseLazyPages() error {
 	for _, process := range s.tree {
-		spaces, err := read[mm.MmEntry](s.dir, fmt.Sprintf("mm-%d.img", process.GetPid()), "MM")
+		areas, err := s.memoryAreas(process.GetPid())
 		if err != nil {
 			return err
 		}
-		if len(spaces) == 0 {
+		if len(areas) == 0 {
 			continue // It is a zombie.
 		}
 		name := pageMapName(process.GetPid())
@@ -48,7 +48,7 @@ func (s *Set) ChooseLazyPages() error {
 		if err != nil {
 			return err
 		}
-		m.markLazy(spaces[0].GetVmas())
+		m.markLazy(areas)
 		if err := m.write(s.dir, name); err != nil {
 			return err
 		}
@@ -56,36 +56,43 @@ func (s *Set) ChooseLazyPages() error {
 	return nil
 }
 
-// staysEager is true of the areas that CRIU does not register with userfaultfd or
-// reads before that, and of those that a fork does not pass on: the kernel tells
-// of a fork, and not of what it left out.
+// staysEager reports whether an area must be loaded before the process runs.
 func staysEager(area *vma.VmaEntry) bool {
-	const lazyFlags = unix.MAP_ANONYMOUS | unix.MAP_PRIVATE
-	return area.GetFlags()&(lazyFlags|unix.MAP_LOCKED|unix.MAP_HUGETLB) != lazyFlags ||
-		area.GetStatus()&(areaVsyscall|areaVDSO|areaVvar|areaShadowStack) != 0 ||
-		area.GetMadv()&(1<<unix.MADV_DONTFORK|1<<unix.MADV_WIPEONFORK) != 0 ||
-		(area.GetStart()|area.GetEnd())%pageSize != 0
+	const privateAnonymous = unix.MAP_ANONYMOUS | unix.MAP_PRIVATE
+	// CRIU registers only plain memory with userfaultfd.
+	plain := area.GetFlags()&(privateAnonymous|unix.MAP_LOCKED|unix.MAP_HUGETLB) == privateAnonymous
+	special := area.GetStatus()&(areaVsyscall|areaVDSO|areaVvar|areaShadowStack) != 0
+	// The kernel reports a fork, but not which areas the child did not get.
+	hiddenFromChildren := area.GetMadv()&(1<<unix.MADV_DONTFORK|1<<unix.MADV_WIPEONFORK) != 0
+	aligned := area.GetStart()%pageSize == 0 && area.GetEnd()%pageSize == 0
+	return !plain || special || hiddenFromChildren || !aligned
 }
 
 // markLazy splits the runs where areas begin and end, and marks each part.
 func (m *pageMap) markLazy(areas []*vma.VmaEntry) {
-	areas = slices.DeleteFunc(areas, staysEager)
-	slices.SortFunc(areas, func(a, b *vma.VmaEntry) int { return cmp.Compare(a.GetStart(), b.GetStart()) })
+	lazyAreas := slices.DeleteFunc(areas, staysEager)
+	slices.SortFunc(lazyAreas, func(a, b *vma.VmaEntry) int { return cmp.Compare(a.GetStart(), b.GetStart()) })
 	var marked []Run
 	for _, rest := range m.runs {
-		take := func(end uint64, lazy uint32) {
-			if part := rest.Clip(0, end); part.Length > 0 {
-				part.flags = part.flags&^pageLazy | lazy
-				marked, rest = append(marked, part), rest.Clip(end, rest.End())
+		// markUpTo moves the part of rest that lies before end to marked.
+		markUpTo := func(end uint64, lazyFlag uint32) {
+			part := rest.Clip(0, end)
+			if part.Length == 0 {
+				return
 			}
+			part.flags = part.flags&^pageLazy | lazyFlag
+			marked = append(marked, part)
+			rest = rest.Clip(end, rest.End())
 		}
-		for ; len(areas) > 0; areas = areas[1:] {
-			take(areas[0].GetStart(), 0)
-			if take(areas[0].GetEnd(), pageLazy); rest.Length == 0 {
-				break
+		for len(lazyAreas) > 0 {
+			markUpTo(lazyAreas[0].GetStart(), 0)
+			markUpTo(lazyAreas[0].GetEnd(), pageLazy)
+			if rest.Length == 0 {
+				break // The area may reach into the next run.
 			}
+			lazyAreas = lazyAreas[1:]
 		}
-		take(rest.End(), 0)
+		markUpTo(rest.End(), 0)
 	}
 	m.runs = marked
 }

@@ -45,5 +45,5 @@ func TestOnlyPlainPrivateMemoryIsLazy(t *testing.T) {
 		}
 	}
 	require.Equal(t, ".bc.....i.k.m.", string(layout))
-	require.Equal(t, Run{13 * pageSize, pageSize, 12 * pageSize, pagePresent}, m.runs[len(m.runs)-1])
+	require.Equal(t, Run{Address: 13 * pageSize, Length: pageSize, Offset: 12 * pageSize, flags: pagePresent}, m.runs[len(m.runs)-1])
 }
