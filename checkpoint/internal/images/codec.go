@@ -14,8 +14,11 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// maxImageBytes bounds an image that is decoded in memory.
-const maxImageBytes = 64 << 20
+// Limits on an image that is decoded in memory.
+const (
+	maxImageBytes = 64 << 20
+	maxMessages   = 4 << 20
+)
 
 var magics = magic.LoadMagic().ByName
 
@@ -29,7 +32,11 @@ type message[T any] interface {
 // go-criu's crit package reads the same, but allocates whatever length a file claims.
 func header(kind string) []byte {
 	var magic []byte
-	if kind != "INVENTORY" {
+	switch kind {
+	case "INVENTORY":
+	case "STATS":
+		magic = binary.LittleEndian.AppendUint32(magic, uint32(magics["IMG_SERVICE"]))
+	default:
 		magic = binary.LittleEndian.AppendUint32(magic, uint32(magics["IMG_COMMON"]))
 	}
 	return binary.LittleEndian.AppendUint32(magic, uint32(magics[kind]))
@@ -49,6 +56,9 @@ func split(data []byte, kind string) ([][]byte, error) {
 		end := lengthBytes + int(binary.LittleEndian.Uint32(data))
 		if end > len(data) {
 			return nil, errors.New("cut short")
+		}
+		if len(messages) == maxMessages {
+			return nil, fmt.Errorf("more than %d entries", maxMessages)
 		}
 		messages = append(messages, data[lengthBytes:end])
 		data = data[end:]
@@ -97,19 +107,23 @@ func readMessages(dir, name, kind string) ([][]byte, error) {
 }
 
 // NewerField reads a number from a field that go-criu v7 does not know yet. It is zero if absent.
-func NewerField(m proto.Message, field protowire.Number) (value uint64) {
-	for rest := m.ProtoReflect().GetUnknown(); len(rest) > 0; {
-		number, kind, size := protowire.ConsumeField(rest)
-		if size < 0 {
-			return 0
+func NewerField(m proto.Message, field protowire.Number) uint64 { return newerFields(m)[field] }
+
+// newerFields returns every field that go-criu v7 does not know. One that is not a number is zero.
+func newerFields(m proto.Message) map[protowire.Number]uint64 {
+	fields := map[protowire.Number]uint64{}
+	rest := m.ProtoReflect().GetUnknown()
+	for len(rest) > 0 {
+		// proto.Unmarshal has checked the encoding.
+		number, kind, tagBytes := protowire.ConsumeTag(rest)
+		rest = rest[tagBytes:]
+		fields[number] = 0
+		if kind == protowire.VarintType {
+			fields[number], _ = protowire.ConsumeVarint(rest)
 		}
-		if number == field && kind == protowire.VarintType {
-			_, _, tag := protowire.ConsumeTag(rest)
-			value, _ = protowire.ConsumeVarint(rest[tag:])
-		}
-		rest = rest[size:]
+		rest = rest[protowire.ConsumeFieldValue(number, kind, rest):]
 	}
-	return value
+	return fields
 }
 
 func readOne[T any, P message[T]](dir, name, kind string) (P, error) {

@@ -64,6 +64,7 @@ func writeDump(t *testing.T, layout string) string {
 			m.runs = append(m.runs, run)
 		}
 	}
+	sample{"inventory.img": newSample(t)["inventory.img"]}.writeTo(t, dir)
 	require.NoError(t, errors.Join(m.write(dir, pageMapName(1)), os.WriteFile(filepath.Join(dir, m.pagesFile()), pages, 0o600)))
 	return dir
 }

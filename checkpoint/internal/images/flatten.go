@@ -5,22 +5,28 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/checkpoint-restore/go-criu/v7/crit"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/stats"
 )
 
 // PagesWritten reads the statistics that a dump left in its work directory.
 func PagesWritten(workDir string) (uint64, error) {
-	stats, err := crit.GetDumpStats(workDir)
-	return stats.GetPagesWritten(), err
+	entry, err := readOne[stats.StatsEntry](workDir, "stats-dump", "STATS")
+	return entry.GetDump().GetPagesWritten(), err
 }
 
 // Flatten merges the rounds of a pre-copy into one set of images in dest, which takes
 // each page from the newest round that has it. chain has their directories, newest first.
 func Flatten(ctx context.Context, dest string, chain []string) error {
+	for _, dir := range chain {
+		if err := checkUncompressed(dir); err != nil {
+			return err
+		}
+	}
 	entries, err := os.ReadDir(chain[0])
 	if err != nil {
 		return err
@@ -46,22 +52,35 @@ type round struct {
 	pages   *os.File
 }
 
+func openRound(dir, name string) (round, error) {
+	m, err := readPageMap(dir, name)
+	if err != nil {
+		return round{}, err
+	}
+	path := filepath.Join(dir, m.pagesFile())
+	info, err := os.Stat(path)
+	if err != nil {
+		return round{}, err
+	}
+	if uint64(info.Size()) != m.savedBytes {
+		return round{}, errUnknownLayout(name)
+	}
+	pages, err := os.Open(path)
+	return round{pageMap: m, pages: pages}, err
+}
+
 func flattenPages(ctx context.Context, dest string, chain []string, name string) error {
 	var rounds []round
-	for _, dir := range chain {
-		if _, err := os.Stat(filepath.Join(dir, name)); err != nil {
-			break // The process is younger than that dump.
+	for i, dir := range chain {
+		if _, err := os.Stat(filepath.Join(dir, name)); i > 0 && errors.Is(err, fs.ErrNotExist) {
+			break // The process is younger than that round.
 		}
-		m, err := readPageMap(dir, name)
+		r, err := openRound(dir, name)
 		if err != nil {
 			return err
 		}
-		pages, err := os.Open(filepath.Join(dir, m.pagesFile()))
-		if err != nil {
-			return err
-		}
-		defer pages.Close()
-		rounds = append(rounds, round{pageMap: m, pages: pages})
+		defer r.pages.Close()
+		rounds = append(rounds, r)
 	}
 	newest := rounds[0].pageMap
 	out, err := os.OpenFile(filepath.Join(dest, newest.pagesFile()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -82,11 +101,12 @@ func flattenPages(ctx context.Context, dest string, chain []string, name string)
 
 // copyRun appends the pages of a run of the newest of the rounds.
 func copyRun(ctx context.Context, out *os.File, run Run, rounds []round) error {
-	if run.flags&pageInParent == 0 {
+	if run.flags&pagePresent != 0 {
 		return copyPages(ctx, out, rounds[0].pages, run)
 	}
-	found := uint64(0)
-	if older := rounds[1:]; len(older) > 0 {
+	var found uint64
+	older := rounds[1:]
+	if run.flags&pageInParent != 0 && len(older) > 0 {
 		first, after := Overlapping(older[0].pageMap.runs, run.Address, run.End())
 		for _, part := range older[0].pageMap.runs[first:after] {
 			part = part.Clip(run.Address, run.End())

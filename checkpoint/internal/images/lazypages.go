@@ -20,6 +20,9 @@ const (
 
 // LazyPages returns what a lazy restore leaves out of a process, and the name of the file that has it.
 func LazyPages(dir string, pid uint32) (runs []Run, file string, err error) {
+	if err := checkUncompressed(dir); err != nil {
+		return nil, "", err
+	}
 	m, err := readPageMap(dir, pageMapName(pid))
 	if err != nil {
 		return nil, "", err
@@ -35,6 +38,9 @@ func LazyPages(dir string, pid uint32) (runs []Run, file string, err error) {
 // marks will not do: CRIU sets none in a process if any thread's stack pointer
 // happens to be a multiple of the page size (see is_stack in its mem.c).
 func (s *Set) ChooseLazyPages() error {
+	if err := checkUncompressed(s.dir); err != nil {
+		return err
+	}
 	for _, process := range s.tree {
 		areas, err := s.memoryAreas(process.GetPid())
 		if err != nil {

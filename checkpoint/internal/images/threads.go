@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/cgroup"
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
@@ -96,8 +97,9 @@ func filtersAllThreads(leader *core.CoreEntry, filters []*seccomp.SeccompEntry) 
 	return newest < len(all) && all[newest].GetFlags()&unix.SECCOMP_FILTER_FLAG_TSYNC != 0
 }
 
-// AdaptThreads gives every thread the security label, OOM score, resource limits
-// and cgroup of the new process. It returns the processes that were saved stopped.
+// AdaptThreads gives every thread the security label, OOM score and cgroup of the new
+// process, and lowers its resource limits to the new hard limits. It returns the
+// processes that were saved stopped.
 func (s *Set) AdaptThreads(p *specs.Process) (stopped []uint32, err error) {
 	err = s.EachThread(func(t Thread) error {
 		creds := t.Core.GetThreadCore().GetCreds()
@@ -108,7 +110,9 @@ func (s *Set) AdaptThreads(p *specs.Process) (stopped []uint32, err error) {
 		}
 		t.Core.ThreadCore.CgSet = new(uint32(containerCgroupSet))
 		if t.Core.GetTc() != nil {
-			adaptProcess(t.Core.GetTc(), p)
+			if err := adaptProcess(t.Core.GetTc(), p); err != nil {
+				return err
+			}
 		}
 		if t.Core.GetTc().GetTaskState() == taskStopped {
 			stopped = append(stopped, t.ID)
@@ -119,7 +123,7 @@ func (s *Set) AdaptThreads(p *specs.Process) (stopped []uint32, err error) {
 	return stopped, errors.Join(err, remove(s.dir, "apparmor.img"))
 }
 
-func adaptProcess(task *core.TaskCoreEntry, p *specs.Process) {
+func adaptProcess(task *core.TaskCoreEntry, p *specs.Process) error {
 	task.CgSet = new(uint32(containerCgroupSet))
 	task.OomScoreAdj = nil
 	if p.OOMScoreAdj != nil {
@@ -127,11 +131,17 @@ func adaptProcess(task *core.TaskCoreEntry, p *specs.Process) {
 	}
 	saved := task.GetRlimits().GetRlimits()
 	for _, limit := range p.Rlimits {
-		i := slices.IndexFunc(rlimitNames, func(name string) bool { return "RLIMIT_"+name == limit.Type })
-		if i >= 0 && i < len(saved) {
-			saved[i] = &rlimit.RlimitEntry{Cur: new(min(saved[i].GetCur(), limit.Hard)), Max: new(min(saved[i].GetMax(), limit.Hard))}
+		i := slices.Index(rlimitNames, strings.TrimPrefix(limit.Type, "RLIMIT_"))
+		if i < 0 || i >= len(saved) {
+			// The process would inherit CRIU's own.
+			return fmt.Errorf("its image has no %s", limit.Type)
+		}
+		saved[i] = &rlimit.RlimitEntry{
+			Cur: new(min(saved[i].GetCur(), limit.Hard)),
+			Max: new(min(saved[i].GetMax(), limit.Hard)),
 		}
 	}
+	return nil
 }
 
 // The two sets of cgroups that remain after AdaptCgroups.
