@@ -35,7 +35,7 @@ func editManifest(t *testing.T, dir string, edit func(manifest map[string]json.R
 	writeFile(t, dir+"/manifest.json", string(toJSON(t, manifest)))
 }
 
-func toJSON[T any](t *testing.T, value T) []byte {
+func toJSON[T any](t testing.TB, value T) []byte {
 	data, err := json.Marshal(value)
 	require.NoError(t, err)
 	return data

@@ -1,13 +1,14 @@
 package compat
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"regexp"
 	goruntime "runtime"
 	"slices"
 	"strings"
-	"sync"
 
 	"google.golang.org/grpc/codes"
 
@@ -21,22 +22,29 @@ import (
 var x86Instructions = regexp.MustCompile(`^(sse.*|ssse3|pni|avx.*|amx_.*|apx|bmi\d|fma4?|f16c|v?aes|v?pclmulqdq|sha_ni|sha512|gfni|adx|abm|popcnt|movbe|cx16|` +
 	`rdrand|rdseed|rdtscp|rdpid|fsgsbase|xsave|xsavec|xsaveopt|clflushopt|clwb|rtm|waitpkg|movdir.*|serialize)$`)
 
-var cpuFeatures = sync.OnceValues(func() ([]string, error) {
-	info, err := os.ReadFile("/proc/cpuinfo")
-	for line := range strings.Lines(string(info)) {
-		switch key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) {
-		case "flags":
+// parseCPUFeatures stops at the first CPU, since the kernel is slow to describe them all.
+func parseCPUFeatures(cpuinfo io.Reader) ([]string, error) {
+	lines := bufio.NewScanner(cpuinfo)
+	for lines.Scan() {
+		key, value, _ := strings.Cut(lines.Text(), ":")
+		switch strings.TrimSpace(key) {
+		case "flags": // x86
 			return slices.DeleteFunc(strings.Fields(value), func(flag string) bool { return !x86Instructions.MatchString(flag) }), nil
-		case "Features":
+		case "Features": // Arm
 			return strings.Fields(value), nil
 		}
 	}
-	return nil, err
-})
+	return nil, lines.Err()
+}
 
 // ThisNode describes the machine for a manifest.
 func ThisNode(criu runtime.CRIU) (format.Node, error) {
-	features, err := cpuFeatures()
+	cpuinfo, err := os.Open("/proc/cpuinfo")
+	if err != nil {
+		return format.Node{}, fmt.Errorf("read the CPU's features: %w", err)
+	}
+	defer cpuinfo.Close()
+	features, err := parseCPUFeatures(cpuinfo)
 	if err != nil {
 		return format.Node{}, fmt.Errorf("read the CPU's features: %w", err)
 	}

@@ -6,15 +6,9 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc/codes"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
-
-var checkedNamespaces = []specs.LinuxNamespaceType{
-	specs.NetworkNamespace, specs.PIDNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.MountNamespace, specs.UserNamespace,
-}
 
 // Supported refuses a container that could not be restored, or not safely.
 // It applies to both the source of a checkpoint and the target of a restore.
@@ -29,41 +23,41 @@ func Supported(spec *specs.Spec) error {
 		return fault.New(codes.FailedPrecondition, "its annotation org.criu.config would choose CRIU's options; remove it")
 	}
 	for _, m := range spec.Mounts {
-		if slices.Contains(m.Options, "rshared") || slices.Contains(m.Options, "shared") {
+		if slices.ContainsFunc(m.Options, isBidirectional) {
 			return fault.New(codes.FailedPrecondition, "mount %q has bidirectional propagation, which a restore cannot keep; use HostToContainer or None", m.Destination)
 		}
-	}
-	return nil
-}
-
-// Images refuses CRIU images that would restore more than the spec allows.
-func Images(set *images.Set, spec *specs.Spec, table mounts.Table) error {
-	namespaces, err := set.Namespaces()
-	if err != nil {
-		return err
-	}
-	if err := checkNamespaces(namespaces, spec); err != nil {
-		return err
-	}
-	saved, err := set.Mounts()
-	if err != nil {
-		return err
-	}
-	if err := checkMounts(saved, spec, table); err != nil {
-		return err
-	}
-	return set.EachThread(func(thread images.Thread) error { return checkThread(thread, spec) })
-}
-
-// checkNamespaces compares the spec with the namespaces that CRIU's images have. CRIU
-// enters a namespace only if they have it, and otherwise stays in the node's.
-func checkNamespaces(saved map[specs.LinuxNamespaceType]bool, spec *specs.Spec) error {
-	for _, kind := range checkedNamespaces {
-		if _, now := runtime.Namespace(spec, kind); now && !saved[kind] {
-			return mismatch("the processes were saved in the node's %s namespace, and the request gives them their own", kind)
-		} else if !now && saved[kind] {
-			return mismatch("the processes were saved in their own %s namespace, and the request gives them the node's", kind)
+		if len(m.UIDMappings) > 0 || len(m.GIDMappings) > 0 {
+			return fault.New(codes.FailedPrecondition, "mount %q maps IDs, which a restore cannot do; mount it without mappings", m.Destination)
 		}
 	}
+	if lost := lostSetting(spec); lost != "" {
+		return fault.New(codes.FailedPrecondition, "it has %s, which a restore would lose; turn off the annotation, NRI plugin or base runtime spec that sets it", lost)
+	}
 	return nil
+}
+
+func isBidirectional(propagation string) bool {
+	return propagation == "rshared" || propagation == "shared"
+}
+
+// lostSetting names a setting that CRIU does not save and that runc applies only
+// to a new container. It returns "" if the spec has none.
+func lostSetting(spec *specs.Spec) string {
+	switch {
+	case spec.Process.IOPriority != nil:
+		return "an I/O priority"
+	case spec.Process.Scheduler != nil && len(spec.Process.Scheduler.Flags) > 0:
+		return "scheduler flags"
+	case len(spec.Linux.Sysctl) > 0:
+		return "sysctls of its own, apart from the pod's"
+	case spec.Linux.MemoryPolicy != nil:
+		return "a NUMA memory policy"
+	case spec.Linux.IntelRdt != nil:
+		return "an Intel RDT class"
+	case len(spec.Linux.NetDevices) > 0:
+		return "network devices of its own"
+	case isBidirectional(spec.Linux.RootfsPropagation):
+		return "a root file system with bidirectional propagation"
+	}
+	return ""
 }

@@ -37,19 +37,20 @@ func checkThread(thread images.Thread, spec *specs.Spec) error {
 	return nil
 }
 
-// checkIDs lets root become anyone if it may. Any other user loses its
-// capabilities at its first execve, and so stays who it is.
+// checkIDs allows other IDs only if the container starts as root with the capability to
+// change them. Any other user loses its capabilities at its first execve.
 func checkIDs(saved *creds.CredsEntry, p *specs.Process) error {
-	may := func(name string) bool {
-		return p.User.UID == 0 && p.Capabilities != nil && slices.Contains(p.Capabilities.Permitted, name)
+	isRootWith := func(capability string) bool {
+		return p.User.UID == 0 && slices.Contains(capabilitiesOf(p).Permitted, capability)
 	}
 	for _, uid := range []uint32{saved.GetUid(), saved.GetEuid(), saved.GetSuid(), saved.GetFsuid()} {
-		if uid != p.User.UID && !may("CAP_SETUID") {
+		if uid != p.User.UID && !isRootWith("CAP_SETUID") {
 			return mismatch("it was saved with uid %d, and the request allows only uid %d", uid, p.User.UID)
 		}
 	}
-	for _, gid := range append([]uint32{saved.GetGid(), saved.GetEgid(), saved.GetSgid(), saved.GetFsgid()}, saved.GetGroups()...) {
-		if gid != p.User.GID && !slices.Contains(p.User.AdditionalGids, gid) && !may("CAP_SETGID") {
+	gids := []uint32{saved.GetGid(), saved.GetEgid(), saved.GetSgid(), saved.GetFsgid()}
+	for _, gid := range slices.Concat(gids, saved.GetGroups()) {
+		if gid != p.User.GID && !slices.Contains(p.User.AdditionalGids, gid) && !isRootWith("CAP_SETGID") {
 			return mismatch("it was saved with group %d, which the request does not give it", gid)
 		}
 	}
@@ -59,18 +60,24 @@ func checkIDs(saved *creds.CredsEntry, p *specs.Process) error {
 // checkCapabilities need not look at the ambient set, which the kernel keeps
 // within the permitted one.
 func checkCapabilities(saved *creds.CredsEntry, p *specs.Process) error {
-	var allowed []string
-	if p.Capabilities != nil {
-		allowed = p.Capabilities.Bounding
-	}
-	var held uint64
-	for _, words := range [][]uint32{saved.GetCapPrm(), saved.GetCapEff(), saved.GetCapInh(), saved.GetCapBnd()} {
-		if len(words) != 2 {
-			return mismatch("its saved capabilities are malformed")
+	allowed := capabilitiesOf(p)
+	for _, set := range [][]uint32{saved.GetCapPrm(), saved.GetCapEff(), saved.GetCapInh(), saved.GetCapBnd()} {
+		if err := checkCapabilitySet(set, allowed.Bounding); err != nil {
+			return err
 		}
-		held |= uint64(words[1])<<32 | uint64(words[0])
 	}
-	names, unknown := cap.FromBitmap(held)
+	if p.NoNewPrivileges {
+		// Then not even a file's capabilities can add to the permitted set.
+		return checkCapabilitySet(saved.GetCapPrm(), allowed.Permitted)
+	}
+	return nil
+}
+
+func checkCapabilitySet(words []uint32, allowed []string) error {
+	if len(words) != 2 {
+		return mismatch("its saved capabilities are malformed")
+	}
+	names, unknown := cap.FromBitmap(uint64(words[1])<<32 | uint64(words[0]))
 	if len(unknown) > 0 {
 		return mismatch("it was saved with the unknown capability %d", unknown[0])
 	}

@@ -82,6 +82,10 @@ func (s *Set) readThread(tid uint32, filteredByLeader bool) (Thread, error) {
 	if entry.GetThreadCore().GetCreds() == nil {
 		return Thread{}, errors.New("its image has no credentials")
 	}
+	if task := entry.GetTc(); task != nil && (task.OldSeccompMode != nil || task.OldSeccompFilter != nil) {
+		// CRIU no longer writes them, but still lets them override the thread's own.
+		return Thread{}, errors.New("its image has seccomp fields that are obsolete")
+	}
 	hasOwnFilter := entry.GetThreadCore().GetSeccompMode() != core.SeccompMode_disabled
 	return Thread{ID: tid, Core: entry, Filtered: filteredByLeader || hasOwnFilter}, nil
 }
