@@ -15,8 +15,8 @@ import (
 
 // An error quotes at most this much of the log.
 const (
-	maxLines      = 5
-	maxLineLength = 300
+	maxQuotedLines = 5
+	maxLineBytes   = 300
 )
 
 type diagnosis struct {
@@ -25,38 +25,73 @@ type diagnosis struct {
 	advice  string
 }
 
-func when(pattern string, code codes.Code, advice string) diagnosis {
-	return diagnosis{regexp.MustCompile(pattern), code, advice}
-}
-
-// The first that matches wins.
+// diagnoses are tried in order.
 var diagnoses = []diagnosis{
-	when(`No space left|quota exceeded|Only \d+ of \d+ bytes have been spliced`, codes.ResourceExhausted,
-		"the disk is full; free some space or choose another directory"),
-	when(`Unsupported proto 262`, codes.FailedPrecondition,
-		"CRIU cannot save a Multipath TCP socket; turn it off, in a Go program with GODEBUG=multipathtcp=0"),
-	when(`io_uring`, codes.FailedPrecondition,
-		"CRIU cannot save io_uring; turn it off, in Node.js with UV_USE_IO_URING=0"),
-	when(`fsnotify|irmap`, codes.FailedPrecondition,
-		"CRIU cannot save this inotify watch; turn off file watching, or have the program poll"),
-	when(`\(chr \d+|unknown device|Can't handle non-regular mapping|Unsupported mapping found|of that type \[[26]0\d\d\d\]`, codes.FailedPrecondition,
-		"a GPU or other device is open, and CRIU cannot save it; close it first, or install CRIU's plugin for it"),
-	when(`External socket is used|Can't dump half of stream unix`, codes.FailedPrecondition,
-		"a Unix socket is connected to something outside the container; close it first, or use TCP over loopback within the pod"),
-	when(`Can't dump ghost file`, codes.FailedPrecondition,
-		"a deleted file that is still open is over the limit of 1 GiB; close it first"),
-	when(`Can't get rlimit`, codes.FailedPrecondition,
-		"CRIU needs CAP_SYS_RESOURCE for a process that is not root's; run cri-shim with every capability"),
-	when(`nested \w+ namespace|Can't dump nested`, codes.FailedPrecondition,
-		"a process made a namespace of its own, which CRIU cannot save; turn off the program's sandboxing"),
-	when(`Address already in use`, codes.FailedPrecondition,
-		"a port that the container had is taken; on the host network, stop the original pod first"),
-	when(`has bad (size|mode|build-ID)|Can't open file|Can't stat`, codes.FailedPrecondition,
-		"a file that was open has changed or is gone; put it back as it was, or take a new checkpoint"),
-	when(`killed by signal 9`, codes.ResourceExhausted,
-		"a process was killed as it was being restored; give the container a memory limit above what it used"),
-	when(`CPU .* mismatch|FPU .* not supported|xfeatures`, codes.FailedPrecondition,
-		"this CPU lacks a feature that the saved one had; restore on the same kind of machine"),
+	{
+		pattern: regexp.MustCompile(`No space left|quota exceeded|Only \d+ of \d+ bytes have been spliced`),
+		code:    codes.ResourceExhausted,
+		advice:  "the disk is full; free some space or choose another directory",
+	},
+	{
+		pattern: regexp.MustCompile(`Unsupported proto 262`),
+		code:    codes.FailedPrecondition,
+		advice:  "CRIU cannot save a Multipath TCP socket; turn it off, in a Go program with GODEBUG=multipathtcp=0",
+	},
+	{
+		pattern: regexp.MustCompile(`io_uring`),
+		code:    codes.FailedPrecondition,
+		advice:  "CRIU cannot save io_uring; turn it off, in Node.js with UV_USE_IO_URING=0",
+	},
+	{
+		pattern: regexp.MustCompile(`fsnotify|irmap`),
+		code:    codes.FailedPrecondition,
+		advice:  "CRIU cannot save this inotify watch; turn off file watching, or have the program poll",
+	},
+	{
+		pattern: regexp.MustCompile(`\(chr \d+|unknown device|Can't handle non-regular mapping|Unsupported mapping found|of that type \[[26]0\d\d\d\]`),
+		code:    codes.FailedPrecondition,
+		advice:  "a GPU or other device is open, and CRIU cannot save it; close it first, or install CRIU's plugin for it",
+	},
+	{
+		pattern: regexp.MustCompile(`External socket is used|Can't dump half of stream unix`),
+		code:    codes.FailedPrecondition,
+		advice:  "a Unix socket is connected to something outside the container; close it first, or use TCP over loopback within the pod",
+	},
+	{
+		pattern: regexp.MustCompile(`Can't dump ghost file`),
+		code:    codes.FailedPrecondition,
+		advice:  "a deleted file that is still open is over the limit of 1 GiB; close it first",
+	},
+	{
+		pattern: regexp.MustCompile(`Can't get rlimit`),
+		code:    codes.FailedPrecondition,
+		advice:  "CRIU needs CAP_SYS_RESOURCE for a process that is not root's; run cri-shim with every capability",
+	},
+	{
+		pattern: regexp.MustCompile(`nested \w+ namespace|Can't dump nested`),
+		code:    codes.FailedPrecondition,
+		advice:  "a process made a namespace of its own, which CRIU cannot save; turn off the program's sandboxing",
+	},
+	{
+		pattern: regexp.MustCompile(`Address already in use`),
+		code:    codes.FailedPrecondition,
+		advice:  "a port that the container had is taken; on the host network, stop the original pod first",
+	},
+	{
+		pattern: regexp.MustCompile(`has bad (size|mode|build-ID)|Can't open file|Can't stat`),
+		code:    codes.FailedPrecondition,
+		advice:  "a file that was open has changed or is gone; put it back as it was, or take a new checkpoint",
+	},
+	{
+		pattern: regexp.MustCompile(`killed by signal 9`),
+		code:    codes.ResourceExhausted,
+		advice:  "a process was killed as it was being restored; give the container a memory limit above what it used",
+	},
+	{
+		pattern: regexp.MustCompile(`CPU .* mismatch|FPU .* not supported|xfeatures`),
+		code:    codes.FailedPrecondition,
+		advice:  "this CPU lacks a feature that the saved one had; restore on the same kind of machine",
+	},
 }
 
 // harmless are errors that CRIU logs and survives.
@@ -69,7 +104,8 @@ func Explain(failure error, path string) error {
 	if len(lines) == 0 {
 		return fmt.Errorf("%w; CRIU logged no error, so it was killed or did not start: run `cri-shim doctor`", failure)
 	}
-	all, quoted := strings.Join(lines, "\n"), fmt.Sprintf("%q", lines[:min(len(lines), maxLines)])
+	all := strings.Join(lines, "\n")
+	quoted := fmt.Sprintf("%q", lines[:min(len(lines), maxQuotedLines)])
 	for _, d := range diagnoses {
 		if d.pattern.MatchString(all) {
 			return fault.New(d.code, "%s. CRIU said: %s", d.advice, quoted)
@@ -79,16 +115,17 @@ func Explain(failure error, path string) error {
 }
 
 func errorLines(path string) (lines []string) {
-	const maxRead = 100
+	const maxErrorLines = 100
 	f, err := os.Open(path)
 	if err != nil {
 		return nil
 	}
 	defer f.Close()
-	for scanner := bufio.NewScanner(f); len(lines) < maxRead && scanner.Scan(); {
+	scanner := bufio.NewScanner(f)
+	for len(lines) < maxErrorLines && scanner.Scan() {
 		_, line, ok := strings.Cut(scanner.Text(), "Error (")
 		if ok && !harmless.MatchString(line) {
-			lines = append(lines, "Error ("+line[:min(len(line), maxLineLength)])
+			lines = append(lines, "Error ("+line[:min(len(line), maxLineBytes)])
 		}
 	}
 	return lines

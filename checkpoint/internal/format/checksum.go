@@ -12,21 +12,23 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-// chunkSize is how much one checksum covers. Chunks let several cores share a
+// chunkBytes is how much one checksum covers. Chunks let several cores share a
 // file, and CRC-32C runs at memory speed; it catches damage, not forgery.
-const chunkSize = 64 << 20
+const chunkBytes = 64 << 20
+
+type readBuffer [256 << 10]byte
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	buffers    = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+	buffers    = sync.Pool{New: func() any { return new(readBuffer) }}
 )
 
-func chunks(size int64) int { return int((size + chunkSize - 1) / chunkSize) }
+func chunkCount(size int64) int { return int((size + chunkBytes - 1) / chunkBytes) }
 
 // checksums reads the first size bytes of f.
 func checksums(ctx context.Context, f io.ReaderAt, size int64) ([]uint32, error) {
 	const maxWorkers = 8
-	sums := make([]uint32, chunks(size))
+	sums := make([]uint32, chunkCount(size))
 	var group errgroup.Group
 	group.SetLimit(min(goruntime.GOMAXPROCS(0), maxWorkers))
 	for i := range sums {
@@ -34,8 +36,8 @@ func checksums(ctx context.Context, f io.ReaderAt, size int64) ([]uint32, error)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			offset := int64(i) * chunkSize
-			sums[i], err = checksum(io.NewSectionReader(f, offset, min(chunkSize, size-offset)))
+			offset := int64(i) * chunkBytes
+			sums[i], err = checksum(io.NewSectionReader(f, offset, min(chunkBytes, size-offset)))
 			return err
 		}))
 	}
@@ -43,7 +45,7 @@ func checksums(ctx context.Context, f io.ReaderAt, size int64) ([]uint32, error)
 }
 
 func checksum(r io.Reader) (uint32, error) {
-	buffer := buffers.Get().(*[256 << 10]byte)
+	buffer := buffers.Get().(*readBuffer)
 	defer buffers.Put(buffer)
 	hash := crc32.New(castagnoli)
 	_, err := io.CopyBuffer(hash, r, buffer[:])

@@ -14,7 +14,7 @@ import (
 
 const pages = "containers/0/checkpoint/pages-1.img"
 
-func sealed(t testing.TB, size int64) string {
+func completed(t testing.TB, size int64) string {
 	dir := t.TempDir()
 	require.NoError(t, os.MkdirAll(filepath.Join(dir, filepath.Dir(pages)), 0o700))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, pages), []byte("start"), 0o644))
@@ -39,8 +39,8 @@ func overwrite(t *testing.T, dir string, offset int64) {
 }
 
 func TestDamageIsFoundInEveryChunk(t *testing.T) {
-	for _, offset := range []int64{0, chunkSize - 1, chunkSize} {
-		dir := sealed(t, chunkSize+1)
+	for _, offset := range []int64{0, chunkBytes - 1, chunkBytes} {
+		dir := completed(t, chunkBytes+1)
 		c := open(t, dir)
 		verified, err := c.VerifyFile(t.Context(), pages)
 		require.NoError(t, err)
@@ -53,8 +53,8 @@ func TestDamageIsFoundInEveryChunk(t *testing.T) {
 	}
 }
 
-func TestPinRefusesAFileThatIsOpenForWriting(t *testing.T) {
-	dir := sealed(t, 10)
+func TestFileThatIsOpenForWritingIsRefused(t *testing.T) {
+	dir := completed(t, 10)
 	writer, err := os.OpenFile(filepath.Join(dir, pages), os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer writer.Close()
@@ -63,7 +63,7 @@ func TestPinRefusesAFileThatIsOpenForWriting(t *testing.T) {
 }
 
 func TestDiscardRemovesOnlyItsOwnCheckpoint(t *testing.T) {
-	dir := sealed(t, 10)
+	dir := completed(t, 10)
 	require.NoError(t, os.WriteFile(dir+"/notes", nil, 0o600))
 	require.NoError(t, Discard(dir, "another"))
 	require.FileExists(t, filepath.Join(dir, pages))
@@ -73,17 +73,17 @@ func TestDiscardRemovesOnlyItsOwnCheckpoint(t *testing.T) {
 }
 
 func TestManifestIsRefused(t *testing.T) {
-	good, err := os.ReadFile(filepath.Join(sealed(t, 10), ManifestFile))
+	good, err := os.ReadFile(filepath.Join(completed(t, 10), ManifestFile))
 	require.NoError(t, err)
 	for _, c := range []struct{ old, edited, word string }{
-		{`"version":1`, `"version":2`, "upgrade cri-shim"},
-		{pages, "../" + pages, "not allowed"},
-		{pages, "/etc/shadow", "not allowed"},
-		{pages, "containers/0/checkpoint/..", "not allowed"},
-		{`"size":10`, `"size":-1`, "size -1"},
-		{`"size":10`, `"size":99999999999`, "1 checksums"},
-		{`"name":"app"`, `"name":""`, "empty"},
-		{`"files"`, `"volumes":[{"mounts":[{"container":"x"}]}],"files"`, "unknown container"},
+		{old: `"version":1`, edited: `"version":2`, word: "upgrade cri-shim"},
+		{old: pages, edited: "../" + pages, word: "not allowed"},
+		{old: pages, edited: "/etc/shadow", word: "not allowed"},
+		{old: pages, edited: "containers/0/checkpoint/..", word: "not allowed"},
+		{old: `"size":10`, edited: `"size":-1`, word: "size -1"},
+		{old: `"size":10`, edited: `"size":99999999999`, word: "1 checksums"},
+		{old: `"name":"app"`, edited: `"name":""`, word: "empty"},
+		{old: `"files"`, edited: `"volumes":[{"mounts":[{"container":"x"}]}],"files"`, word: "unknown container"},
 	} {
 		_, err := parseManifest(bytes.Replace(good, []byte(c.old), []byte(c.edited), 1))
 		require.ErrorContains(t, err, c.word)
@@ -91,7 +91,7 @@ func TestManifestIsRefused(t *testing.T) {
 }
 
 func FuzzManifest(f *testing.F) {
-	good, err := os.ReadFile(filepath.Join(sealed(f, 10), ManifestFile))
+	good, err := os.ReadFile(filepath.Join(completed(f, 10), ManifestFile))
 	require.NoError(f, err)
 	f.Add(good)
 	f.Add(bytes.Replace(good, []byte("checkpoint"), []byte("../.."), 1))

@@ -14,13 +14,13 @@ const Version = 1
 
 // Limits on what a manifest may describe.
 const (
-	MaxContainers   = 256
-	maxVolumes      = 1024
-	maxFiles        = 250_000
-	maxManifestSize = 64 << 20
-	maxFileSize     = 1 << 44
-	// maxDocumentSize bounds the JSON files that are read into memory.
-	maxDocumentSize = 32 << 20
+	MaxContainers    = 256
+	maxVolumes       = 1024
+	maxFiles         = 250_000
+	maxManifestBytes = 64 << 20
+	maxFileBytes     = 1 << 44
+	// maxDocumentBytes bounds the JSON files that are read into memory.
+	maxDocumentBytes = 32 << 20
 )
 
 // Names within a checkpoint.
@@ -120,7 +120,7 @@ type VolumeMount struct {
 type File struct {
 	Path string `json:"path"`
 	Size int64  `json:"size"`
-	// Checksums holds a CRC-32C for each chunkSize bytes.
+	// Checksums holds a CRC-32C for each chunkBytes bytes.
 	Checksums []uint32 `json:"crc32c"`
 }
 

@@ -79,10 +79,11 @@ func (c *Checkpoint) writeTo(ctx context.Context, w io.Writer, name string) erro
 }
 
 // Unpack reads what Pack wrote into an empty directory. It makes only the
-// regular files that a valid manifest lists, of at most limit bytes in all.
-func Unpack(ctx context.Context, r io.Reader, dir string, limit int64) error {
+// regular files that a valid manifest lists, of at most maxBytes in all.
+func Unpack(ctx context.Context, r io.Reader, dir string, maxBytes int64) error {
 	in := tar.NewReader(r)
-	if header, err := in.Next(); err != nil || header.Name != ManifestFile || header.Size > maxManifestSize {
+	header, err := in.Next()
+	if err != nil || header.Name != ManifestFile || header.Size > maxManifestBytes {
 		return errors.Join(err, Damaged(errors.New("the archive does not start with a manifest")))
 	}
 	data, err := io.ReadAll(in)
@@ -93,8 +94,8 @@ func Unpack(ctx context.Context, r io.Reader, dir string, limit int64) error {
 	if err != nil {
 		return err
 	}
-	if m.Size() > limit {
-		return Damaged(fmt.Errorf("it has %d bytes and claimed %d", m.Size(), limit))
+	if m.Size() > maxBytes {
+		return Damaged(fmt.Errorf("it has %d bytes and claimed %d", m.Size(), maxBytes))
 	}
 	listed := m.Files
 	for _, f := range listed {
@@ -102,6 +103,7 @@ func Unpack(ctx context.Context, r io.Reader, dir string, limit int64) error {
 			return err
 		}
 	}
+	// Complete replaces m.Files with what is really there.
 	if err := Complete(ctx, dir, m); err != nil {
 		return err
 	}

@@ -80,7 +80,7 @@ func (m *Manifest) validateFiles() error {
 		if !filePath.MatchString(f.Path) || paths[f.Path] {
 			return fmt.Errorf("file path %.200q is not allowed or is repeated", f.Path)
 		}
-		if f.Size < 0 || f.Size > maxFileSize || len(f.Checksums) != chunks(f.Size) {
+		if f.Size < 0 || f.Size > maxFileBytes || len(f.Checksums) != chunkCount(f.Size) {
 			return fmt.Errorf("file %s has size %d and %d checksums", f.Path, f.Size, len(f.Checksums))
 		}
 		paths[f.Path] = true

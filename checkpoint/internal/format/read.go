@@ -30,7 +30,8 @@ func Open(dir string) (*Checkpoint, error) {
 	d, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(codes.NotFound, "open checkpoint: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fault.New(codes.InvalidArgument, "open checkpoint: %w", err)
 	}
 	m, err := readManifest(d)
@@ -38,7 +39,7 @@ func Open(dir string) (*Checkpoint, error) {
 		_ = d.Close()
 		return nil, err
 	}
-	c := &Checkpoint{m, d, map[string]File{}}
+	c := &Checkpoint{Manifest: m, dir: d, files: map[string]File{}}
 	for _, f := range m.Files {
 		c.files[f.Path] = f
 	}
@@ -49,16 +50,17 @@ func readManifest(dir *os.File) (*Manifest, error) {
 	f, _, err := openRegular(dir, ManifestFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(codes.NotFound, "%s holds no complete checkpoint: it has no %s", dir.Name(), ManifestFile)
-	} else if err != nil {
-		return nil, err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxManifestSize+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxManifestSize {
-		return nil, Damaged(fmt.Errorf("%s is over the limit of %d bytes", ManifestFile, maxManifestSize))
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxManifestBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxManifestBytes {
+		return nil, Damaged(fmt.Errorf("%s is over the limit of %d bytes", ManifestFile, maxManifestBytes))
 	}
 	return parseManifest(data)
 }
@@ -113,8 +115,8 @@ func ReadJSON[T any](ctx context.Context, c *Checkpoint, name string) (*T, error
 		return nil, err
 	}
 	defer f.Close()
-	if want.Size > maxDocumentSize {
-		return nil, Damaged(fmt.Errorf("%s is over the limit of %d bytes", name, maxDocumentSize))
+	if want.Size > maxDocumentBytes {
+		return nil, Damaged(fmt.Errorf("%s is over the limit of %d bytes", name, maxDocumentBytes))
 	}
 	data := make([]byte, want.Size)
 	if _, err := io.ReadFull(f, data); err != nil {
@@ -157,7 +159,8 @@ func openRegular(dir *os.File, name string) (*os.File, *unix.Stat_t, error) {
 	})
 	if errors.Is(err, unix.ELOOP) {
 		return nil, nil, Damaged(fmt.Errorf("%s is or lies behind a symlink", name))
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, nil, Damaged(fmt.Errorf("open %s: %w", name, err))
 	}
 	handle := os.NewFile(uintptr(fd), name)

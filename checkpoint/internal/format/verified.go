@@ -34,12 +34,12 @@ type identity struct {
 func identify(f *os.File) (identity, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(int(f.Fd()), &stat)
-	return identity{stat.Dev, stat.Ino, stat.Size, stat.Ctim.Nano()}, err
+	return identity{Device: stat.Dev, Inode: stat.Ino, Size: stat.Size, Changed: stat.Ctim.Nano()}, err
 }
 
-// settle waits until any further change would show. Before Linux 6.13, two
+// awaitNextTick waits until any further change would show. Before Linux 6.13, two
 // changes within one timer tick get the same time.
-func (id identity) settle() {
+func (id identity) awaitNextTick() {
 	const tick = 20 * time.Millisecond
 	time.Sleep(min(tick, tick-time.Since(time.Unix(0, id.Changed))))
 }
@@ -51,20 +51,21 @@ func (c *Checkpoint) VerifyFile(ctx context.Context, name string) (Verified, err
 		return Verified{}, err
 	}
 	defer f.Close()
-	verified := Verified{Dir: c.dir.Name(), Name: name}
-	if verified.Identity, err = identify(f); err != nil {
+	id, err := identify(f)
+	if err != nil {
 		return Verified{}, err
 	}
-	verified.Identity.settle()
+	id.awaitNextTick()
 	if hasWriter(f) {
 		return Verified{}, fault.New(codes.FailedPrecondition, "a process has the checkpoint's %s open for writing; wait until it is done", name)
 	}
-	if !isKnown(verified.Identity, want.Checksums) {
+	if !cache.has(id, want.Checksums) {
 		if err := want.verify(ctx, f); err != nil {
 			return Verified{}, err
 		}
-		remember(f, verified.Identity, want.Checksums)
+		cache.add(f, id, want.Checksums)
 	}
+	verified := Verified{Dir: c.dir.Name(), Name: name, Identity: id}
 	return verified, verified.Unchanged(f)
 }
 
@@ -78,21 +79,22 @@ func hasWriter(f *os.File) bool {
 	}
 	// NFS refuses every lease for which it has no delegation.
 	var fs unix.Statfs_t
-	return errors.Is(err, unix.EAGAIN) && unix.Fstatfs(int(f.Fd()), &fs) == nil && fs.Type != unix.NFS_SUPER_MAGIC
+	statErr := unix.Fstatfs(int(f.Fd()), &fs)
+	return errors.Is(err, unix.EAGAIN) && statErr == nil && fs.Type != unix.NFS_SUPER_MAGIC
 }
 
 // Open opens the file if it is still the one that was checked.
-func (p Verified) Open() (*os.File, error) {
-	dir, err := os.OpenFile(p.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+func (v Verified) Open() (*os.File, error) {
+	dir, err := os.OpenFile(v.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, fmt.Errorf("%w; keep the checkpoint until every container has started", err)
 	}
 	defer dir.Close()
-	f, _, err := openRegular(dir, p.Name)
+	f, _, err := openRegular(dir, v.Name)
 	if err != nil {
 		return nil, err
 	}
-	if err := p.Unchanged(f); err != nil {
+	if err := v.Unchanged(f); err != nil {
 		_ = f.Close()
 		return nil, err
 	}
@@ -101,10 +103,10 @@ func (p Verified) Open() (*os.File, error) {
 
 // Unchanged fails if f, which came from Open, has changed since it was checked.
 // Call it after reading f and before acting on what was read.
-func (p Verified) Unchanged(f *os.File) error {
+func (v Verified) Unchanged(f *os.File) error {
 	now, err := identify(f)
-	if err == nil && now != p.Identity {
-		return Damaged(fmt.Errorf("%s changed after it was checked", p.Name))
+	if err == nil && now != v.Identity {
+		return Damaged(fmt.Errorf("%s changed after it was checked", v.Name))
 	}
 	return err
 }
@@ -112,8 +114,8 @@ func (p Verified) Unchanged(f *os.File) error {
 // Reader opens the file for use over time. Each read fails if the file has been
 // written to. It goes by the modification time, since deleting the file, which is
 // allowed, moves the change time.
-func (p Verified) Reader() (io.ReaderAt, error) {
-	f, err := p.Open()
+func (v Verified) Reader() (io.ReaderAt, error) {
+	f, err := v.Open()
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +123,7 @@ func (p Verified) Reader() (io.ReaderAt, error) {
 	if err != nil {
 		return nil, err
 	}
-	return watchedFile{f, p.Name, info.ModTime()}, p.Unchanged(f)
+	return watchedFile{file: f, name: v.Name, modified: info.ModTime()}, v.Unchanged(f)
 }
 
 type watchedFile struct {

@@ -29,7 +29,7 @@ func WriteJSON[T any](dir, name string, document T) error {
 	return os.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o600)
 }
 
-// WriteBehind has the disk start on the pages in dir while CRIU is still writing
+// WriteBehind starts writing the pages in dir to disk while CRIU is still producing
 // them, until ctx ends. The sync then has that much less to wait for.
 func WriteBehind(ctx context.Context, dir string) {
 	for {
@@ -48,8 +48,8 @@ func WriteBehind(ctx context.Context, dir string) {
 	}
 }
 
-// Complete completes a checkpoint: it makes every file in dir root-only and durable,
-// lists it in m with its checksums, and only then writes m.
+// Complete makes every file in dir root-only and durable, lists it in m with its
+// checksums, and only then writes m.
 func Complete(ctx context.Context, dir string, m *Manifest) error {
 	files, dirs, err := listTree(dir)
 	if err != nil {
@@ -66,7 +66,8 @@ func Complete(ctx context.Context, dir string, m *Manifest) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	m.Version, m.Files = Version, files
+	m.Version = Version
+	m.Files = files
 	data, err := json.Marshal(m)
 	if err != nil {
 		return err
@@ -75,8 +76,8 @@ func Complete(ctx context.Context, dir string, m *Manifest) error {
 	if err := m.validate(); err != nil {
 		return fmt.Errorf("the pod does not fit the checkpoint format: %w", err)
 	}
-	if len(data) >= maxManifestSize {
-		return fmt.Errorf("the manifest takes %d bytes, over the limit of %d", len(data), maxManifestSize)
+	if len(data) >= maxManifestBytes {
+		return fmt.Errorf("the manifest takes %d bytes, over the limit of %d", len(data), maxManifestBytes)
 	}
 	return statefile.Replace(filepath.Join(dir, ManifestFile), append(data, '\n'), true)
 }
@@ -111,14 +112,16 @@ func completeFile(ctx context.Context, dir string, file *File) error {
 	if err != nil {
 		return err
 	}
-	// The disk writes while the CPU sums.
+	// The sync runs while the checksums are computed.
 	synced := make(chan error, 1)
 	go func() { synced <- f.Sync() }()
-	if file.Size = id.Size; id.Size >= minKnownSize {
-		id.settle()
+	file.Size = id.Size
+	if id.Size >= minCachedBytes {
+		id.awaitNextTick()
 	}
-	if file.Checksums, err = checksums(ctx, f, file.Size); err == nil && !hasWriter(f) {
-		remember(f, id, file.Checksums)
+	file.Checksums, err = checksums(ctx, f, file.Size)
+	if err == nil && !hasWriter(f) {
+		cache.add(f, id, file.Checksums)
 	}
 	return errors.Join(err, <-synced)
 }

@@ -23,7 +23,8 @@ type Gate struct {
 // call is under way on the pod or container whose ID starts with target.
 type call struct {
 	target string
-	dump   bool
+	// isDump marks kubelet's checkpoint of a single container.
+	isDump bool
 	done   chan struct{}
 }
 
@@ -33,21 +34,25 @@ func (c *call) concerns(ids []string) bool {
 
 // Claim is the sole right to checkpoint a pod.
 type Claim struct {
-	gate *Gate
-	// ids are those of the pod and all its containers; closed, those that calls wait for.
-	ids, closed []string
-	opened      chan struct{}
+	gate  *Gate
+	podID string
+	// ids are those of the pod and all its containers.
+	ids []string
+	// blockedIDs are those for which calls wait, from Close until Open.
+	blockedIDs []string
+	opened     chan struct{}
 }
 
 var errBusy = fault.New(codes.Aborted, "the pod is already being checkpointed; try again when that is done")
 
 // Claim reserves a pod, given its ID and those of all its containers.
 func (g *Gate) Claim(podID string, containerIDs []string) (*Claim, error) {
-	claim := &Claim{gate: g, ids: append([]string{podID}, containerIDs...), opened: make(chan struct{})}
+	claim := &Claim{gate: g, podID: podID, ids: append([]string{podID}, containerIDs...), opened: make(chan struct{})}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if slices.ContainsFunc(g.claims, func(other *Claim) bool { return other.ids[0] == podID }) ||
-		slices.ContainsFunc(g.calls, func(c *call) bool { return c.dump && c.concerns(claim.ids) }) {
+	claimed := slices.ContainsFunc(g.claims, func(other *Claim) bool { return other.podID == podID })
+	dumping := slices.ContainsFunc(g.calls, func(c *call) bool { return c.isDump && c.concerns(claim.ids) })
+	if claimed || dumping {
 		return nil, errBusy
 	}
 	g.claims = append(g.claims, claim)
@@ -58,10 +63,10 @@ func (g *Gate) Claim(podID string, containerIDs []string) (*Claim, error) {
 // waits for those under way. It may be called once.
 func (c *Claim) Close(ctx context.Context, containerIDs []string) error {
 	c.gate.mu.Lock()
-	c.closed = append([]string{c.ids[0]}, containerIDs...)
-	busy := slices.DeleteFunc(slices.Clone(c.gate.calls), func(other *call) bool { return !other.concerns(c.closed) })
+	c.blockedIDs = append([]string{c.podID}, containerIDs...)
+	underWay := slices.DeleteFunc(slices.Clone(c.gate.calls), func(other *call) bool { return !other.concerns(c.blockedIDs) })
 	c.gate.mu.Unlock()
-	for _, other := range busy {
+	for _, other := range underWay {
 		select {
 		case <-other.done:
 		case <-ctx.Done():
@@ -75,8 +80,8 @@ func (c *Claim) Close(ctx context.Context, containerIDs []string) error {
 func (c *Claim) Open() {
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
-	if c.closed != nil {
-		c.closed = nil
+	if c.blockedIDs != nil {
+		c.blockedIDs = nil
 		close(c.opened)
 	}
 }
@@ -95,7 +100,7 @@ func (g *Gate) Enter(ctx context.Context, target string) (leave func(), err erro
 	c := &call{target: target, done: make(chan struct{})}
 	for {
 		g.mu.Lock()
-		i := slices.IndexFunc(g.claims, func(claim *Claim) bool { return c.concerns(claim.closed) })
+		i := slices.IndexFunc(g.claims, func(claim *Claim) bool { return c.concerns(claim.blockedIDs) })
 		if i < 0 {
 			defer g.mu.Unlock()
 			return g.admit(c), nil
@@ -113,18 +118,21 @@ func (g *Gate) Enter(ctx context.Context, target string) (leave func(), err erro
 // EnterDump is Enter for a call that itself checkpoints a container. It is
 // refused instead of made to wait.
 func (g *Gate) EnterDump(target string) (leave func(), err error) {
-	c := &call{target: target, dump: true, done: make(chan struct{})}
+	c := &call{target: target, isDump: true, done: make(chan struct{})}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if slices.ContainsFunc(g.claims, func(claim *Claim) bool { return c.concerns(claim.ids) }) ||
-		slices.ContainsFunc(g.calls, func(other *call) bool {
-			return other.dump && (c.concerns([]string{other.target}) || other.concerns([]string{target}))
-		}) {
+	claimed := slices.ContainsFunc(g.claims, func(claim *Claim) bool { return c.concerns(claim.ids) })
+	dumping := slices.ContainsFunc(g.calls, func(other *call) bool {
+		// Either target may be a prefix of the other.
+		return other.isDump && (c.concerns([]string{other.target}) || other.concerns([]string{target}))
+	})
+	if claimed || dumping {
 		return nil, errBusy
 	}
 	return g.admit(c), nil
 }
 
+// admit needs g.mu to be held.
 func (g *Gate) admit(c *call) (leave func()) {
 	g.calls = append(g.calls, c)
 	return func() {

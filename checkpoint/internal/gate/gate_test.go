@@ -33,12 +33,11 @@ func TestCallsAndFreezesTakeTurns(t *testing.T) {
 		require.NoError(t, err)
 
 		closing := started(func() error { return claim.Close(t.Context(), []string{"selected"}) })
-		late, impatient := enter(t.Context(), "selected"), func() chan error {
-			ctx, cancel := context.WithCancel(t.Context())
-			defer cancel()
-			return enter(ctx, "po")
-		}()
-		require.ErrorIs(t, <-impatient, context.Canceled)
+		late := enter(t.Context(), "selected")
+		ctx, cancel := context.WithCancel(t.Context())
+		cancelled := enter(ctx, "po")
+		cancel()
+		require.ErrorIs(t, <-cancelled, context.Canceled)
 		require.NoError(t, <-enter(t.Context(), "unselected"))
 		require.NoError(t, <-enter(t.Context(), ""))
 		require.Empty(t, closing)

@@ -34,48 +34,58 @@ type Holdings struct {
 	// still has. sem_open(3) leaves every POSIX semaphore that way.
 	Relinks map[string]string
 
-	// open has every file held by name. A tied one can have no second holder,
-	// because containers resume one by one: a FIFO would lose its other end, and
-	// a lock could be taken before its owner is back.
-	open, tied map[Inode]string
-
-	root    int
+	// open has every file held by name.
+	open map[Inode]string
+	// exclusive are the open files that no other container may hold, because containers
+	// resume one by one: a FIFO would lose its other end, and a lock could be taken
+	// before its owner is back.
+	exclusive map[Inode]bool
+	// sockets has the inode numbers of the sockets.
 	sockets map[uint64]bool
+	// firstPID is the container's first process.
+	firstPID int
 }
 
-// Read looks at the processes pids, whose first ancestor is root.
-func Read(root int, pids []int) (*Holdings, error) {
-	s := &Holdings{Nameless: map[Inode]string{}, Relinks: map[string]string{}, open: map[Inode]string{}, tied: map[Inode]string{}, root: root, sockets: map[uint64]bool{}}
-	if queues, _ := os.ReadDir(s.inContainer("/dev/mqueue")); len(queues) > 0 {
+// Read looks at the processes pids, whose first ancestor is firstPID.
+func Read(firstPID int, pids []int) (*Holdings, error) {
+	h := &Holdings{
+		Nameless:  map[Inode]string{},
+		Relinks:   map[string]string{},
+		open:      map[Inode]string{},
+		exclusive: map[Inode]bool{},
+		sockets:   map[uint64]bool{},
+		firstPID:  firstPID,
+	}
+	if queues, _ := os.ReadDir(h.inContainer("/dev/mqueue")); len(queues) > 0 {
 		return nil, fault.New(codes.FailedPrecondition, "CRIU cannot save the POSIX message queue %q; remove it, or use a SysV queue or a socket", queues[0].Name())
 	}
 	for _, pid := range pids {
 		p, err := procfs.NewProc(pid)
 		if err == nil {
-			err = errors.Join(s.checkParent(p, pids), s.addDescriptors(p), s.addMappings(p))
+			err = errors.Join(h.checkParent(p, pids), h.addDescriptors(p), h.addMappings(p))
 		}
 		// A process that was exiting as the freeze came still ends.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESRCH) {
 			return nil, err
 		}
 	}
-	return s, nil
+	return h, nil
 }
 
-func (s *Holdings) inContainer(path string) string {
-	return fmt.Sprintf("/proc/%d/root%s", s.root, path)
+func (h *Holdings) inContainer(path string) string {
+	return fmt.Sprintf("/proc/%d/root%s", h.firstPID, path)
 }
 
-func (s *Holdings) checkParent(p procfs.Proc, pids []int) error {
+func (h *Holdings) checkParent(p procfs.Proc, pids []int) error {
 	stat, err := p.Stat()
-	if err != nil || p.PID == s.root || slices.Contains(pids, stat.PPID) {
+	if err != nil || p.PID == h.firstPID || slices.Contains(pids, stat.PPID) {
 		return err
 	}
 	return fault.New(codes.FailedPrecondition, "process %q does not descend from the container's first process: it is an exec session, "+
 		"or an orphan in a shared PID namespace; end it and try again", stat.Comm)
 }
 
-func (s *Holdings) addDescriptors(p procfs.Proc) error {
+func (h *Holdings) addDescriptors(p procfs.Proc) error {
 	fds, err := p.FileDescriptors()
 	if err != nil {
 		return err
@@ -86,16 +96,21 @@ func (s *Holdings) addDescriptors(p procfs.Proc) error {
 		if err != nil {
 			return err
 		}
+		if target == "anon_inode:[io_uring]" {
+			return fault.New(codes.FailedPrecondition, "CRIU cannot save io_uring; turn it off, in Node.js with UV_USE_IO_URING=0")
+		}
 		if inode, ok := socketInode(target); ok {
-			s.sockets[inode] = true
-		} else if err := errors.Join(s.addFile(link, target), s.addOpen(link, target)); err != nil {
+			h.sockets[inode] = true
+			continue
+		}
+		if err := errors.Join(h.addIfDeleted(link, target), h.addOpenFile(link, target)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Holdings) addOpen(link, target string) error {
+func (h *Holdings) addOpenFile(link, target string) error {
 	if !strings.HasPrefix(target, "/") || strings.HasPrefix(target, "/proc/") {
 		return nil
 	}
@@ -104,19 +119,19 @@ func (s *Holdings) addOpen(link, target string) error {
 		return err
 	}
 	details, err := os.ReadFile(strings.Replace(link, "/fd/", "/fdinfo/", 1))
-	s.open[inodeOf(info)] = target
+	h.open[inodeOf(info)] = target
 	if info.Mode()&fs.ModeNamedPipe != 0 || bytes.Contains(details, []byte("\nlock:")) {
-		s.tied[inodeOf(info)] = target
+		h.exclusive[inodeOf(info)] = true
 	}
 	return err
 }
 
 func inodeOf(info fs.FileInfo) Inode {
 	stat := info.Sys().(*syscall.Stat_t)
-	return Inode{stat.Dev, stat.Ino}
+	return Inode{device: stat.Dev, number: stat.Ino}
 }
 
-// Shared returns something that two containers hold and could not get back as one, or "".
+// Shared returns something that two containers hold and that a restore could not share between them again, or "".
 func Shared(a, b *Holdings) string {
 	for inode, name := range a.Nameless {
 		if _, ok := b.Nameless[inode]; ok {
@@ -124,7 +139,7 @@ func Shared(a, b *Holdings) string {
 		}
 	}
 	for inode, name := range a.open {
-		if _, ok := b.open[inode]; ok && a.tied[inode]+b.tied[inode] != "" {
+		if _, ok := b.open[inode]; ok && (a.exclusive[inode] || b.exclusive[inode]) {
 			return fmt.Sprintf("the FIFO or locked file %q", name)
 		}
 	}
@@ -137,7 +152,7 @@ func socketInode(target string) (uint64, bool) {
 	return inode, ok && err == nil
 }
 
-func (s *Holdings) addMappings(p procfs.Proc) error {
+func (h *Holdings) addMappings(p procfs.Proc) error {
 	areas, err := p.ProcMaps()
 	if err != nil {
 		return err
@@ -152,19 +167,16 @@ func (s *Holdings) addMappings(p procfs.Proc) error {
 		if err != nil {
 			return err
 		}
-		if err := s.addFile(link, target); err != nil {
+		if err := h.addIfDeleted(link, target); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Holdings) addFile(link, target string) error {
-	if target == "anon_inode:[io_uring]" {
-		return fault.New(codes.FailedPrecondition, "CRIU cannot save io_uring; turn it off, in Node.js with UV_USE_IO_URING=0")
-	}
+func (h *Holdings) addIfDeleted(link, target string) error {
 	name, deleted := strings.CutSuffix(target, deletedSuffix)
-	if !deleted || s.Relinks[name] != "" {
+	if !deleted || h.Relinks[name] != "" {
 		return nil
 	}
 	info, err := os.Stat(link)
@@ -172,44 +184,48 @@ func (s *Holdings) addFile(link, target string) error {
 		return err
 	}
 	if info.Sys().(*syscall.Stat_t).Nlink == 0 {
-		s.Nameless[inodeOf(info)] = name
+		h.Nameless[inodeOf(info)] = name
 		return nil
 	}
-	return s.addRelink(name, info)
+	return h.addRelink(name, info)
 }
 
-func (s *Holdings) addRelink(name string, info fs.FileInfo) error {
-	siblings, _ := os.ReadDir(s.inContainer(filepath.Dir(name)))
+// addRelink looks for another name of a deleted file in the directory that it was in.
+func (h *Holdings) addRelink(name string, info fs.FileInfo) error {
+	dir := filepath.Dir(name)
+	siblings, _ := os.ReadDir(h.inContainer(dir))
 	for _, sibling := range siblings {
-		if other, err := sibling.Info(); err == nil && os.SameFile(info, other) {
-			if strings.HasPrefix(sibling.Name(), "link_remap.") {
-				s.removeStaleLink(filepath.Join(filepath.Dir(name), sibling.Name()))
-				continue
-			}
-			s.Relinks[name] = filepath.Join(filepath.Dir(name), sibling.Name())
-			return nil
+		other, err := sibling.Info()
+		if err != nil || !os.SameFile(info, other) {
+			continue
 		}
+		if strings.HasPrefix(sibling.Name(), "link_remap.") {
+			h.removeStaleLink(filepath.Join(dir, sibling.Name()))
+			continue
+		}
+		h.Relinks[name] = filepath.Join(dir, sibling.Name())
+		return nil
 	}
 	return fault.New(codes.FailedPrecondition, "%q is open, and was deleted from its directory while the image or another directory still has it; close it first", name)
 }
 
 // removeStaleLink removes a link that a killed CRIU left, and that would stop the next one.
-func (s *Holdings) removeStaleLink(name string) {
-	if root, err := os.OpenRoot(s.inContainer("/")); err == nil {
+func (h *Holdings) removeStaleLink(name string) {
+	if root, err := os.OpenRoot(h.inContainer("/")); err == nil {
 		_ = root.Remove(strings.TrimPrefix(name, "/")) // If it stays, CRIU says so.
 		_ = root.Close()
 	}
 }
 
 // Memory estimates the bytes that CRIU will write for the processes, on the low side.
-func Memory(pids []int) (bytes int64) {
+func Memory(pids []int) (total int64) {
 	for _, pid := range pids {
 		if p, err := procfs.NewProc(pid); err == nil {
 			status, _ := p.NewStatus()
-			bytes += int64(status.RssAnon + status.VmSwap)
+			total += int64(status.RssAnon + status.VmSwap)
 		}
 	}
-	return bytes
+	return total
 }
 
 // InnerPID returns the ID that a process has in its own PID namespace.

@@ -15,13 +15,13 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 )
 
-// Connections lists the TCP connections of the surveyed containers, which share
+// Connections lists the TCP connections of the containers, which share
 // a network namespace. Other sockets in that namespace are left out.
-func Connections(surveys []*Holdings) ([]nethold.Connection, error) {
-	if !slices.ContainsFunc(surveys, func(s *Holdings) bool { return len(s.sockets) > 0 }) {
+func Connections(containers []*Holdings) ([]nethold.Connection, error) {
+	if !slices.ContainsFunc(containers, func(h *Holdings) bool { return len(h.sockets) > 0 }) {
 		return nil, nil
 	}
-	proc, err := procfs.NewFS(fmt.Sprintf("/proc/%d", surveys[0].root))
+	proc, err := procfs.NewFS(fmt.Sprintf("/proc/%d", containers[0].firstPID))
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func Connections(surveys []*Holdings) ([]nethold.Connection, error) {
 			return nil, fmt.Errorf("list TCP sockets: %w", err)
 		}
 		for _, row := range rows {
-			if row.RemPort != 0 && slices.ContainsFunc(surveys, func(s *Holdings) bool { return s.sockets[row.Inode] }) {
+			if row.RemPort != 0 && slices.ContainsFunc(containers, func(h *Holdings) bool { return h.sockets[row.Inode] }) {
 				connections = append(connections, nethold.Connection{Local: endpoint(row.LocalAddr, row.LocalPort), Remote: endpoint(row.RemAddr, row.RemPort)})
 			}
 		}

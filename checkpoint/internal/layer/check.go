@@ -2,6 +2,7 @@ package layer
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,11 +16,13 @@ import (
 // Check reads an archive's headers and refuses any that this package would not write.
 func Check(ctx context.Context, r io.Reader, kind Kind) error {
 	c := newChecker(kind)
-	for entries := tar.NewReader(r); ctx.Err() == nil; {
+	entries := tar.NewReader(r)
+	for ctx.Err() == nil {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := c.admit(header); err != nil {
@@ -35,58 +38,60 @@ type checker struct {
 	seen map[string]byte
 }
 
-func newChecker(kind Kind) *checker { return &checker{kind, map[string]byte{".": tar.TypeDir}} }
+// typeDeleted stands in seen for a deletion and for what it deletes, so that
+// neither can be a parent or a link's target.
+const typeDeleted = 0
+
+func newChecker(kind Kind) *checker {
+	return &checker{kind: kind, seen: map[string]byte{".": tar.TypeDir}}
+}
 
 func (c *checker) admit(header *tar.Header) error {
 	name := strings.TrimSuffix(header.Name, "/")
-	why := c.checkName(name)
-	if why == "" {
-		why = c.checkContent(header)
-	}
-	if why != "" {
-		return fmt.Errorf("archive entry %.200q %s", header.Name, why)
+	if err := cmp.Or(c.checkName(name), c.checkContent(header)); err != nil {
+		return fmt.Errorf("archive entry %.200q %w", header.Name, err)
 	}
 	c.seen[name] = header.Typeflag
 	if target, ok := strings.CutPrefix(path.Base(name), whiteoutPrefix); ok && c.kind == Rootfs {
-		// Neither a deletion nor what it deletes can be a parent or a link's target.
-		c.seen[name], c.seen[path.Join(path.Dir(name), target)] = 0, 0
+		c.seen[name] = typeDeleted
+		c.seen[path.Join(path.Dir(name), target)] = typeDeleted
 	}
 	return nil
 }
 
-func (c *checker) checkName(name string) string {
+func (c *checker) checkName(name string) error {
 	if _, repeated := c.seen[name]; repeated {
-		return "is repeated"
+		return errors.New("is repeated")
 	}
 	if len(name) >= unix.PathMax || len(c.seen) > 2*maxEntries {
-		return "is over the limit on names or entries"
+		return errors.New("is over the limit on names or entries")
 	}
 	if path.IsAbs(name) || path.Clean(name) != name || name == ".." || c.seen[path.Dir(name)] != tar.TypeDir {
-		return "lies outside the archive's directories"
+		return errors.New("lies outside the archive's directories")
 	}
 	if target, ok := strings.CutPrefix(path.Base(name), whiteoutPrefix); ok && c.kind == Rootfs {
 		if _, written := c.seen[path.Join(path.Dir(name), target)]; written || target == ".." {
-			return "deletes a directory above it or an entry of the archive"
+			return errors.New("deletes a directory above it or an entry of the archive")
 		}
 	}
-	return ""
+	return nil
 }
 
-func (c *checker) checkContent(header *tar.Header) string {
+func (c *checker) checkContent(header *tar.Header) error {
 	switch header.Typeflag {
 	case tar.TypeReg, tar.TypeDir, tar.TypeSymlink, tar.TypeFifo:
 	case tar.TypeLink:
 		if c.seen[header.Linkname] != tar.TypeReg {
-			return "links to a file outside the archive"
+			return errors.New("links to a file outside the archive")
 		}
 	default:
-		return "is a device or of an unknown type"
+		return errors.New("is a device or of an unknown type")
 	}
 	for record := range header.PAXRecords {
 		key, isXattr := strings.CutPrefix(record, xattrRecord)
 		if isXattr && !portableXattr(key) || strings.HasPrefix(record, "GNU.sparse.") {
-			return fmt.Sprintf("sets the attribute %.100q", key)
+			return fmt.Errorf("sets the attribute %.100q", key)
 		}
 	}
-	return ""
+	return nil
 }

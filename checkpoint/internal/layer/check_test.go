@@ -45,7 +45,8 @@ func TestCheckRefusesWhatCouldReachOutside(t *testing.T) {
 }
 
 func TestWrittenVolumePassesTheCheck(t *testing.T) {
-	dir, dest := t.TempDir(), filepath.Join(t.TempDir(), "volume.tar")
+	dir := t.TempDir()
+	dest := filepath.Join(t.TempDir(), "volume.tar")
 	deep := filepath.Join(dir, strings.Repeat("long name \xff\n/", 20))
 	require.NoError(t, errors.Join(os.MkdirAll(deep, 0o700), os.WriteFile(deep+"/.wh.file", []byte("data"), 0o600),
 		os.Link(deep+"/.wh.file", dir+"/hard"), os.Symlink("/etc/shadow", dir+"/soft")))
@@ -70,7 +71,11 @@ func FuzzCheck(f *testing.F) {
 		// Each name maps to whether it is a real directory in a model of the tree.
 		dirs := map[string]bool{"/root": true}
 		entries := tar.NewReader(bytes.NewReader(data))
-		for header, err := entries.Next(); err == nil; header, err = entries.Next() {
+		for {
+			header, err := entries.Next()
+			if err != nil {
+				return
+			}
 			path := filepath.Join("/root", header.Name)
 			require.True(t, dirs[filepath.Dir(path)], "%q has no real parent", header.Name)
 			if target, ok := strings.CutPrefix(filepath.Base(path), whiteoutPrefix); ok {

@@ -27,8 +27,9 @@ func FindOverlay(rootfs string, pid int) (Overlay, error) {
 		return Overlay{}, fmt.Errorf("read mounts: %w", err)
 	}
 	for _, m := range mounts {
-		if upper := overlayOption(m, "upperdir"); m.Mountpoint == "/" && upper != "" {
-			return Overlay{rootfs, upper}, nil
+		upper := overlayOption(m, "upperdir")
+		if m.Mountpoint == "/" && upper != "" {
+			return Overlay{Merged: rootfs, Upper: upper}, nil
 		}
 	}
 	return Overlay{}, fault.New(codes.FailedPrecondition, "its root file system is not a writable overlay; use containerd's overlayfs snapshotter")

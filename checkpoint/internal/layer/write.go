@@ -55,26 +55,27 @@ type writer struct {
 	// upper directory holds no data of its own.
 	content *os.Root
 	// upper names what changed. It is nil for a volume.
-	upper   *os.Root
+	upper *os.Root
+	// links has the first name of each file that has several.
 	links   map[inode]string
 	entries int
-	// room is how many more bytes of content may be written. A sparse file can be of any size for free.
-	room int64
+	// bytesLeft bounds the content still to be written, since a sparse file costs its pod nothing.
+	bytesLeft int64
 }
 
 // WriteVolume archives everything in dir.
-func WriteVolume(ctx context.Context, dest, dir string, limit int64) error {
-	return write(ctx, dest, dir, &writer{kind: Volume, room: limit})
+func WriteVolume(ctx context.Context, dest, dir string, maxBytes int64) error {
+	return write(ctx, dest, dir, &writer{kind: Volume, bytesLeft: maxBytes})
 }
 
 // WriteRootfs archives the changes to an overlay. It reads only what has changed.
-func WriteRootfs(ctx context.Context, dest string, overlay Overlay, limit int64) error {
+func WriteRootfs(ctx context.Context, dest string, overlay Overlay, maxBytes int64) error {
 	upper, err := os.OpenRoot(overlay.Upper)
 	if err != nil {
 		return err
 	}
 	defer upper.Close()
-	return write(ctx, dest, overlay.Merged, &writer{kind: Rootfs, upper: upper, room: limit})
+	return write(ctx, dest, overlay.Merged, &writer{kind: Rootfs, upper: upper, bytesLeft: maxBytes})
 }
 
 func write(ctx context.Context, dest, dir string, w *writer) (err error) {
@@ -88,7 +89,8 @@ func write(ctx context.Context, dest, dir string, w *writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
 	buffered := bufio.NewWriterSize(f, 256<<10)
-	w.tar, w.links = tar.NewWriter(buffered), map[inode]string{}
+	w.tar = tar.NewWriter(buffered)
+	w.links = map[inode]string{}
 	if err := w.addChildren(ctx, ".", w.upper == nil); err != nil {
 		return err
 	}
@@ -175,14 +177,16 @@ func (w *writer) addMarker(dir, marker string) error {
 }
 
 func (w *writer) writeHeader(header *tar.Header) error {
-	if w.entries++; w.entries > maxEntries {
+	w.entries++
+	if w.entries > maxEntries {
 		return fault.New(codes.ResourceExhausted, "more than %d files; keep them on a persistent volume", maxEntries)
 	}
 	return w.tar.WriteHeader(header)
 }
 
 func (w *writer) addContent(ctx context.Context, name string, size int64) error {
-	if w.room -= size; w.room < 0 {
+	w.bytesLeft -= size
+	if w.bytesLeft < 0 {
 		return fault.New(codes.ResourceExhausted, "%q takes it over the limit on its size; delete files or raise max-volume-size", name)
 	}
 	f, err := w.content.OpenFile(name, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
@@ -190,12 +194,12 @@ func (w *writer) addContent(ctx context.Context, name string, size int64) error 
 		return err
 	}
 	defer f.Close()
-	const step = 16 << 20
-	for ; size > 0; size -= step {
+	const chunkBytes = 16 << 20
+	for left := size; left > 0; left -= chunkBytes {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if _, err := io.CopyN(w.tar, f, min(size, step)); err != nil {
+		if _, err := io.CopyN(w.tar, f, min(left, chunkBytes)); err != nil {
 			return fmt.Errorf("copy %q: %w", name, err)
 		}
 	}
@@ -205,20 +209,26 @@ func (w *writer) addContent(ctx context.Context, name string, size int64) error 
 func (w *writer) header(name string, info fs.FileInfo) (header *tar.Header, err error) {
 	stat := info.Sys().(*syscall.Stat_t)
 	header = &tar.Header{
-		Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid),
-		ModTime: time.Unix(stat.Mtim.Unix()), Format: tar.FormatPAX,
+		Name:    name,
+		Mode:    int64(stat.Mode & 0o7777),
+		Uid:     int(stat.Uid),
+		Gid:     int(stat.Gid),
+		ModTime: time.Unix(stat.Mtim.Unix()),
+		Format:  tar.FormatPAX,
 	}
 	if !info.IsDir() && stat.Nlink > 1 {
-		id := inode{stat.Dev, stat.Ino}
+		id := inode{device: stat.Dev, number: stat.Ino}
 		if first, ok := w.links[id]; ok && info.Mode().IsRegular() {
-			header.Typeflag, header.Linkname = tar.TypeLink, first
+			header.Typeflag = tar.TypeLink
+			header.Linkname = first
 			return header, nil
 		}
 		w.links[id] = name
 	}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
-		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+		header.Typeflag = tar.TypeDir
+		header.Name = name + "/"
 	case fs.ModeSymlink:
 		header.Typeflag = tar.TypeSymlink
 		header.Linkname, err = w.content.Readlink(name)
@@ -227,7 +237,8 @@ func (w *writer) header(name string, info fs.FileInfo) (header *tar.Header, err 
 		header.Typeflag = tar.TypeFifo
 		return header, nil
 	default:
-		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+		header.Typeflag = tar.TypeReg
+		header.Size = info.Size()
 	}
 	header.PAXRecords, err = w.xattrs(name)
 	return header, err

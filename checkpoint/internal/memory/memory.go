@@ -1,4 +1,4 @@
-// Package memory feeds a restored container its memory while it runs. Each container
+// Package memory loads the memory of a lazily restored container while it runs. Each container
 // has two processes for that, a page server and a supervisor. The wrapper starts
 // them, so they belong to containerd's shim and not to the daemon.
 package memory
@@ -22,10 +22,13 @@ import (
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// The descriptors that the two inherit, after the lock on their Dir. The supervisor has only the first.
+// The descriptors that the page server inherits. Descriptor 3 is the lock on its Dir.
 const (
+	// peerFD connects it with the supervisor, which has it under the same number.
 	peerFD = iota + 4
+	// listenerFD is where CRIU connects.
 	listenerFD
+	// readyFD is a pipe that tells the wrapper when CRIU has handed over every process.
 	readyFD
 )
 
@@ -40,7 +43,7 @@ type Dir string
 func (d Dir) cgroup() string  { return filepath.Join(string(d), "cgroup.json") }
 func (d Dir) failure() string { return filepath.Join(string(d), "failure.json") }
 
-// Loader is the wrapper's hold on the two processes.
+// Loader is the wrapper's handle on the two processes.
 type Loader struct {
 	dir   Dir
 	ready *os.File
@@ -54,17 +57,19 @@ func (d Dir) Start(supervisor, server *exec.Cmd, workDir string) (*Loader, error
 	lock, lockErr := statefile.Lock(string(d))
 	listener, listenErr := listen(workDir)
 	pair, pairErr := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	ready, tellReady, pipeErr := os.Pipe()
+	ready, readyWriter, pipeErr := os.Pipe()
 	if err := errors.Join(lockErr, listenErr, pairErr, pipeErr); err != nil {
 		return nil, err
 	}
-	supervisor.ExtraFiles = []*os.File{lock, os.NewFile(uintptr(pair[0]), "peer")}
-	server.ExtraFiles = []*os.File{lock, os.NewFile(uintptr(pair[1]), "peer"), listener, tellReady}
+	supervisorEnd := os.NewFile(uintptr(pair[0]), "peer")
+	serverEnd := os.NewFile(uintptr(pair[1]), "peer")
+	supervisor.ExtraFiles = []*os.File{lock, supervisorEnd}
+	server.ExtraFiles = []*os.File{lock, serverEnd, listener, readyWriter}
 	err := errors.Join(supervisor.Start(), server.Start())
-	for _, f := range append(server.ExtraFiles, supervisor.ExtraFiles[1]) {
+	for _, f := range []*os.File{lock, supervisorEnd, serverEnd, listener, readyWriter} {
 		_ = f.Close()
 	}
-	return &Loader{d, ready}, err
+	return &Loader{dir: d, ready: ready}, err
 }
 
 func listen(workDir string) (*os.File, error) {
@@ -85,7 +90,8 @@ func listen(workDir string) (*os.File, error) {
 // Arm says which processes to kill after a failure. Unless it succeeds, they must never run.
 func (l *Loader) Arm(cgroup runtime.Cgroup) error {
 	_, readErr := l.ready.Read(make([]byte, 1))
-	// abandon takes these two steps in the other order, so one side sees the other.
+	// This writes the cgroup and then reads the failure. killContainer writes the failure
+	// and then reads the cgroup, so at least one of the two sees what the other wrote.
 	if err := cgroupFile.Write(l.dir.cgroup(), cgroup); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -98,8 +104,8 @@ func (l *Loader) Arm(cgroup runtime.Cgroup) error {
 // Close ends a page server that CRIU never reached.
 func (l *Loader) Close() { _ = l.ready.Close() }
 
-// abandon records the first reason, and returns only when the container has no process left.
-func (d Dir) abandon(reason string) (err error) {
+// killContainer records the first reason, and returns only when the container has no process left.
+func (d Dir) killContainer(reason string) (err error) {
 	if d.Failure() == "" {
 		err = failureFile.Write(d.failure(), reason)
 	}

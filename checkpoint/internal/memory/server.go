@@ -16,8 +16,8 @@ import (
 
 const (
 	// criuFinished follows the last of the processes that CRIU announces.
-	criuFinished = 0x52535446
-	maxSpaces    = 16384
+	criuFinished     = 0x52535446
+	maxAddressSpaces = 16384
 )
 
 // Memory finds the pages that CRIU leaves out of a process, given its ID in the container.
@@ -29,34 +29,37 @@ type server struct {
 	memory Memory
 	// criu is the connection from `criu restore`, or -1 once that has finished.
 	criu   int
-	spaces []*space
+	spaces []*addressSpace
 	buffer []byte
-	turn   int
+	// turn rotates the background loading among the spaces.
+	turn int
 }
 
-// Serve is the page server's main function. It returns when no page is owed.
+func (s *server) criuIsRunning() bool { return s.criu >= 0 }
+
+// Serve is the page server's main function. It returns when every page is loaded.
 func (d Dir) Serve(memory Memory) error {
 	ignoreSignals()
 	if err := serve(memory); err != nil {
-		// Our own descriptors stay open until then, in case the supervisor is gone.
-		return d.abandon(err.Error())
+		// Our descriptors stay open until the container is dead, in case the supervisor is gone.
+		return d.killContainer(err.Error())
 	}
 	_ = send(peerFD, allDone) // Without a supervisor there is nobody to tell.
-	// The rename is one step, which the wrapper's writing cannot get in the way of.
+	// RemoveAll alone could fail if the wrapper wrote a file meanwhile. A rename is atomic.
 	done := filepath.Join(filepath.Dir(string(d)), "done-"+filepath.Base(string(d)))
 	return errors.Join(os.Rename(string(d), done), os.RemoveAll(done))
 }
 
 func serve(memory Memory) (err error) {
 	s := &server{memory: memory}
-	if s.buffer, err = unix.Mmap(-1, 0, backgroundStep, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
+	if s.buffer, err = unix.Mmap(-1, 0, backgroundChunkBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
 		return err
 	}
 	if s.criu, err = acceptCRIU(); err != nil {
 		return err
 	}
-	for s.criu >= 0 || len(s.spaces) > 0 {
-		if err := s.step(); err != nil {
+	for s.criuIsRunning() || len(s.spaces) > 0 {
+		if err := s.serveOnce(); err != nil {
 			return err
 		}
 	}
@@ -64,7 +67,7 @@ func serve(memory Memory) (err error) {
 }
 
 func acceptCRIU() (int, error) {
-	// Writing to the wrapper's pipe would fail if the wrapper has given up, and poll says so.
+	// If the wrapper gives up, it closes its end of the pipe, and that ends the poll too.
 	fds := []unix.PollFd{{Fd: listenerFD, Events: unix.POLLIN}, {Fd: readyFD}}
 	if err := poll(fds, -1); err != nil || fds[0].Revents == 0 {
 		return 0, errors.Join(err, errors.New("CRIU never asked for pages"))
@@ -73,59 +76,63 @@ func acceptCRIU() (int, error) {
 	return conn, err
 }
 
-func poll(fds []unix.PollFd, timeout int) error {
+func poll(fds []unix.PollFd, timeoutMillis int) error {
 	for {
-		if _, err := unix.Poll(fds, timeout); !errors.Is(err, unix.EINTR) {
+		_, err := unix.Poll(fds, timeoutMillis)
+		if !errors.Is(err, unix.EINTR) {
 			return err
 		}
 	}
 }
 
-// step answers every fault, and then gives one process some pages unasked.
-func (s *server) step() error {
-	fds, timeout := []unix.PollFd{{Fd: int32(s.criu), Events: unix.POLLIN}}, 0
+// serveOnce answers every fault, and then loads one chunk in the background.
+func (s *server) serveOnce() error {
+	fds := []unix.PollFd{{Fd: int32(s.criu), Events: unix.POLLIN}} // poll ignores -1.
 	for _, sp := range s.spaces {
 		fds = append(fds, unix.PollFd{Fd: int32(sp.uffd), Events: unix.POLLIN})
 	}
-	if s.criu >= 0 {
-		timeout = 10
+	timeoutMillis := 0
+	if s.criuIsRunning() {
+		timeoutMillis = 10
 	}
-	if err := poll(fds, timeout); err != nil {
+	if err := poll(fds, timeoutMillis); err != nil {
 		return err
 	}
 	for i, fd := range fds[1:] {
-		if err := s.attend(s.spaces[i], fd.Revents != 0); err != nil {
+		if err := s.handleEvents(s.spaces[i], fd.Revents != 0); err != nil {
 			return err
 		}
 	}
 	if fds[0].Revents != 0 {
-		return s.hearCRIU()
+		return s.readFromCRIU()
 	}
 	// Until CRIU has finished, the memory may not be in its place.
-	if s.criu >= 0 {
+	if s.criuIsRunning() {
 		return nil
 	}
 	s.turn++
 	sp := s.spaces[s.turn%len(s.spaces)]
-	err := sp.excuse(sp.fillNext(s.buffer))
-	s.spaces = slices.DeleteFunc(s.spaces, (*space).closeIfPaid)
+	err := sp.dropTransient(sp.fillNext(s.buffer))
+	s.spaces = slices.DeleteFunc(s.spaces, (*addressSpace).closeIfLoaded)
 	return err
 }
 
-func (s *server) attend(sp *space, hasNews bool) error {
-	if hasNews {
-		if err := sp.catchUp(func(parent *space, child uffd) error { return s.add(child, slices.Clone(parent.owed), parent.pages) }); err != nil {
+func (s *server) handleEvents(sp *addressSpace, readable bool) error {
+	if readable {
+		onFork := func(child uffd) error { return s.add(child, slices.Clone(sp.pending), sp.pages) }
+		if err := sp.readEvents(onFork); err != nil {
 			return err
 		}
 	}
-	return sp.excuse(sp.answerFaults(s.buffer))
+	return sp.dropTransient(sp.answerFaults(s.buffer))
 }
 
-// excuse drops the errors that only mean "later" or "too late".
-func (s *space) excuse(err error) error {
+// dropTransient ignores the errors that only mean that a copy must be tried again, or that the process is gone.
+func (s *addressSpace) dropTransient(err error) error {
 	switch {
 	case errors.Is(err, unix.ESRCH): // The process has exited or called exec.
-		s.owed, s.faults = nil, nil
+		s.pending = nil
+		s.faults = nil
 	case errors.Is(err, unix.ENOMEM):
 		return errors.New("the container's memory limit is too low for its saved memory")
 	case !errors.Is(err, unix.EAGAIN):
@@ -134,9 +141,9 @@ func (s *space) excuse(err error) error {
 	return nil
 }
 
-// closeIfPaid leaves any further faults to the kernel.
-func (s *space) closeIfPaid() bool {
-	if len(s.owed) > 0 {
+// closeIfLoaded leaves any further faults to the kernel.
+func (s *addressSpace) closeIfLoaded() bool {
+	if len(s.pending) > 0 {
 		return false
 	}
 	_ = send(peerFD, uint32(s.uffd))
@@ -144,21 +151,24 @@ func (s *space) closeIfPaid() bool {
 	return true
 }
 
-func (s *server) add(fd uffd, owed debt, pages io.ReaderAt) error {
+func (s *server) add(fd uffd, pending pendingPages, pages io.ReaderAt) error {
+	err := send(peerFD, uint32(fd), int(fd))
 	// Once the container runs, it is better served without a supervisor than not at all.
-	if err := send(peerFD, uint32(fd), int(fd)); err != nil && s.criu >= 0 {
+	if err != nil && s.criuIsRunning() {
 		return fmt.Errorf("reach the supervisor: %w", err)
 	}
-	if s.spaces = append(s.spaces, &space{uffd: fd, owed: owed, pages: pages}); len(s.spaces) > maxSpaces {
-		return fmt.Errorf("more than %d processes are waiting for memory", maxSpaces)
+	s.spaces = append(s.spaces, &addressSpace{uffd: fd, pending: pending, pages: pages})
+	if len(s.spaces) > maxAddressSpaces {
+		return fmt.Errorf("more than %d processes are waiting for memory", maxAddressSpaces)
 	}
 	return nil
 }
 
-// hearCRIU reads a process's ID and then its descriptor. A zombie has a negative ID and no descriptor.
-func (s *server) hearCRIU() error {
+// readFromCRIU reads a process's ID and then its descriptor. A zombie has a negative ID and no descriptor.
+func (s *server) readFromCRIU() error {
 	var message [4]byte
-	if n, _, err := unix.Recvfrom(s.criu, message[:], unix.MSG_WAITALL); n != len(message) {
+	n, _, err := unix.Recvfrom(s.criu, message[:], unix.MSG_WAITALL)
+	if n != len(message) {
 		return errors.Join(errors.New("CRIU gave up"), err)
 	}
 	pid := binary.NativeEndian.Uint32(message[:])
@@ -166,7 +176,8 @@ func (s *server) hearCRIU() error {
 		s.criu = -1
 		_, err := unix.Write(readyFD, []byte{0})
 		return err
-	} else if int32(pid) < 0 {
+	}
+	if int32(pid) < 0 {
 		return nil
 	}
 	fd, err := receive(s.criu, message[:1])

@@ -13,21 +13,21 @@ import (
 )
 
 const (
-	// faultWindow is filled around a fault, since a round trip costs as much as several pages.
-	faultWindow = 64 << 10
-	// backgroundStep is the most that a fault has to wait behind.
-	backgroundStep = 256 << 10
+	// faultWindowBytes is filled around a fault, since a round trip costs as much as several pages.
+	faultWindowBytes = 64 << 10
+	// backgroundChunkBytes is loaded at a time in the background. A fault may have to wait for one such chunk.
+	backgroundChunkBytes = 256 << 10
 )
 
 var pageSize = uint64(os.Getpagesize())
 
-// space is one process's memory. While the process is changing its mappings, the
+// addressSpace is one process's memory. While the process is changing its mappings, the
 // kernel refuses every copy with EAGAIN until we have read about the change. So
 // as long as one thread both reads and copies, no page goes to a stale address.
-type space struct {
-	uffd
-	owed  debt
-	pages io.ReaderAt
+type addressSpace struct {
+	uffd    uffd
+	pending pendingPages
+	pages   io.ReaderAt
 	// faults have been read and not yet answered.
 	faults []uint64
 	// moves are the mremaps that may not have returned yet.
@@ -36,81 +36,86 @@ type space struct {
 
 type move struct{ from, to, length uint64 }
 
-func (s *space) remap(m move) {
-	s.owed.move(m.from, m.to, m.length)
+func (s *addressSpace) remap(m move) {
+	s.pending.move(m.from, m.to, m.length)
 	s.moves = append(s.moves, m)
 }
 
-// unmap allows for the kernel reporting one only after the range is free for
-// another thread to move memory into. An mremap ends with one for its old range.
-func (s *space) unmap(start, end uint64) {
-	if i := slices.IndexFunc(s.moves, func(m move) bool { return m.from == start && m.from+m.length == end }); i >= 0 {
+// unmap drops the pages of a range, but for those that an mremap has just moved in: the
+// kernel reports an unmap only after the range is free for another thread to reuse.
+func (s *addressSpace) unmap(start, end uint64) {
+	i := slices.IndexFunc(s.moves, func(m move) bool { return m.from == start && m.from+m.length == end })
+	if i >= 0 {
+		// This is only the end of an mremap, which reports its old range as unmapped.
 		s.moves = slices.Delete(s.moves, i, i+1)
 		return
 	}
-	for _, run := range s.owed.drop(start, end) {
+	for _, run := range s.pending.drop(start, end) {
 		for _, m := range s.moves {
-			s.owed.add(run.Clip(m.to, m.to+m.length))
+			s.pending.add(run.Clip(m.to, m.to+m.length))
 		}
 	}
 }
 
-// catchUp reads all that has happened. It hands the descriptor of each forked child to fork.
-func (s *space) catchUp(fork func(parent *space, child uffd) error) error {
+// readEvents reads until there are no more. It calls onFork with the descriptor of each forked child.
+func (s *addressSpace) readEvents(onFork func(child uffd) error) error {
 	for {
-		e, err := s.next()
+		e, err := s.uffd.next()
 		if errors.Is(err, unix.EAGAIN) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("read the userfaultfd: %w", err)
 		}
 		switch e.kind {
 		case eventFault:
-			s.faults = append(s.faults, e.args[1]&^(pageSize-1))
+			s.faults = append(s.faults, e.faultAddress()&^(pageSize-1))
 		case eventRemap:
-			s.remap(move{e.args[0], e.args[1], e.args[2]})
+			s.remap(e.move())
 		case eventUnmap:
-			s.unmap(e.args[0], e.args[1])
+			s.unmap(e.addresses())
 		case eventRemove:
-			s.owed.drop(e.args[0], e.args[1])
+			s.pending.drop(e.addresses())
 		case eventFork:
-			if err := fork(s, uffd(uint32(e.args[0]))); err != nil {
+			if err := onFork(e.child()); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-func (s *space) answerFaults(buffer []byte) error {
-	for ; len(s.faults) > 0; s.faults = s.faults[1:] {
-		address := s.faults[0]
-		if run, ok := s.owed.at(address); ok {
-			start := address &^ (faultWindow - 1)
-			if err := s.fill(run.Clip(start, start+max(faultWindow, pageSize)), buffer); err != nil {
-				return err
-			}
-			continue
-		}
-		// The page was never touched, or has come meanwhile, or has gone.
-		err := s.zero(address)
-		if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOENT) {
-			err = s.wake(address)
-		}
-		if err != nil {
+// answerFaults keeps a fault that it could not answer, for the next try.
+func (s *addressSpace) answerFaults(buffer []byte) error {
+	for len(s.faults) > 0 {
+		if err := s.answerFault(s.faults[0], buffer); err != nil {
 			return err
 		}
+		s.faults = s.faults[1:]
 	}
 	return nil
 }
 
-func (s *space) fillNext(buffer []byte) error {
-	if len(s.owed) == 0 {
-		return nil
+func (s *addressSpace) answerFault(address uint64, buffer []byte) error {
+	if run, ok := s.pending.at(address); ok {
+		start := address &^ (faultWindowBytes - 1)
+		return s.fill(run.Clip(start, start+max(faultWindowBytes, pageSize)), buffer)
 	}
-	return s.fill(s.owed[0].Clip(0, s.owed[0].Address+backgroundStep), buffer)
+	// The page was never touched, or was loaded or unmapped meanwhile.
+	err := s.uffd.zero(address)
+	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOENT) {
+		return s.uffd.wake(address)
+	}
+	return err
 }
 
-func (s *space) fill(run images.Run, buffer []byte) error {
+func (s *addressSpace) fillNext(buffer []byte) error {
+	if len(s.pending) == 0 {
+		return nil
+	}
+	return s.fill(s.pending[0].Clip(0, s.pending[0].Address+backgroundChunkBytes), buffer)
+}
+
+func (s *addressSpace) fill(run images.Run, buffer []byte) error {
 	if _, err := s.pages.ReadAt(buffer[:run.Length], int64(run.Offset)); err != nil {
 		return fmt.Errorf("read saved pages: %w", err)
 	}
@@ -118,9 +123,10 @@ func (s *space) fill(run images.Run, buffer []byte) error {
 }
 
 // put halves a copy that the kernel refuses for spanning several memory areas.
-func (s *space) put(address uint64, data []byte) error {
-	copied, err := s.copy(address, data)
-	if pages := uint64(len(data)) / pageSize; errors.Is(err, unix.ENOENT) && pages > 1 {
+func (s *addressSpace) put(address uint64, data []byte) error {
+	copied, err := s.uffd.copy(address, data)
+	pages := uint64(len(data)) / pageSize
+	if errors.Is(err, unix.ENOENT) && pages > 1 {
 		half := pages / 2 * pageSize
 		if err := s.put(address, data[:half]); err != nil {
 			return err
@@ -128,13 +134,15 @@ func (s *space) put(address uint64, data []byte) error {
 		return s.put(address+half, data[half:])
 	}
 	if errors.Is(err, unix.ENOENT) {
-		// Had it been moved just now, a second try would give EAGAIN.
-		if copied, err = s.copy(address, data); errors.Is(err, unix.ENOENT) {
-			copied, err = pageSize, s.wake(address)
+		// If the page was moved just now, a second try gives EAGAIN. Otherwise it is unmapped, and is dropped.
+		copied, err = s.uffd.copy(address, data)
+		if errors.Is(err, unix.ENOENT) {
+			copied = pageSize
+			err = s.uffd.wake(address)
 		}
 	}
 	if copied > 0 {
-		s.owed.drop(address, address+copied)
+		s.pending.drop(address, address+copied)
 		s.moves = nil // The kernel would have refused if any were under way.
 	}
 	if err != nil {

@@ -38,7 +38,7 @@ func receive(socket int, message []byte) (int, error) {
 }
 
 // Supervise is the supervisor's main function. The moment the last holder closes
-// a userfaultfd, the pages that are owed read as zeros. So it holds a duplicate
+// a userfaultfd, the pages not yet loaded read as zeros. So it holds a duplicate
 // of each, and if the page server dies, faults block until the container is dead.
 func (d Dir) Supervise() error {
 	ignoreSignals()
@@ -46,11 +46,12 @@ func (d Dir) Supervise() error {
 	for {
 		var message [4]byte
 		fd, err := receive(peerFD, message[:])
-		switch number := binary.NativeEndian.Uint32(message[:]); {
+		number := binary.NativeEndian.Uint32(message[:])
+		switch {
 		case errors.Is(err, io.EOF):
-			return d.abandon("the page server died")
+			return d.killContainer("the page server died")
 		case err != nil:
-			return d.abandon("the supervisor lost track of the page server: " + err.Error())
+			return d.killContainer("the supervisor lost track of the page server: " + err.Error())
 		case number == allDone:
 			return nil
 		case fd >= 0:

@@ -25,14 +25,15 @@ func Resolve(spec *specs.Spec, rootfs string) (map[string]string, error) {
 		if err != nil {
 			return nil, fmt.Errorf("resolve mount point %q: %w", m.Destination, err)
 		}
-		if point := path.Join("/", strings.TrimPrefix(full, rootfs)); point != m.Destination {
+		point := path.Join("/", strings.TrimPrefix(full, rootfs))
+		if point != m.Destination {
 			moved[m.Destination] = point
 		}
 	}
 	return moved, nil
 }
 
-// Table has a container's mounts by the place where they really are.
+// Table has a container's mounts by their mount points, with symlinks resolved.
 type Table map[string]specs.Mount
 
 // NewTable builds a table, given what Resolve found.

@@ -30,7 +30,7 @@ const (
 	ImageVolume Kind = "image volume"
 )
 
-// Scratch is a volume that lives and dies with its pod, and so is saved with it.
+// Scratch is a volume that is created and deleted with its pod, and so is saved with it.
 type Scratch struct {
 	Kind Kind
 	Name string
@@ -38,7 +38,11 @@ type Scratch struct {
 }
 
 // Owner identifies the container that has a mount.
-type Owner struct{ PodID, PodUID, ContainerID string }
+type Owner struct {
+	PodID       string
+	PodUID      string
+	ContainerID string
+}
 
 // Scratch reports whether a mount shows scratch space of the owner's own pod.
 func (o Owner) Scratch(m specs.Mount) (Scratch, bool) {
@@ -47,21 +51,34 @@ func (o Owner) Scratch(m specs.Mount) (Scratch, bool) {
 	}
 	dir := path.Clean(m.Source)
 	if strings.HasSuffix(dir, "/sandboxes/"+o.PodID+"/shm") {
-		return Scratch{Shm, string(Shm), dir}, true
+		return Scratch{Kind: Shm, Name: string(Shm), Dir: dir}, true
 	}
 	// containerd makes one of these for each VOLUME of the image.
 	if strings.HasSuffix(path.Dir(dir), "/containers/"+o.ContainerID+"/volumes") {
-		return Scratch{ImageVolume, m.Destination, dir}, true
+		return Scratch{Kind: ImageVolume, Name: m.Destination, Dir: dir}, true
 	}
-	if match := subPath.FindStringSubmatch(dir); match != nil {
-		dir = path.Join(match[1], "volumes", EmptyDirs, match[2])
+	if podDir, volume, ok := parseSubPath(dir); ok {
+		dir = path.Join(podDir, "volumes", EmptyDirs, volume)
 	}
 	match := emptyDirPath.FindStringSubmatch(dir)
-	if match == nil || match[1] != "" && match[1] != o.PodUID {
+	if match == nil {
+		return Scratch{}, false
+	}
+	podUID, volume := match[1], match[2]
+	if podUID != "" && podUID != o.PodUID {
 		return Scratch{}, false
 	}
 	info, err := os.Stat(dir)
-	return Scratch{EmptyDir, match[2], dir}, err == nil && info.IsDir()
+	return Scratch{Kind: EmptyDir, Name: volume, Dir: dir}, err == nil && info.IsDir()
+}
+
+// parseSubPath recognizes the place where kubelet binds a subPath of a volume.
+func parseSubPath(source string) (podDir, volume string, ok bool) {
+	match := subPath.FindStringSubmatch(source)
+	if match == nil {
+		return "", "", false
+	}
+	return match[1], match[2], true
 }
 
 // IsRenewed reports whether a mount shows files that every pod gets afresh, so
@@ -71,9 +88,9 @@ func IsRenewed(m specs.Mount) bool {
 	case "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log":
 		return true
 	}
-	if match := subPath.FindStringSubmatch(m.Source); match != nil {
+	if podDir, volume, ok := parseSubPath(m.Source); ok {
 		return slices.ContainsFunc(projections, func(kind string) bool {
-			_, err := os.Stat(path.Join(match[1], "volumes", kind, match[2]))
+			_, err := os.Stat(path.Join(podDir, "volumes", kind, volume))
 			return err == nil
 		})
 	}

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,27 +20,28 @@ import (
 
 // The kernel's private results for an interrupted system call.
 const (
-	restartUnlessHandled = -514
-	restartFromBlock     = -516
+	restartUnlessHandled = -514 // ERESTARTNOHAND
+	restartFromBlock     = -516 // ERESTART_RESTARTBLOCK
 )
 
-// stopLimit bounds the wait for all the sleepers to stop.
-const stopLimit = time.Second
+// stopTimeout bounds the wait for all the sleepers to stop.
+const stopTimeout = time.Second
 
 // Protect prepares the sleeping threads of the processes, and calls freeze before
 // they can go back to sleep. A thread that cannot be prepared is left to CRIU.
 func Protect(pids []int, freeze func() error) error {
-	// If this thread dies, the kernel lets go of its tracees, which then just sleep on.
+	// If this thread dies, the kernel detaches its tracees, which then go on sleeping.
 	return thread.Run(func() error {
 		var seized []int
 		for _, tid := range sleepingThreads(pids) {
-			if unix.PtraceSeize(tid) == nil && unix.PtraceInterrupt(tid) == nil {
+			if err := interrupt(tid); err == nil {
 				seized = append(seized, tid)
 			}
 		}
-		deadline := time.Now().Add(stopLimit)
+		deadline := time.Now().Add(stopTimeout)
 		for _, tid := range seized {
-			if signal, stopped := awaitStop(tid, deadline); stopped {
+			signal, stopped := awaitStop(tid, deadline)
+			if stopped {
 				repeatSleep(tid)
 				defer detach(tid, signal)
 			}
@@ -50,19 +50,26 @@ func Protect(pids []int, freeze func() error) error {
 	})
 }
 
+// systemCall has as many arguments as a sleep can have.
+type systemCall struct {
+	number uint64
+	args   [4]uint64
+}
+
+// readSystemCall returns the call that a thread is blocked in. What cannot be read stays zero.
+func readSystemCall(pid, tid int) systemCall {
+	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/syscall", pid, tid))
+	var call systemCall
+	_, _ = fmt.Sscan(string(line), &call.number, &call.args[0], &call.args[1], &call.args[2], &call.args[3])
+	return call
+}
+
 func sleepingThreads(pids []int) (tids []int) {
 	for _, pid := range pids {
 		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 		for _, t := range threads {
-			line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/syscall", pid, t.Name()))
-			var call [5]uint64
-			for i, field := range strings.SplitN(string(line), " ", len(call)+1) {
-				if i < len(call) {
-					call[i], _ = strconv.ParseUint(field, 0, 64)
-				}
-			}
-			if _, ok := repeatableSleep(call); ok {
-				tid, _ := strconv.Atoi(t.Name())
+			tid, _ := strconv.Atoi(t.Name())
+			if _, ok := repeatableSleep(readSystemCall(pid, tid)); ok {
 				tids = append(tids, tid)
 			}
 		}
@@ -70,44 +77,70 @@ func sleepingThreads(pids []int) (tids []int) {
 	return tids
 }
 
-// repeatableSleep takes a system call's number and arguments. A sleep that was
-// interrupted before shows as restart_syscall, and is told by its arguments: the
-// other calls that resume that way, poll and futex, have no two equal pointers.
-func repeatableSleep(call [5]uint64) (number uint64, ok bool) {
-	const lowestAddress = 1 << 12
-	resumed := call[0] == unix.SYS_RESTART_SYSCALL
-	if (resumed || call[0] == unix.SYS_NANOSLEEP) && call[1] >= lowestAddress && call[1] == call[2] {
+// repeatableSleep returns the number of the call that repeats a sleep, if the sleep
+// writes the remaining time over its request. A sleep that was interrupted before
+// shows as restart_syscall, and is recognized by its arguments: the other calls that
+// resume that way, poll and futex, have no two equal pointers.
+func repeatableSleep(call systemCall) (number uint64, ok bool) {
+	const (
+		lowestAddress = 1 << 12
+		lowestStack   = 1 << 32 // Above any timeout of poll's.
+	)
+	resumed := call.number == unix.SYS_RESTART_SYSCALL
+
+	// nanosleep(request, remaining)
+	request, remaining := call.args[0], call.args[1]
+	if (resumed || call.number == unix.SYS_NANOSLEEP) && request >= lowestAddress && request == remaining {
 		return unix.SYS_NANOSLEEP, true
 	}
-	const lowestStack = 1 << 32 // Above any timeout of poll's.
-	relative := call[1] <= unix.CLOCK_TAI && call[2] == 0 && call[3] == call[4]
-	return unix.SYS_CLOCK_NANOSLEEP, relative && (call[0] == unix.SYS_CLOCK_NANOSLEEP || resumed && call[3] >= lowestStack && int64(call[3]) > 0)
+
+	// clock_nanosleep(clock, flags, request, remaining), which is relative without flags.
+	clock, flags := call.args[0], call.args[1]
+	request, remaining = call.args[2], call.args[3]
+	if clock > unix.CLOCK_TAI || flags != 0 || request != remaining {
+		return 0, false
+	}
+	onStack := request >= lowestStack && int64(request) > 0
+	return unix.SYS_CLOCK_NANOSLEEP, call.number == unix.SYS_CLOCK_NANOSLEEP || resumed && onStack
+}
+
+func interrupt(tid int) error {
+	if err := unix.PtraceSeize(tid); err != nil {
+		return err
+	}
+	return unix.PtraceInterrupt(tid)
 }
 
 // awaitStop also returns the signal, if any, that the thread was about to be given.
 func awaitStop(tid int, deadline time.Time) (signal unix.Signal, stopped bool) {
-	for ; time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
+	for time.Now().Before(deadline) {
 		var status unix.WaitStatus
-		if got, err := unix.Wait4(tid, &status, unix.WALL|unix.WNOHANG, nil); err != nil || got == tid {
-			if status.Stopped() && status>>16 == 0 {
+		waited, err := unix.Wait4(tid, &status, unix.WALL|unix.WNOHANG, nil)
+		if err != nil || waited == tid {
+			ptraceEvent := status >> 16
+			if status.Stopped() && ptraceEvent == 0 {
 				signal = status.StopSignal()
 			}
 			return signal, status.Stopped()
 		}
+		time.Sleep(100 * time.Microsecond)
 	}
 	return 0, false
 }
 
 func repeatSleep(tid int) {
 	var regs unix.PtraceRegs
-	if unix.PtraceGetRegs(tid, &regs) != nil || int64(regs.Rax) != restartFromBlock {
+	if err := unix.PtraceGetRegs(tid, &regs); err != nil || int64(regs.Rax) != restartFromBlock {
 		return
 	}
-	if number, ok := repeatableSleep([5]uint64{regs.Orig_rax, regs.Rdi, regs.Rsi, regs.Rdx, regs.R10}); ok {
-		result := int64(restartUnlessHandled)
-		regs.Orig_rax, regs.Rax = number, uint64(result)
-		_ = unix.PtraceSetRegs(tid, &regs)
+	number, ok := repeatableSleep(systemCall{number: regs.Orig_rax, args: [4]uint64{regs.Rdi, regs.Rsi, regs.Rdx, regs.R10}})
+	if !ok {
+		return
 	}
+	result := int64(restartUnlessHandled)
+	regs.Rax = uint64(result)
+	regs.Orig_rax = number
+	_ = unix.PtraceSetRegs(tid, &regs)
 }
 
 func detach(tid int, signal unix.Signal) {

@@ -9,11 +9,12 @@ import (
 	"pgregory.net/rapid"
 )
 
-func TestDebtAgreesWithAMapOfPages(t *testing.T) {
+func TestPendingPagesAgreeWithAMap(t *testing.T) {
 	const size = 64
 	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
-		d, model := debt{{Address: 0, Length: size, Offset: 100}}, map[uint64]uint64{}
+		pending := pendingPages{{Address: 0, Length: size, Offset: 100}}
+		model := map[uint64]uint64{}
 		for address := range uint64(size) {
 			model[address] = 100 + address
 		}
@@ -24,12 +25,12 @@ func TestDebtAgreesWithAMapOfPages(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"drop": func(t *rapid.T) {
 				start, length := place.Draw(t, "start"), place.Draw(t, "length")/8
-				d.drop(start, start+length)
+				pending.drop(start, start+length)
 				forget(start, length)
 			},
 			"move": func(t *rapid.T) {
 				from, to, length := place.Draw(t, "from"), place.Draw(t, "to"), place.Draw(t, "length")/4
-				d.move(from, to, length)
+				pending.move(from, to, length)
 				before := maps.Clone(model)
 				forget(from, length)
 				forget(to, length)
@@ -42,7 +43,7 @@ func TestDebtAgreesWithAMapOfPages(t *testing.T) {
 			"": func(t *rapid.T) {
 				have := map[uint64]uint64{}
 				for address := range uint64(2 * size) {
-					if run, ok := d.at(address); ok {
+					if run, ok := pending.at(address); ok {
 						have[address] = run.Clip(address, address+1).Offset
 					}
 				}
@@ -54,25 +55,25 @@ func TestDebtAgreesWithAMapOfPages(t *testing.T) {
 
 func TestLateReportOfAnUnmapSparesWhatMovedIn(t *testing.T) {
 	const x, y, z, size = 100, 200, 300, 10
-	for name, events := range map[string]func(*space){
-		"another mremap's": func(s *space) {
-			s.remap(move{x, y, size})
-			s.remap(move{z, x, size})
+	for name, events := range map[string]func(*addressSpace){
+		"another mremap's": func(s *addressSpace) {
+			s.remap(move{from: x, to: y, length: size})
+			s.remap(move{from: z, to: x, length: size})
 			s.unmap(z, z+size)
 			s.unmap(x, x+size)
 		},
-		"a munmap's": func(s *space) {
-			s.remap(move{z, x, size})
+		"a munmap's": func(s *addressSpace) {
+			s.remap(move{from: z, to: x, length: size})
 			s.unmap(x, x+size)
 			s.unmap(z, z+size)
 		},
 	} {
-		s := &space{owed: debt{{Address: x, Length: size}, {Address: z, Length: size, Offset: 7}}}
+		s := &addressSpace{pending: pendingPages{{Address: x, Length: size}, {Address: z, Length: size, Offset: 7}}}
 		events(s)
-		run, _ := s.owed.at(x)
+		run, _ := s.pending.at(x)
 		require.EqualValues(t, 7, run.Offset, name)
 		s.unmap(x, x+size)
-		_, owed := s.owed.at(x)
-		require.False(t, owed, "a later one counts")
+		_, isPending := s.pending.at(x)
+		require.False(t, isPending, "a later one counts")
 	}
 }
