@@ -103,33 +103,37 @@ func (c *call) serveStream(ctx context.Context) error {
 		return err
 	}
 	go func() {
-		if fault.Contain(func() error { return c.pumpRequests(up) })() != nil {
+		copyRequests := fault.Contain(func() error { return c.copyRequests(up) })
+		if err := copyRequests(); err != nil {
 			cancel()
 		}
 	}()
-	if header, err := up.Header(); err == nil && header != nil {
+	header, err := up.Header()
+	if err == nil && header != nil {
 		if err := c.stream.SendHeader(header); err != nil {
 			return err
 		}
 	}
-	return c.pumpReplies(up)
+	return c.copyReplies(up)
 }
 
-func (c *call) pumpRequests(up grpc.ClientStream) error {
+func (c *call) copyRequests(up grpc.ClientStream) error {
 	for {
 		request := new(frame)
-		if err := c.stream.RecvMsg(request); errors.Is(err, io.EOF) {
+		err := c.stream.RecvMsg(request)
+		if errors.Is(err, io.EOF) {
 			return up.CloseSend()
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		if up.SendMsg(request) != nil {
-			return nil //nolint:nilerr // The call has ended, and pumpReplies learns how.
+		if err := up.SendMsg(request); err != nil {
+			return nil //nolint:nilerr // The call has ended, and copyReplies learns how.
 		}
 	}
 }
 
-func (c *call) pumpReplies(up grpc.ClientStream) error {
+func (c *call) copyReplies(up grpc.ClientStream) error {
 	for {
 		reply := new(frame)
 		if err := up.RecvMsg(reply); err != nil {

@@ -27,27 +27,3 @@ func (s *Server) createContainer(ctx context.Context, c *call) (*frame, error) {
 	}
 	return c.forward(ctx)
 }
-
-// offerSize asks pinning whether a pod's new size fits, and returns what makes it so.
-func (s *Server) offerSize(ctx context.Context, id string, resources *cri.LinuxContainerResources) (apply func() error, err error) {
-	if s.pinner == nil {
-		return func() error { return nil }, nil
-	}
-	pod, err := s.containerd.InspectPod(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	return func() error { return s.pinner.ResizePod(id, pod.Config, resources, true) }, s.pinner.ResizePod(id, pod.Config, resources, false)
-}
-
-// offerRecordedSizes tells pinning of the resizes that it missed while it was off or standing down.
-func (s *Server) offerRecordedSizes(ctx context.Context) {
-	for _, id := range s.sizes.IDs() {
-		s.resizing.Lock(id)
-		size, _ := s.sizes.Get(id)
-		if apply, err := s.offerSize(ctx, id, size.Resources); err == nil {
-			_ = apply() // One that does not fit now is offered again later.
-		}
-		_ = s.resizing.Unlock(id)
-	}
-}

@@ -70,7 +70,8 @@ func TestMetadataDeadlineAndStatusArriveIntact(t *testing.T) {
 }
 
 func TestCancellationReachesContainerd(t *testing.T) {
-	arrived, cancelled := make(chan struct{}), make(chan struct{})
+	arrived := make(chan struct{})
+	cancelled := make(chan struct{})
 	h := newHarness(t)
 	h.startBackend(func(_ string, stream grpc.ServerStream) error {
 		arrived <- struct{}{}

@@ -11,7 +11,7 @@ import (
 // frame is one encoded message, still in the buffers that gRPC read it into.
 type frame struct{ data mem.BufferSlice }
 
-func frameOf(data []byte) *frame { return &frame{mem.BufferSlice{mem.SliceBuffer(data)}} }
+func frameOf(data []byte) *frame { return &frame{data: mem.BufferSlice{mem.SliceBuffer(data)}} }
 
 func encode(message proto.Message) (*frame, error) {
 	data, err := proto.Marshal(message)

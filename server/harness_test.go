@@ -99,9 +99,11 @@ func (h *harness) invoke(ctx context.Context, method string, request []byte, opt
 func echo(_ string, stream grpc.ServerStream) error {
 	for {
 		var f frame
-		if err := stream.RecvMsg(&f); errors.Is(err, io.EOF) {
+		err := stream.RecvMsg(&f)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := stream.SendMsg(&f); err != nil {

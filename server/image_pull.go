@@ -55,26 +55,28 @@ func describePull(ctx context.Context, req *cri.PullImageRequest) (pulls.Request
 	described := pulls.Request{Image: "(invalid)", Namespace: req.GetSandboxConfig().GetMetadata().GetNamespace()}
 	// An invalid name is containerd's to refuse. It may hold a password, so it is never logged.
 	if name, err := reference.ParseDockerRef(req.GetImage().GetImage()); err == nil {
-		described.Image, described.Registry = name.String(), strings.ToLower(reference.Domain(name))
+		described.Image = name.String()
+		described.Registry = strings.ToLower(reference.Domain(name))
 	}
-	essence, err := proto.MarshalOptions{Deterministic: true}.Marshal(pullEssence(req))
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(sharedPart(req))
+	// Metadata such as a lease affects the pull. These keys differ from call to call, and do not.
 	md, _ := metadata.FromIncomingContext(ctx)
 	for _, key := range []string{"traceparent", "tracestate", "baggage", "grpc-trace-bin", "user-agent", ":authority"} {
 		delete(md, key)
 	}
-	described.Key = sha256.Sum256(fmt.Appendf(nil, "%q %q", essence, map[string][]string(md)))
+	described.Key = sha256.Sum256(fmt.Appendf(nil, "%q %q", encoded, map[string][]string(md)))
 	return described, err
 }
 
-// pullEssence leaves out what differs from pod to pod and is known not to affect
+// sharedPart is a request without what differs from pod to pod and is known not to affect
 // the pull. kubelet sends the pod's configuration and, on the image, its
 // annotations; containerd reads only its own annotations there. Unknown fields stay.
-func pullEssence(req *cri.PullImageRequest) *cri.PullImageRequest {
-	essence := proto.CloneOf(req)
-	essence.SandboxConfig = &cri.PodSandboxConfig{Annotations: essence.GetSandboxConfig().GetAnnotations()}
-	essence.SandboxConfig.ProtoReflect().SetUnknown(req.GetSandboxConfig().ProtoReflect().GetUnknown())
-	for _, annotations := range []map[string]string{essence.GetImage().GetAnnotations(), essence.GetSandboxConfig().GetAnnotations()} {
+func sharedPart(req *cri.PullImageRequest) *cri.PullImageRequest {
+	shared := proto.CloneOf(req)
+	shared.SandboxConfig = &cri.PodSandboxConfig{Annotations: shared.GetSandboxConfig().GetAnnotations()}
+	shared.SandboxConfig.ProtoReflect().SetUnknown(req.GetSandboxConfig().ProtoReflect().GetUnknown())
+	for _, annotations := range []map[string]string{shared.GetImage().GetAnnotations(), shared.GetSandboxConfig().GetAnnotations()} {
 		maps.DeleteFunc(annotations, func(key, _ string) bool { return !strings.Contains(key, "containerd") })
 	}
-	return essence
+	return shared
 }

@@ -15,13 +15,16 @@ var (
 	services = []grpc.ServiceDesc{cri.RuntimeService_ServiceDesc, cri.ImageService_ServiceDesc}
 
 	calls = promauto.NewCounterVec(prometheus.CounterOpts{
-		Name: "cri_shim_calls_total", Help: "Finished calls, by method and gRPC code.",
+		Name: "cri_shim_calls_total",
+		Help: "Finished calls, by method and gRPC code.",
 	}, []string{"method", "code"})
 	callSeconds = promauto.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "cri_shim_call_duration_seconds", Help: "How long calls took.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
+		Name:    "cri_shim_call_duration_seconds",
+		Help:    "How long calls took.",
+		Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
 	}, []string{"method"})
 
-	// methodLabels keeps a caller from making labels up.
+	// methodLabels has the known methods, so that a caller cannot create new labels.
 	methodLabels = func() map[string]string {
 		labels := map[string]string{}
 		for _, service := range services {

@@ -38,7 +38,13 @@ func TestStatusReportsHostNetworkUserNamespacesByVersion(t *testing.T) {
 	for _, c := range []struct {
 		version       string
 		userns, works bool
-	}{{"v2.3.0", true, true}, {"2.3.3+unknown", true, true}, {"v2.3.1", false, false}, {"v2.2.4", true, false}, {"odd", true, false}} {
+	}{
+		{version: "v2.3.0", userns: true, works: true},
+		{version: "2.3.3+unknown", userns: true, works: true},
+		{version: "v2.3.1", userns: false, works: false},
+		{version: "v2.2.4", userns: true, works: false},
+		{version: "odd", userns: true, works: false},
+	} {
 		h := newHarness(t)
 		h.startBackend(func(method string, stream grpc.ServerStream) error {
 			var reply proto.Message = &cri.StatusResponse{RuntimeHandlers: []*cri.RuntimeHandler{{Features: &cri.RuntimeHandlerFeatures{UserNamespaces: c.userns}}}}

@@ -30,7 +30,7 @@ func (s *Server) resizePod(ctx context.Context, c *call) (*frame, error) {
 	// containerd's record and ours must see concurrent resizes in the same order.
 	s.resizing.Lock(id)
 	defer s.resizing.Unlock(id) //nolint:errcheck // It fails only for a name that is not locked.
-	apply, err := s.offerSize(ctx, id, size.Resources)
+	apply, err := s.checkPinning(ctx, id, size.Resources)
 	if err != nil {
 		return nil, err
 	}
@@ -45,6 +45,35 @@ func (s *Server) resizePod(ctx context.Context, c *call) (*frame, error) {
 	return reply, nil
 }
 
+// checkPinning asks CPU pinning whether a pod's new size fits. apply then resizes its pins.
+func (s *Server) checkPinning(ctx context.Context, id string, resources *cri.LinuxContainerResources) (apply func() error, err error) {
+	if s.pinner == nil {
+		return func() error { return nil }, nil
+	}
+	pod, err := s.containerd.InspectPod(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.pinner.ResizePod(id, pod.Config, resources, false); err != nil {
+		return nil, err
+	}
+	return func() error { return s.pinner.ResizePod(id, pod.Config, resources, true) }, nil
+}
+
+// offerRecordedSizes tells CPU pinning of the resizes that it missed while it was not active.
+func (s *Server) offerRecordedSizes(ctx context.Context) {
+	for _, id := range s.sizes.IDs() {
+		s.resizing.Lock(id)
+		size, _ := s.sizes.Get(id)
+		apply, err := s.checkPinning(ctx, id, size.Resources)
+		if err == nil {
+			_ = apply() // One that does not fit now is offered again later.
+		}
+		_ = s.resizing.Unlock(id)
+	}
+}
+
+// runningPod returns the full ID of the pod with an ID prefix, if it is running.
 func (s *Server) runningPod(ctx context.Context, prefix string) (id string, err error) {
 	if prefix == "" {
 		return "", fault.New(codes.InvalidArgument, "the request names no pod")
@@ -59,7 +88,7 @@ func (s *Server) runningPod(ctx context.Context, prefix string) (id string, err 
 	return resp.GetStatus().GetId(), nil
 }
 
-// isUnimplemented knows the words of early containerd 2.2 too.
+// isUnimplemented also knows the error of early containerd 2.2, which has no code.
 func isUnimplemented(err error) bool {
 	code := fault.Code(err)
 	return code == codes.Unimplemented || code == codes.Unknown && strings.HasSuffix(err.Error(), "not implemented yet")
@@ -71,10 +100,11 @@ func (s *Server) showSize(reply *cri.PodSandboxStatusResponse) error {
 	if !ok {
 		return nil
 	}
-	return editInfo(reply.GetInfo(), "info", nil, func(info object) error {
+	return editInfo(reply.GetInfo(), "info", nil, func(info jsonObject) error {
 		overhead, overheadErr := json.Marshal(&cri.ContainerResources{Linux: size.Overhead})
 		resources, resourcesErr := json.Marshal(&cri.ContainerResources{Linux: size.Resources})
-		info["overhead"], info["resources"] = overhead, resources
+		info["overhead"] = overhead
+		info["resources"] = resources
 		return errors.Join(overheadErr, resourcesErr)
 	})
 }

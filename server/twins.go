@@ -50,7 +50,7 @@ func hideInSandboxStatus(status *cri.PodSandboxStatus) bool {
 
 func hideInPodStatus(reply *cri.PodSandboxStatusResponse) error {
 	if hostnet.Disguise(reply.GetStatus()) {
-		err := editInfo(reply.GetInfo(), "info", []string{"config", "linux", "security_context", "namespace_options"}, func(options object) (err error) {
+		err := editInfo(reply.GetInfo(), "info", []string{"config", "linux", "security_context", "namespace_options"}, func(options jsonObject) (err error) {
 			options["network"], err = json.Marshal(cri.NamespaceMode_NODE)
 			return err
 		})
@@ -61,7 +61,7 @@ func hideInPodStatus(reply *cri.PodSandboxStatusResponse) error {
 	if !hideInSandboxStatus(reply.GetStatus()) {
 		return nil
 	}
-	return editInfo(reply.GetInfo(), "info", []string{"sandboxMetadata", "Metadata"}, func(metadata object) (err error) {
+	return editInfo(reply.GetInfo(), "info", []string{"sandboxMetadata", "Metadata"}, func(metadata jsonObject) (err error) {
 		metadata["RuntimeHandler"], err = json.Marshal(reply.GetStatus().GetRuntimeHandler())
 		return err
 	})
@@ -70,17 +70,17 @@ func hideInPodStatus(reply *cri.PodSandboxStatusResponse) error {
 func hideInStatus(reply *cri.StatusResponse) error {
 	reply.RuntimeHandlers = slices.DeleteFunc(reply.RuntimeHandlers, func(h *cri.RuntimeHandler) bool { return runtime.IsTwin(h.GetName()) })
 	maps.DeleteFunc(reply.GetInfo(), func(key, _ string) bool { return runtime.IsTwin(key) })
-	return editInfo(reply.GetInfo(), "config", []string{"containerd", "runtimes"}, func(runtimes object) error {
+	return editInfo(reply.GetInfo(), "config", []string{"containerd", "runtimes"}, func(runtimes jsonObject) error {
 		maps.DeleteFunc(runtimes, func(name string, _ json.RawMessage) bool { return runtime.IsTwin(name) })
 		return nil
 	})
 }
 
-// object is a JSON object whose members stay as containerd wrote them.
-type object map[string]json.RawMessage
+// jsonObject is a JSON object whose members stay as containerd wrote them.
+type jsonObject map[string]json.RawMessage
 
 // editInfo edits the object at a path within a verbose reply's JSON, if it is there.
-func editInfo(info map[string]string, key string, path []string, edit func(object) error) error {
+func editInfo(info map[string]string, key string, path []string, edit func(jsonObject) error) error {
 	if info[key] == "" {
 		return nil
 	}
@@ -92,8 +92,8 @@ func editInfo(info map[string]string, key string, path []string, edit func(objec
 	return nil
 }
 
-func editJSON(data []byte, path []string, edit func(object) error) (_ []byte, err error) {
-	var o object
+func editJSON(data []byte, path []string, edit func(jsonObject) error) (_ []byte, err error) {
+	var o jsonObject
 	if err := json.Unmarshal(data, &o); err != nil || o == nil {
 		return data, err
 	}

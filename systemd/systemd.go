@@ -35,17 +35,19 @@ func Supervise(ctx context.Context, check func(context.Context) error) {
 		return
 	}
 	defer notify(daemon.SdNotifyStopping)
-	if check(ctx) != nil {
+	if err := check(ctx); err != nil {
 		return
 	}
 	notify(daemon.SdNotifyReady)
-	limit, _ := daemon.SdWatchdogEnabled(false)
-	if limit == 0 {
+	watchdogTimeout, _ := daemon.SdWatchdogEnabled(false)
+	if watchdogTimeout == 0 {
 		<-ctx.Done()
 		return
 	}
-	for ticks := time.Tick(limit / 3); ctx.Err() == nil; {
-		attempt, cancel := context.WithTimeout(ctx, limit/3)
+	interval := watchdogTimeout / 3
+	ticks := time.Tick(interval)
+	for ctx.Err() == nil {
+		attempt, cancel := context.WithTimeout(ctx, interval)
 		if err := check(attempt); err == nil {
 			notify(daemon.SdNotifyWatchdog)
 		} else if ctx.Err() == nil {
@@ -65,20 +67,20 @@ func notify(state string) {
 	}
 }
 
-// notePath is in the socket unit's directory, which outlives the service.
-const notePath = "/run/cri-shim/state-dir.json"
+// stateDirPath is in the socket unit's directory, which outlives the service.
+const stateDirPath = "/run/cri-shim/state-dir.json"
 
-var noteFile = statefile.Format[string]{Version: 1}
+var stateDirFile = statefile.Format[string]{Version: 1}
 
 // Leave tells the unit's ExecStopPost which state directory the daemon really uses.
 func Leave(stateDir string) {
 	if os.Getenv("NOTIFY_SOCKET") != "" {
-		_ = noteFile.Write(notePath, stateDir) // It then goes by the configuration.
+		_ = stateDirFile.Write(stateDirPath, stateDir) // Without the file, ExecStopPost uses the configured one.
 	}
 }
 
 // Left returns what Leave was given, or "".
 func Left() string {
-	stateDir, _ := noteFile.Read(notePath)
+	stateDir, _ := stateDirFile.Read(stateDirPath)
 	return stateDir
 }

@@ -21,8 +21,10 @@ func TestWatchdogIsFedOnlyByAPassingCheck(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	stuck := errors.New("stuck")
 	results := []error{nil, nil, stuck, stuck, nil, stuck}
-	Supervise(ctx, func(context.Context) (err error) {
-		if err, results = results[0], results[1:]; len(results) == 0 {
+	Supervise(ctx, func(context.Context) error {
+		err := results[0]
+		results = results[1:]
+		if len(results) == 0 {
 			cancel()
 		}
 		return err

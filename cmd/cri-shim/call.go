@@ -34,8 +34,8 @@ func (f *callFlags) addFlags(cmd *cobra.Command, exampleOptions string) {
 	f.format.AddFlag(cmd.Flags())
 }
 
-// shorthand adds a flag that stands for an option.
-func (f *callFlags) shorthand(cmd *cobra.Command, name, key, value, usage string) {
+// addOptionFlag adds a flag that stands for an option.
+func (f *callFlags) addOptionFlag(cmd *cobra.Command, name, key, value, usage string) {
 	set := cmd.Flags().Bool(name, false, usage)
 	cmd.PreRun = func(*cobra.Command, []string) {
 		if f.options == nil {
@@ -60,7 +60,8 @@ func (f *callFlags) call(ctx context.Context, fn func(context.Context, *runtime.
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
 	err = fn(ctx, client)
-	switch code := fault.Code(err); {
+	code := fault.Code(err)
+	switch {
 	case code == codes.Unavailable && client.Conn.GetState() != connectivity.Ready:
 		return fmt.Errorf("cannot reach cri-shim at %s; check that `cri-shim serve` is running and that you are root: %w", f.endpoint, err)
 	case code == codes.Unimplemented:

@@ -21,8 +21,9 @@ import (
 
 type checkpointFlags struct {
 	callFlags
-	output, name string
-	containers   []string
+	output     string
+	name       string
+	containers []string
 }
 
 type checkpointSummary struct {
@@ -58,7 +59,7 @@ pod's namespace, for warm starts. A checkpoint holds every secret that the pod k
 		},
 	}
 	f.addFlags(cmd, "tcp=close or max-volume-size=8Gi")
-	f.shorthand(cmd, "pre-copy", "pre-copy", "true", "copy memory while the pod runs, and freeze it only for what has changed")
+	f.addOptionFlag(cmd, "pre-copy", "pre-copy", "true", "copy memory while the pod runs, and freeze it only for what has changed")
 	cmd.Flags().StringVar(&f.output, "output", "", "`directory` to write the checkpoint to")
 	cmd.Flags().StringVar(&f.name, "name", "", "`name` to keep the checkpoint under in the node's store")
 	cmd.Flags().StringArrayVarP(&f.containers, "container", "c", nil, "save only the container with this `name`; may be repeated (default: all that run)")
@@ -77,7 +78,8 @@ func (f *checkpointFlags) run(ctx context.Context, client *runtime.Client, ref s
 	}
 	save := func(dir string) error {
 		req.OutputPath = dir
-		defer term.Progress(func() string { return fmt.Sprintf("saving %s: %s", pods.Name(pod), term.Size(term.DirSize(dir))) })()
+		stopProgress := term.Progress(func() string { return fmt.Sprintf("saving %s: %s", pods.Name(pod), term.Size(term.DirSize(dir))) })
+		defer stopProgress()
 		_, err := client.CheckpointPod(ctx, req)
 		return err
 	}
@@ -122,7 +124,16 @@ func (f *checkpointFlags) summarize(ctx context.Context, pod, dir string, total 
 	if err != nil {
 		return err
 	}
-	s := checkpointSummary{Pod: pod, Name: f.name, Path: dir, LeftOut: info.LeftOut, Rounds: info.Rounds, SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds(), TotalSeconds: total.Seconds()}
+	s := checkpointSummary{
+		Pod:           pod,
+		Name:          f.name,
+		Path:          dir,
+		LeftOut:       info.LeftOut,
+		Rounds:        info.Rounds,
+		SizeBytes:     info.Size,
+		FrozenSeconds: info.Frozen.Seconds(),
+		TotalSeconds:  total.Seconds(),
+	}
 	for _, c := range info.Containers {
 		s.Containers = append(s.Containers, c.GetMetadata().GetName())
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/cri-shim/cri-shim/systemd"
 )
 
-// These two are for the unit file and the packages, and so are not in the help.
+// The commands in this file are for the unit file and the packages, and so are not in the help.
 
 func recoverCommand() *cobra.Command {
 	s := settings.New()
@@ -25,7 +25,7 @@ func recoverCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// A file that was broken since the daemon read it must not keep a pod frozen.
+			// A configuration file that has become invalid since the daemon read it must not keep a pod frozen.
 			loadErr := s.Load()
 			if !cmd.Flags().Changed("state-dir") {
 				s.StateDir = cmp.Or(systemd.Left(), s.StateDir)

@@ -18,8 +18,8 @@ import (
 
 type restoreFlags struct {
 	callFlags
-	replay.Choices
-	dryRun bool
+	choices replay.Choices
+	dryRun  bool
 }
 
 type restoreSummary struct {
@@ -48,14 +48,14 @@ be on the node already. A kubelet would remove the pod as one that it does not k
 		},
 	}
 	f.addFlags(cmd, "tcp=close")
-	f.shorthand(cmd, "lazy", "memory", "lazy", "run at once, and load memory on demand and in the background")
+	f.addOptionFlag(cmd, "lazy", "memory", "lazy", "run at once, and load memory on demand and in the background")
 	flags := cmd.Flags()
-	flags.StringVar(&f.Name, "name", "", "`name` and hostname of the new pod (default: the saved ones)")
-	flags.StringVar(&f.CgroupParent, "cgroup-parent", "", "`cgroup` to put the pod under (default: containerd's)")
-	flags.StringVar(&f.LogRoot, "log-root", "/var/log/pods", "`directory` to make the pod's log directory in")
-	flags.StringVar(&f.VolumeRoot, "volume-root", "", "`directory` to make the pod's emptyDir volumes in (default: pods in the state directory)")
-	flags.BoolVar(&f.AllowHostMounts, "allow-host-mounts", false, "repeat the saved mounts of host paths")
-	flags.BoolVar(&f.AllowPrivileges, "allow-privileges", false, "repeat the saved privileges: host namespaces and ports, devices, capabilities")
+	flags.StringVar(&f.choices.Name, "name", "", "`name` and hostname of the new pod (default: the saved ones)")
+	flags.StringVar(&f.choices.CgroupParent, "cgroup-parent", "", "`cgroup` to put the pod under (default: containerd's)")
+	flags.StringVar(&f.choices.LogRoot, "log-root", "/var/log/pods", "`directory` to make the pod's log directory in")
+	flags.StringVar(&f.choices.VolumeRoot, "volume-root", "", "`directory` to make the pod's emptyDir volumes in (default: pods in the state directory)")
+	flags.BoolVar(&f.choices.AllowHostMounts, "allow-host-mounts", false, "repeat the saved mounts of host paths")
+	flags.BoolVar(&f.choices.AllowPrivileges, "allow-privileges", false, "repeat the saved privileges: host namespaces and ports, devices, capabilities")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show the configuration and stop")
 	return cmd
 }
@@ -70,17 +70,17 @@ func (f *restoreFlags) run(ctx context.Context, client *runtime.Client, dir stri
 	if err != nil {
 		return err
 	}
-	f.VolumeRoot = cmp.Or(f.VolumeRoot, filepath.Join(f.settings.StateDir, "pods"))
-	s := restoreSummary{Plan: replay.NewPlan(dir, info, f.Choices), SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds()}
+	f.choices.VolumeRoot = cmp.Or(f.choices.VolumeRoot, filepath.Join(f.settings.StateDir, "pods"))
+	s := restoreSummary{Plan: replay.NewPlan(dir, info, f.choices), SizeBytes: info.Size, FrozenSeconds: info.Frozen.Seconds()}
 	if f.format == term.Plain {
 		s.Show(os.Stdout)
 	}
 	if f.dryRun {
 		return term.Print(f.format, s, func() {})
 	}
-	stop := term.Progress(func() string { return "restoring " + s.Pod })
+	stopProgress := term.Progress(func() string { return "restoring " + s.Pod })
 	s.Result, err = s.Run(ctx, client, f.options)
-	stop()
+	stopProgress()
 	if err != nil {
 		return err
 	}

@@ -11,14 +11,19 @@ import (
 // actAsRunc is cri-shim as the OCI runtime of a twin handler. It returns the exit code.
 func actAsRunc(args []string) int {
 	call, err := runtime.ParseCall(args)
-	if err == nil && call.Variant == hostnet.Variant.Name {
-		err = hostnet.Wrap(call)
-	} else if err == nil {
-		err = checkpoint.Wrap(context.Background(), call)
+	if err == nil {
+		err = wrap(call)
 	}
 	if err != nil {
 		call.Report(err)
 		return 1
 	}
 	return 0
+}
+
+func wrap(call *runtime.Call) error {
+	if call.Variant == hostnet.Variant.Name {
+		return hostnet.Wrap(call)
+	}
+	return checkpoint.Wrap(context.Background(), call)
 }

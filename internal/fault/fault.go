@@ -12,25 +12,25 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-type coded struct {
+type codedError struct {
 	status *status.Status
 	cause  error
 }
 
-func (e *coded) Error() string              { return e.status.Message() }
-func (e *coded) GRPCStatus() *status.Status { return e.status }
-func (e *coded) Unwrap() error              { return e.cause }
+func (e *codedError) Error() string              { return e.status.Message() }
+func (e *codedError) GRPCStatus() *status.Status { return e.status }
+func (e *codedError) Unwrap() error              { return e.cause }
 
 // New formats an error as fmt.Errorf does and gives it a code.
 func New(code codes.Code, format string, args ...any) error {
 	cause := fmt.Errorf(format, args...)
-	return &coded{status.New(code, cause.Error()), cause}
+	return &codedError{status: status.New(code, cause.Error()), cause: cause}
 }
 
 // Plain drops the prefix from a status error and keeps its code and details.
 func Plain(err error) error {
 	if s, ok := status.FromError(err); ok && err != nil {
-		return &coded{status: s}
+		return &codedError{status: s}
 	}
 	return err
 }

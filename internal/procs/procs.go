@@ -9,28 +9,41 @@ import (
 	"sync"
 )
 
+// state belongs to the process, as GOMAXPROCS does.
 var state struct {
-	sync.Mutex
-	narrow bool
-	jobs   int
+	mu sync.Mutex
+	// enabled is false in the wrapper and the commands, which leave GOMAXPROCS alone.
+	enabled bool
+	// heavyJobs counts the jobs that need every core.
+	heavyJobs int
 }
 
-// Narrow starts that, unless the operator has set GOMAXPROCS.
-func Narrow() { change(func() { state.narrow = os.Getenv("GOMAXPROCS") == "" }) }
+// Narrow sets GOMAXPROCS to 1 whenever no heavy job runs, unless the operator has set it.
+func Narrow() {
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	state.enabled = os.Getenv("GOMAXPROCS") == ""
+	setMaxProcs()
+}
 
 // Widen lets a job that computes, or blocks in the kernel, use every core until it calls done.
 func Widen() (done func()) {
-	change(func() { state.jobs++ })
-	return func() { change(func() { state.jobs-- }) }
+	addHeavyJobs(1)
+	return func() { addHeavyJobs(-1) }
 }
 
-func change(fn func()) {
-	state.Lock()
-	defer state.Unlock()
-	if fn(); !state.narrow {
+func addHeavyJobs(count int) {
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	state.heavyJobs += count
+	setMaxProcs()
+}
+
+func setMaxProcs() {
+	if !state.enabled {
 		return
 	}
-	if state.jobs == 0 {
+	if state.heavyJobs == 0 {
 		runtime.GOMAXPROCS(1)
 	} else {
 		runtime.SetDefaultGOMAXPROCS()

@@ -50,7 +50,7 @@ func (f Format[T]) Read(path string) (T, error) {
 
 // Write replaces the file at path. Writers of one path must take turns.
 func (f Format[T]) Write(path string, value T) error {
-	data, err := json.Marshal(envelope[T]{f.Version, value})
+	data, err := json.Marshal(envelope[T]{Version: f.Version, Data: value})
 	if err != nil {
 		return err
 	}

@@ -61,7 +61,8 @@ func (p *pod) createContainers(count int) {
 func BenchmarkIdleMemory(b *testing.B) { reportMemory(b, "when idle") }
 
 func BenchmarkSmallCall(b *testing.B) {
-	p, socket := idlePod(b).run(), b.TempDir()+"/relay"
+	p := idlePod(b).run()
+	socket := b.TempDir() + "/relay"
 	socat := exec.CommandContext(b.Context(), "socat", "-b65536", "UNIX-LISTEN:"+socket, "UNIX-CONNECT:"+node.ContainerdSocket)
 	require.NoError(b, socat.Start())
 	relay, err := runtime.Dial(socket)
@@ -108,10 +109,11 @@ func BenchmarkList(b *testing.B) {
 		}
 	}
 	for _, count := range []int{110, 1100} {
-		for ; made < count; made += perPod {
+		for made < count {
 			p := newPod(b)
 			require.NoError(b, p.runSandbox())
 			p.createContainers(perPod)
+			made += perPod
 		}
 		s := interleave(41, perCall(b, 1, 3300/count, list(n.Client)), perCall(b, 1, 3300/count, list(n.Direct)))
 		report(b, fmt.Sprintf("`ListContainers`, %d containers", count), s[0], "containerd", s[1], 1.15)

@@ -38,8 +38,8 @@ func podWithHeaps(b *testing.B, containers, mebibytes int) (p *pod, names []stri
 	return p, names
 }
 
-// inScratch times a step that writes to a directory, with nothing left for the disk from before.
-func inScratch(b *testing.B, step func(dir string)) time.Duration {
+// timeInEmptyDir times a step that writes to a directory, with nothing left for the disk from before.
+func timeInEmptyDir(b *testing.B, step func(dir string)) time.Duration {
 	dir := b.TempDir()
 	defer os.RemoveAll(dir)
 	syscall.Sync()
@@ -57,7 +57,7 @@ func (p *pod) saveWithRunc(container string) func(dir string) {
 
 // frozenBy adds up how long a step stops each of the containers.
 func (p *pod) frozenBy(b *testing.B, step func(dir string), containers ...string) (sum time.Duration) {
-	inScratch(b, func(dir string) {
+	timeInEmptyDir(b, func(dir string) {
 		for _, name := range containers {
 			p.eval(name, "gap = 0")
 		}
@@ -73,8 +73,8 @@ func (p *pod) frozenBy(b *testing.B, step func(dir string), containers ...string
 
 func BenchmarkCheckpoint(b *testing.B) {
 	p, _ := podWithHeaps(b, 1, 1024)
-	s := interleave(5, func() time.Duration { return inScratch(b, p.save) }, func() time.Duration {
-		return inScratch(b, func(dir string) {
+	s := interleave(5, func() time.Duration { return timeInEmptyDir(b, p.save) }, func() time.Duration {
+		return timeInEmptyDir(b, func(dir string) {
 			_, err := n.Direct.CheckpointContainer(ctx(b), &cri.CheckpointContainerRequest{ContainerId: p.ids["app"], Location: dir + "/app.tar"})
 			require.NoError(b, err)
 		})
@@ -143,7 +143,7 @@ func BenchmarkGrowth(b *testing.B) {
 		return func() time.Duration {
 			clone := p.clone()
 			defer clone.remove()
-			return inScratch(b, func(dir string) {
+			return timeInEmptyDir(b, func(dir string) {
 				p.save(dir)
 				clone.restore(dir)
 			})
@@ -155,7 +155,10 @@ func BenchmarkGrowth(b *testing.B) {
 		small.remove()
 		large.remove()
 	}
-	heap := func(mebibytes int) *pod { p, _ := podWithHeaps(b, 1, mebibytes); return p }
+	heap := func(mebibytes int) *pod {
+		p, _ := podWithHeaps(b, 1, mebibytes)
+		return p
+	}
 	compare("2,000 MiB of memory", "200 MiB", 10, heap(200), heap(2000))
 
 	files := func(count int) *pod {

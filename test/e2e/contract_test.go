@@ -18,7 +18,9 @@ import (
 
 func TestCheckpointRefusesBadRequests(t *testing.T) {
 	t.Parallel()
-	p, other, stopped := idlePod(t).run(), idlePod(t).run(), idlePod(t).run()
+	p := idlePod(t).run()
+	other := idlePod(t).run()
+	stopped := idlePod(t).run()
 	_, err := n.StopPodSandbox(ctx(t), &cri.StopPodSandboxRequest{PodSandboxId: stopped.id})
 	require.NoError(t, err)
 	exited := p.clone().add("done", "busybox", "true")
@@ -32,22 +34,25 @@ func TestCheckpointRefusesBadRequests(t *testing.T) {
 		edit func(*request)
 		code codes.Code
 	}{
-		"unknown pod":           {func(r *request) { r.PodSandboxId = "nonesuch" }, codes.NotFound},
-		"no pod":                {func(r *request) { r.PodSandboxId = "" }, codes.InvalidArgument},
-		"stopped pod":           {func(r *request) { r.PodSandboxId, r.ContainerIds[0] = stopped.id, stopped.ids["app"] }, codes.FailedPrecondition},
-		"relative path":         {func(r *request) { r.OutputPath = "out" }, codes.InvalidArgument},
-		"missing directory":     {func(r *request) { r.OutputPath += "/absent" }, codes.InvalidArgument},
-		"file as directory":     {func(r *request) { r.OutputPath = occupied + "/precious" }, codes.InvalidArgument},
-		"directory in use":      {func(r *request) { r.OutputPath = occupied }, codes.FailedPrecondition},
-		"no containers":         {func(r *request) { r.ContainerIds = nil }, codes.InvalidArgument},
-		"container twice":       {func(r *request) { r.ContainerIds = append(r.ContainerIds, r.ContainerIds[0][:20]) }, codes.InvalidArgument},
-		"unknown container":     {func(r *request) { r.ContainerIds[0] = "nonesuch" }, codes.NotFound},
-		"another pod's":         {func(r *request) { r.ContainerIds[0] = other.ids["app"] }, codes.InvalidArgument},
-		"exited container":      {func(r *request) { r.ContainerIds = append(r.ContainerIds, p.ids["done"]) }, codes.FailedPrecondition},
-		"unknown option":        {func(r *request) { r.Options = map[string]string{"action-script": "/bin/true"} }, codes.InvalidArgument},
-		"invalid option value":  {func(r *request) { r.Options = map[string]string{"tcp": "maybe"} }, codes.InvalidArgument},
-		"other call's option":   {func(r *request) { r.Options = map[string]string{"memory": "eager"} }, codes.InvalidArgument},
-		"nonsense volume limit": {func(r *request) { r.Options = map[string]string{"max-volume-size": "1e999999999"} }, codes.InvalidArgument},
+		"unknown pod": {code: codes.NotFound, edit: func(r *request) { r.PodSandboxId = "nonesuch" }},
+		"no pod":      {code: codes.InvalidArgument, edit: func(r *request) { r.PodSandboxId = "" }},
+		"stopped pod": {code: codes.FailedPrecondition, edit: func(r *request) {
+			r.PodSandboxId = stopped.id
+			r.ContainerIds[0] = stopped.ids["app"]
+		}},
+		"relative path":        {code: codes.InvalidArgument, edit: func(r *request) { r.OutputPath = "out" }},
+		"missing directory":    {code: codes.InvalidArgument, edit: func(r *request) { r.OutputPath += "/absent" }},
+		"file as directory":    {code: codes.InvalidArgument, edit: func(r *request) { r.OutputPath = occupied + "/precious" }},
+		"directory in use":     {code: codes.FailedPrecondition, edit: func(r *request) { r.OutputPath = occupied }},
+		"no containers":        {code: codes.InvalidArgument, edit: func(r *request) { r.ContainerIds = nil }},
+		"container twice":      {code: codes.InvalidArgument, edit: func(r *request) { r.ContainerIds = append(r.ContainerIds, r.ContainerIds[0][:20]) }},
+		"unknown container":    {code: codes.NotFound, edit: func(r *request) { r.ContainerIds[0] = "nonesuch" }},
+		"another pod's":        {code: codes.InvalidArgument, edit: func(r *request) { r.ContainerIds[0] = other.ids["app"] }},
+		"exited container":     {code: codes.FailedPrecondition, edit: func(r *request) { r.ContainerIds = append(r.ContainerIds, p.ids["done"]) }},
+		"unknown option":       {code: codes.InvalidArgument, edit: func(r *request) { r.Options = map[string]string{"action-script": "/bin/true"} }},
+		"invalid option value": {code: codes.InvalidArgument, edit: func(r *request) { r.Options = map[string]string{"tcp": "maybe"} }},
+		"other call's option":  {code: codes.InvalidArgument, edit: func(r *request) { r.Options = map[string]string{"memory": "eager"} }},
+		"huge volume limit":    {code: codes.InvalidArgument, edit: func(r *request) { r.Options = map[string]string{"max-volume-size": "1e999999999"} }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -75,21 +80,21 @@ func TestRestoreRefusesBadRequests(t *testing.T) {
 		edit func(*request)
 		code codes.Code
 	}{
-		"relative path":        {func(r *request) { r.CheckpointPath = "checkpoint" }, codes.InvalidArgument},
-		"missing directory":    {func(r *request) { r.CheckpointPath += "/absent" }, codes.NotFound},
-		"not a checkpoint":     {func(r *request) { r.CheckpointPath += "/volumes" }, codes.NotFound},
-		"no pod configuration": {func(r *request) { r.Config = nil }, codes.InvalidArgument},
-		"unknown handler":      {func(r *request) { r.RuntimeHandler = "nonesuch" }, codes.InvalidArgument},
-		"twin handler":         {func(r *request) { r.RuntimeHandler = "runc.cri-shim" }, codes.InvalidArgument},
-		"handler is not runc":  {func(r *request) { r.RuntimeHandler = "gvisor" }, codes.FailedPrecondition},
-		"unknown option":       {func(r *request) { r.Options = map[string]string{"root": "/"} }, codes.InvalidArgument},
-		"invalid option value": {func(r *request) { r.Options = map[string]string{"memory": "some"} }, codes.InvalidArgument},
-		"no containers":        {func(r *request) { r.ContainerConfigs = nil }, codes.InvalidArgument},
-		"a container missing":  {func(r *request) { r.ContainerConfigs = r.ContainerConfigs[:1] }, codes.InvalidArgument},
-		"empty name":           {func(r *request) { r.ContainerConfigs[0].Metadata.Name = "" }, codes.InvalidArgument},
-		"repeated name":        {func(r *request) { r.ContainerConfigs[1].Metadata.Name = "app" }, codes.InvalidArgument},
-		"other name":           {func(r *request) { r.ContainerConfigs[1].Metadata.Name = "third" }, codes.InvalidArgument},
-		"last image absent":    {func(r *request) { r.ContainerConfigs[1].Image.Image = "absent" }, codes.NotFound},
+		"relative path":        {code: codes.InvalidArgument, edit: func(r *request) { r.CheckpointPath = "checkpoint" }},
+		"missing directory":    {code: codes.NotFound, edit: func(r *request) { r.CheckpointPath += "/absent" }},
+		"not a checkpoint":     {code: codes.NotFound, edit: func(r *request) { r.CheckpointPath += "/volumes" }},
+		"no pod configuration": {code: codes.InvalidArgument, edit: func(r *request) { r.Config = nil }},
+		"unknown handler":      {code: codes.InvalidArgument, edit: func(r *request) { r.RuntimeHandler = "nonesuch" }},
+		"twin handler":         {code: codes.InvalidArgument, edit: func(r *request) { r.RuntimeHandler = "runc.cri-shim" }},
+		"handler is not runc":  {code: codes.FailedPrecondition, edit: func(r *request) { r.RuntimeHandler = "gvisor" }},
+		"unknown option":       {code: codes.InvalidArgument, edit: func(r *request) { r.Options = map[string]string{"root": "/"} }},
+		"invalid option value": {code: codes.InvalidArgument, edit: func(r *request) { r.Options = map[string]string{"memory": "some"} }},
+		"no containers":        {code: codes.InvalidArgument, edit: func(r *request) { r.ContainerConfigs = nil }},
+		"a container missing":  {code: codes.InvalidArgument, edit: func(r *request) { r.ContainerConfigs = r.ContainerConfigs[:1] }},
+		"empty name":           {code: codes.InvalidArgument, edit: func(r *request) { r.ContainerConfigs[0].Metadata.Name = "" }},
+		"repeated name":        {code: codes.InvalidArgument, edit: func(r *request) { r.ContainerConfigs[1].Metadata.Name = "app" }},
+		"other name":           {code: codes.InvalidArgument, edit: func(r *request) { r.ContainerConfigs[1].Metadata.Name = "third" }},
+		"last image absent":    {code: codes.NotFound, edit: func(r *request) { r.ContainerConfigs[1].Image.Image = "absent" }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			clone := source.cloneFor(t)

@@ -38,7 +38,7 @@ func startSession(t *testing.T, name string, args ...string) *session {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
-	return &session{t, stdin, bufio.NewScanner(stdout)}
+	return &session{t: t, stdin: stdin, stdout: bufio.NewScanner(stdout)}
 }
 
 func (s *session) await(text string) {
@@ -109,7 +109,8 @@ func TestAttachToStdinAndTerminal(t *testing.T) {
 	const script = `kept=41; echo up; while read line; do echo "$line $((kept + 1)) $(tty)"; done`
 	source.add("piped", "busybox", "sh", "-c", script).Stdin = true
 	terminal := source.add("terminal", "busybox", "sh", "-c", script)
-	terminal.Stdin, terminal.Tty = true, true
+	terminal.Stdin = true
+	terminal.Tty = true
 	source.run().awaitLog("piped", "up")
 	source.awaitLog("terminal", "up")
 	clone := source.roundTrip().roundTrip()

@@ -36,7 +36,7 @@ def echo():
         pass
     ended = True
 threading.Thread(target=echo, daemon=True).start()`)
-	return echoClient{conn}
+	return echoClient{conn: conn}
 }
 
 func (c echoClient) requireAlive(t testing.TB) {

@@ -64,17 +64,24 @@ func (r *slowRegistry) locked(fn func()) {
 	fn()
 }
 
+func (r *slowRegistry) isReleased(image string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.released[image]
+}
+
 func (r *slowRegistry) hang(ctx context.Context, image string) {
 	r.locked(func() {
 		r.asked[image]++
 		r.hanging[image]++
 		r.mostHanging = max(r.mostHanging, len(r.hanging))
 	})
-	for released := false; !released && ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
-		r.locked(func() { released = r.released[image] })
+	for !r.isReleased(image) && ctx.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
 	}
 	r.locked(func() {
-		if r.hanging[image]--; r.hanging[image] == 0 {
+		r.hanging[image]--
+		if r.hanging[image] == 0 {
 			delete(r.hanging, image)
 		}
 	})
@@ -116,7 +123,8 @@ func (r *slowRegistry) timesAsked(image string) (count int) {
 // pull asks as kubelet would, for a new pod in a namespace.
 func (r *slowRegistry) pull(ctx context.Context, image, namespace, password string) <-chan error {
 	pod := node.PodConfig("puller")
-	pod.Metadata.Namespace, pod.Annotations = namespace, map[string]string{"kubernetes.io/config.seen": rand.Text()}
+	pod.Metadata.Namespace = namespace
+	pod.Annotations = map[string]string{"kubernetes.io/config.seen": rand.Text()}
 	return async(func() error {
 		_, err := n.Images.PullImage(ctx, &cri.PullImageRequest{
 			Image:         &cri.ImageSpec{Image: r.Address + "/" + image + ":latest", Annotations: pod.GetAnnotations()},
@@ -146,7 +154,8 @@ func requireAll(t *testing.T, results ...<-chan error) {
 
 func TestSlowRegistryDoesNotStarveAnother(t *testing.T) {
 	serveWith(t, "--max-parallel-pulls", "2")
-	a, b := newSlowRegistry(t).add("a1", "a2", "a3", "a4", "a5"), newSlowRegistry(t).add("small")
+	a := newSlowRegistry(t).add("a1", "a2", "a3", "a4", "a5")
+	b := newSlowRegistry(t).add("small")
 	b.release("small")
 	results := []<-chan error{a.pull(ctx(t), "a1", "team", password), a.pull(ctx(t), "a2", "team", password)}
 	a.awaitHanging("a1", "a2")
@@ -168,7 +177,8 @@ func TestSlowRegistryDoesNotStarveAnother(t *testing.T) {
 
 func TestPerRegistryLimitKeepsASlotFree(t *testing.T) {
 	serveWith(t, "--max-parallel-pulls", "2", "--max-parallel-pulls-per-registry", "1")
-	a, b := newSlowRegistry(t).add("a1", "a2"), newSlowRegistry(t).add("small")
+	a := newSlowRegistry(t).add("a1", "a2")
+	b := newSlowRegistry(t).add("small")
 	b.release("small")
 	first := a.pull(ctx(t), "a1", "", password)
 	a.awaitHanging("a1")
@@ -184,9 +194,9 @@ func TestPullOrderAndQueueBound(t *testing.T) {
 	results := []<-chan error{r.pull(ctx(t), "busy1", "busy", password)}
 	r.awaitHanging("busy1")
 	results = append(results, r.queue(ctx(t), "busy2", "busy"), r.queue(ctx(t), "quiet", "quiet"))
-	impatient, cancel := context.WithTimeout(ctx(t), 2*time.Second)
+	shortDeadline, cancel := context.WithTimeout(ctx(t), 2*time.Second)
 	defer cancel()
-	late := r.queue(impatient, "late", "quiet")
+	late := r.queue(shortDeadline, "late", "quiet")
 	refused(t, <-r.pull(ctx(t), "extra", "busy", password), codes.ResourceExhausted, "--max-queued-pulls")
 	results = append(results, r.queue(ctx(t), "system", "kube-system"))
 	refused(t, <-late, codes.DeadlineExceeded)
@@ -228,14 +238,15 @@ func TestIdenticalPullsShareOne(t *testing.T) {
 	r.awaitHanging()
 }
 
-func TestTimeCapFreesASlot(t *testing.T) {
+func TestPullTimeoutFreesASlot(t *testing.T) {
 	serveWith(t, "--max-parallel-pulls", "1", "--pull-timeout", "3s")
 	r := newSlowRegistry(t).add("stuck1", "stuck2", "fine")
 	r.release("fine")
 	first := r.pull(ctx(t), "stuck1", "", password)
 	r.awaitHanging("stuck1")
-	second, fine := r.queue(ctx(t), "stuck2", ""), r.queue(ctx(t), "fine", "")
+	second := r.queue(ctx(t), "stuck2", "")
+	fine := r.queue(ctx(t), "fine", "")
 	refused(t, <-first, codes.DeadlineExceeded, "--pull-timeout")
 	refused(t, <-second, codes.DeadlineExceeded, "--pull-timeout")
-	require.NoError(t, <-fine, "it queued for longer than the cap")
+	require.NoError(t, <-fine, "it queued for longer than the timeout")
 }

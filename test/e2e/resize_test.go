@@ -40,7 +40,7 @@ func memory(bytes int64) *cri.LinuxContainerResources {
 }
 
 func TestResizeIsRecordedUntilThePodGoes(t *testing.T) {
-	const a, b = 100 << 20, 200 << 20
+	const small, large = 100 << 20, 200 << 20
 	p := idlePod(t).run()
 	podCgroup := func() string {
 		return mustRun(t, "find", "/sys/fs/cgroup", "-regextype", "egrep", "-regex",
@@ -49,30 +49,30 @@ func TestResizeIsRecordedUntilThePodGoes(t *testing.T) {
 	before := podCgroup()
 	require.NotEmpty(t, before)
 	// The first is "no limit" less the overhead, as kubelet sends it.
-	for _, size := range []int64{-1 - 1<<20, a, b, b, a} {
+	for _, size := range []int64{-1 - 1<<20, small, large, large, small} {
 		require.NoError(t, p.resize(memory(size)))
 		p.requireMemory(size)
 	}
 	require.Equal(t, before, podCgroup(), "the pod's cgroup is kubelet's")
 
-	for _, nonsense := range []*cri.LinuxContainerResources{
+	for _, invalid := range []*cri.LinuxContainerResources{
 		{MemoryLimitInBytes: -5}, {CpuShares: -1}, {CpuPeriod: 1}, {CpuQuota: -2}, {CpusetCpus: "all"}, {HugepageLimits: []*cri.HugepageLimit{{PageSize: "big"}}},
 	} {
-		refused(t, p.resize(nonsense), codes.InvalidArgument)
+		refused(t, p.resize(invalid), codes.InvalidArgument)
 	}
 	restart(t, n.Shim, syscall.SIGKILL)
 	restart(t, n.Containerd, syscall.SIGKILL)
-	p.requireMemory(a)
+	p.requireMemory(small)
 
 	_, err := n.StopPodSandbox(ctx(t), &cri.StopPodSandboxRequest{PodSandboxId: p.id})
 	require.NoError(t, err)
-	refused(t, p.resize(memory(b)), codes.FailedPrecondition)
+	refused(t, p.resize(memory(large)), codes.FailedPrecondition)
 	p.remove()
-	refused(t, p.resize(memory(b)), codes.NotFound)
+	refused(t, p.resize(memory(large)), codes.NotFound)
 	requireEmpty(t, sizesDir)
 
 	unseen := idlePod(t).run()
-	require.NoError(t, unseen.resize(memory(a)))
+	require.NoError(t, unseen.resize(memory(small)))
 	_, err = n.Direct.RemovePodSandbox(ctx(t), &cri.RemovePodSandboxRequest{PodSandboxId: unseen.id})
 	require.NoError(t, err)
 	restart(t, n.Shim, syscall.SIGTERM)

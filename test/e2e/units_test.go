@@ -17,16 +17,16 @@ import (
 // .deb and runs under its own units.
 
 const (
-	keptCheckpoint = "/var/lib/kept"
-	cutCheckpoint  = "/var/lib/cut"
+	keptCheckpoint        = "/var/lib/kept"
+	interruptedCheckpoint = "/var/lib/cut"
 )
 
 func property(t *testing.T, name string) string {
 	return strings.TrimSpace(mustRun(t, "systemctl", "show", "--value", "--property", name, "cri-shim"))
 }
 
-// keeper is the same pod in every boot.
-func keeper(t *testing.T) *pod {
+// samePodEveryBoot has a fixed port, so that its command equals the one saved before a reboot.
+func samePodEveryBoot(t *testing.T) *pod {
 	p := newPod(t)
 	p.add("app", "python", "python3", "-u", "-c", agentSource, "7000")
 	return p
@@ -35,7 +35,7 @@ func keeper(t *testing.T) *pod {
 func TestUnitsRoundTripAndPackage(t *testing.T) {
 	require.Equal(t, mustRun(t, "/payload/bin/cri-shim", "version"), mustRun(t, "/usr/bin/cri-shim", "version"))
 	require.Equal(t, "-999\n", readFile(t, "/proc/"+property(t, "MainPID")+"/oom_score_adj"))
-	source := keeper(t).run()
+	source := samePodEveryBoot(t).run()
 	source.eval("app", "kept = 42")
 	require.NoError(t, errors.Join(os.Mkdir(keptCheckpoint, 0o700), source.tryCheckpoint(keptCheckpoint)))
 	clone := source.clone().restore(keptCheckpoint)
@@ -50,7 +50,7 @@ func TestUnitsRoundTripAndPackage(t *testing.T) {
 }
 
 func TestUnitsHoldCallsAndThawHoweverTheServiceEnds(t *testing.T) {
-	p := keeper(t).run()
+	p := samePodEveryBoot(t).run()
 	client := p.connectEcho("app")
 	held := p.holdCheckpoint("app")
 	// With no restart to rely on, only ExecStopPost can thaw the pod.
@@ -70,20 +70,20 @@ func TestUnitsHoldCallsAndThawHoweverTheServiceEnds(t *testing.T) {
 }
 
 func TestAfterReboot(t *testing.T) {
-	clone := keeper(t).restore(keptCheckpoint)
+	clone := samePodEveryBoot(t).restore(keptCheckpoint)
 	clone.expect("app", "kept", "42")
-	require.NoError(t, os.Mkdir(cutCheckpoint, 0o700))
-	clone.holdCheckpointAt("app", cutCheckpoint, 0.1)
+	require.NoError(t, os.Mkdir(interruptedCheckpoint, 0o700))
+	clone.holdCheckpointAt("app", interruptedCheckpoint, 0.1)
 	syscall.Sync() // So that there is something to clean up.
 	t.Log("cutting the power")
 	writeFile(t, "/proc/sysrq-trigger", "b")
 }
 
 func TestAfterPowerCut(t *testing.T) {
-	requireEmpty(t, cutCheckpoint)
+	requireEmpty(t, interruptedCheckpoint)
 	require.Empty(t, leftoverState())
 	require.Contains(t, n.Shim.Log(), "undoing an interrupted checkpoint")
-	clone := keeper(t).restore(keptCheckpoint)
+	clone := samePodEveryBoot(t).restore(keptCheckpoint)
 	clone.expect("app", "kept", "42")
 	clone.remove()
 	mustRun(t, "dpkg", "--remove", "cri-shim")

@@ -53,15 +53,16 @@ func forge(t *testing.T, dir, name string, content []byte) {
 		require.NoError(t, json.Unmarshal(manifest["files"], &files))
 		for i := range files {
 			if files[i].Path == name {
-				files[i].Size, files[i].CRC = len(content), []uint32{crc32.Checksum(content, crc32.MakeTable(crc32.Castagnoli))}
+				files[i].Size = len(content)
+				files[i].CRC = []uint32{crc32.Checksum(content, crc32.MakeTable(crc32.Castagnoli))}
 			}
 		}
 		manifest["files"] = toJSON(t, files)
 	})
 }
 
-// forgeAgreement returns a copy of the checkpoint whose description says that it was taken of p.
-func forgeAgreement(t *testing.T, dir string, p *pod) string {
+// forgeDescription returns a copy of the checkpoint whose description says that it was taken of p.
+func forgeDescription(t *testing.T, dir string, p *pod) string {
 	model := p.cloneFor(t)
 	require.NoError(t, model.runSandbox())
 	created, err := n.CreateContainer(ctx(t), &cri.CreateContainerRequest{PodSandboxId: model.id, SandboxConfig: model.config, Config: model.container("app")})
@@ -104,7 +105,7 @@ func TestRestoreNeverGrantsMoreThanTheRequest(t *testing.T) {
 			clone := source.cloneFor(t)
 			restrict(clone)
 			clone.refusesRestore(dir, codes.FailedPrecondition, `container "app"`)
-			clone.refusesRestore(forgeAgreement(t, dir, clone), codes.FailedPrecondition, `container "app"`, word)
+			clone.refusesRestore(forgeDescription(t, dir, clone), codes.FailedPrecondition, `container "app"`, word)
 		})
 	}
 }
@@ -183,11 +184,12 @@ const (
 func TestDamagedCheckpointIsRefused(t *testing.T) {
 	t.Parallel()
 	source := newPod(t, "app").run()
-	dir, outside := source.checkpoint(), t.TempDir()
+	dir := source.checkpoint()
+	outside := t.TempDir()
 	writeFile(t, outside+"/canary", "canary")
 	mustRun(t, "touch", "-a", "-d", "2001-01-01", outside+"/canary")
-	untouched := func() string { return mustRun(t, "find", outside, "-type", "f", "-printf", "%p %n %A@ %C@\n") }
-	before := untouched()
+	describeOutside := func() string { return mustRun(t, "find", outside, "-type", "f", "-printf", "%p %n %A@ %C@\n") }
+	before := describeOutside()
 
 	replace := func(name string, create func(path string) error) func(string) {
 		return func(dir string) { require.NoError(t, errors.Join(os.RemoveAll(dir+"/"+name), create(dir+"/"+name))) }
@@ -217,7 +219,7 @@ func TestDamagedCheckpointIsRefused(t *testing.T) {
 			damaged := copyOf(t, dir)
 			damage(damaged)
 			source.cloneFor(t).refusesRestore(damaged, codes.DataLoss, "damaged")
-			require.Equal(t, before, untouched())
+			require.Equal(t, before, describeOutside())
 		})
 	}
 	open := copyOf(t, dir)

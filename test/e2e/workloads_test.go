@@ -27,13 +27,15 @@ func underLoad(t *testing.T, request func() error, fn func()) {
 	defer stop()
 	var group errgroup.Group
 	var served atomic.Int64
+	var failed atomic.Bool
 	for range 4 {
 		group.Go(func() error {
-			for ; load.Err() == nil; served.Add(1) {
+			for load.Err() == nil {
 				if err := request(); err != nil {
-					served.Add(1000)
+					failed.Store(true)
 					return err
 				}
+				served.Add(1)
 				time.Sleep(time.Millisecond)
 			}
 			return nil
@@ -41,7 +43,7 @@ func underLoad(t *testing.T, request func() error, fn func()) {
 	}
 	serveSome := func() {
 		goal := served.Load() + 50
-		eventually(t, func() error { return unless(served.Load() >= goal, "the load has stalled") })
+		eventually(t, func() error { return unless(served.Load() >= goal || failed.Load(), "the load has stalled") })
 	}
 	serveSome()
 	fn()

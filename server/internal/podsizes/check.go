@@ -2,6 +2,7 @@ package podsizes
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 
 	"google.golang.org/grpc/codes"
@@ -17,50 +18,67 @@ var (
 
 // Check refuses values that no cgroup could take.
 func (s Size) Check() error {
-	if why := nonsense(s.Overhead, nil); why != "" {
-		return fault.New(codes.InvalidArgument, "overhead: %s", why)
+	if err := validateResources(s.Overhead, nil); err != nil {
+		return fault.New(codes.InvalidArgument, "overhead: %w", err)
 	}
-	if why := nonsense(s.Resources, s.Overhead); why != "" {
-		return fault.New(codes.InvalidArgument, "resources: %s", why)
+	if err := validateResources(s.Resources, s.Overhead); err != nil {
+		return fault.New(codes.InvalidArgument, "resources: %w", err)
 	}
 	return nil
 }
 
-// nonsense allows for the overhead, which kubelet subtracts even from "no limit".
-func nonsense(r, overhead *cri.LinuxContainerResources) string {
-	const none = 1<<63 - 1
-	for _, f := range []struct {
-		name                        string
-		value, overhead, least, top int64
-		unlimited                   bool
-	}{
-		{"cpu_period", r.GetCpuPeriod(), 0, 1000, 1_000_000, false},
-		{"cpu_quota", r.GetCpuQuota(), overhead.GetCpuQuota(), 1000, none, true},
-		{"cpu_shares", r.GetCpuShares(), overhead.GetCpuShares(), 2, 262_144, false},
-		{"memory_limit_in_bytes", r.GetMemoryLimitInBytes(), overhead.GetMemoryLimitInBytes(), 1, none, true},
-		{"memory_swap_limit_in_bytes", r.GetMemorySwapLimitInBytes(), 0, 1, none, true},
-		{"oom_score_adj", r.GetOomScoreAdj(), 0, -1000, 1000, false},
+// numericField is a number in a pod's resources, with its bounds.
+type numericField struct {
+	name string
+	// value has had the overhead subtracted by kubelet, even if it was 0 or noLimit.
+	value          int64
+	overhead       int64
+	min            int64
+	max            int64
+	mayBeUnlimited bool
+}
+
+const noLimit = -1
+
+func (f numericField) validate() error {
+	total := f.value + f.overhead
+	switch {
+	case f.value == 0: // The field is not set.
+		return nil
+	case f.mayBeUnlimited && (f.value == noLimit || total == noLimit || total == 0):
+		return nil
+	case f.min <= total && total <= f.max && (f.value > 0 || !f.mayBeUnlimited):
+		return nil
+	case f.value < f.min:
+		return fmt.Errorf("%s is %d, and must be at least %d", f.name, f.value, f.min)
+	case f.value > f.max:
+		return fmt.Errorf("%s is %d, and must be at most %d", f.name, f.value, f.max)
+	}
+	return nil
+}
+
+func validateResources(r, overhead *cri.LinuxContainerResources) error {
+	for _, field := range []numericField{
+		{name: "cpu_period", value: r.GetCpuPeriod(), min: 1000, max: 1_000_000},
+		{name: "cpu_quota", value: r.GetCpuQuota(), overhead: overhead.GetCpuQuota(), min: 1000, max: math.MaxInt64, mayBeUnlimited: true},
+		{name: "cpu_shares", value: r.GetCpuShares(), overhead: overhead.GetCpuShares(), min: 2, max: 262_144},
+		{name: "memory_limit_in_bytes", value: r.GetMemoryLimitInBytes(), overhead: overhead.GetMemoryLimitInBytes(), min: 1, max: math.MaxInt64, mayBeUnlimited: true},
+		{name: "memory_swap_limit_in_bytes", value: r.GetMemorySwapLimitInBytes(), min: 1, max: math.MaxInt64, mayBeUnlimited: true},
+		{name: "oom_score_adj", value: r.GetOomScoreAdj(), min: -1000, max: 1000},
 	} {
-		// Zero means that the field is not set, and -1 that there is no limit.
-		whole := f.value + f.overhead
-		if f.value == 0 || f.unlimited && (f.value == -1 || whole == -1 || whole == 0) || (!f.unlimited || f.value > 0) && f.least <= whole && whole <= f.top {
-			continue
-		}
-		if f.value < f.least {
-			return fmt.Sprintf("%s is %d, and must be at least %d", f.name, f.value, f.least)
-		} else if f.value > f.top {
-			return fmt.Sprintf("%s is %d, and must be at most %d", f.name, f.value, f.top)
+		if err := field.validate(); err != nil {
+			return err
 		}
 	}
 	for _, list := range []string{r.GetCpusetCpus(), r.GetCpusetMems()} {
 		if !cpuList.MatchString(list) {
-			return fmt.Sprintf("cpuset %.64q is not a list such as 0-3,8", list)
+			return fmt.Errorf("cpuset %.64q is not a list such as 0-3,8", list)
 		}
 	}
 	for _, limit := range r.GetHugepageLimits() {
 		if !pageSize.MatchString(limit.GetPageSize()) {
-			return fmt.Sprintf("huge page size %.64q is not a size such as 2MB", limit.GetPageSize())
+			return fmt.Errorf("huge page size %.64q is not a size such as 2MB", limit.GetPageSize())
 		}
 	}
-	return ""
+	return nil
 }

@@ -19,7 +19,7 @@ import (
 
 const retryInterval = 2 * time.Second
 
-var file = statefile.Format[Size]{Version: 1, Durable: true}
+var sizeFile = statefile.Format[Size]{Version: 1, Durable: true}
 
 // Size is what a resize sets.
 type Size struct {
@@ -27,8 +27,8 @@ type Size struct {
 	Resources *cri.LinuxContainerResources `json:"resources,omitempty"`
 }
 
-// Store keeps sizes by sandbox ID. Memory is the truth, and the disk follows it:
-// a disk that is full must not fail a resize.
+// Store keeps sizes by sandbox ID. It answers from memory and saves to disk when it
+// can, because a full disk must not fail a resize.
 type Store struct {
 	dir string
 
@@ -50,11 +50,12 @@ func Open(dir string) *Store {
 		if !ok {
 			continue
 		}
-		if size, err := file.Read(s.path(id)); err != nil {
+		size, err := sizeFile.Read(s.path(id))
+		if err != nil {
 			slog.Warn("could not read a pod's size", "error", err)
-		} else {
-			s.sizes[id] = size
+			continue
 		}
+		s.sizes[id] = size
 	}
 	return s
 }
@@ -87,24 +88,33 @@ func (s *Store) change(id string, apply func()) {
 	apply()
 	s.mu.Unlock()
 	if err := s.save(id); err != nil {
-		slog.Error("could not save a pod's size; trying on", "pod", id, "error", err)
+		slog.Error("could not save a pod's size; will retry", "pod", id, "error", err)
 	}
 }
 
-func (s *Store) save(id string) (err error) {
+func (s *Store) save(id string) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	if size, ok := s.Get(id); !ok {
-		err = file.Remove(s.path(id))
-	} else if err = os.MkdirAll(s.dir, 0o700); err == nil {
-		err = file.Write(s.path(id), size)
-	}
+	err := s.updateFile(id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.unsaved[id] = true; err == nil {
+	if err != nil {
+		s.unsaved[id] = true
+	} else {
 		delete(s.unsaved, id)
 	}
 	return err
+}
+
+func (s *Store) updateFile(id string) error {
+	size, ok := s.Get(id)
+	if !ok {
+		return sizeFile.Remove(s.path(id))
+	}
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	return sizeFile.Write(s.path(id), size)
 }
 
 // Retry keeps trying to save what could not be saved, until ctx ends.

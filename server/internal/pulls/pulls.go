@@ -14,13 +14,15 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-// maxSharers bounds the callers that wait for one pull.
-const maxSharers = 4096
+// maxCallersPerPull bounds the callers that wait for one pull.
+const maxCallersPerPull = 4096
 
 // Limits configure a Scheduler. Zero means no limit, except for Queued.
 type Limits struct {
-	// Parallel bounds the pulls that run, and PerRegistry those from one registry.
-	Parallel, PerRegistry int
+	// Parallel bounds the pulls that run.
+	Parallel int
+	// PerRegistry bounds those from one registry.
+	PerRegistry int
 	// Queued bounds the pulls that wait.
 	Queued int
 	// Timeout bounds a pull from the time that it is admitted.
@@ -32,22 +34,24 @@ type Limits struct {
 // Request describes a pull.
 type Request struct {
 	// Key is equal for pulls that may share their result.
-	Key                        [32]byte
-	Image, Registry, Namespace string
+	Key       [32]byte
+	Image     string
+	Registry  string
+	Namespace string
 }
 
 // Scheduler runs pulls whose result is an R.
 type Scheduler[R any] struct {
 	limits Limits
 
-	mu      sync.Mutex
-	queue   *queue
-	flights map[[32]byte]*flight[R]
+	mu       sync.Mutex
+	queue    *queue
+	underWay map[[32]byte]*sharedPull[R]
 }
 
-// flight is one pull and the callers that wait for it.
-type flight[R any] struct {
-	Request
+// sharedPull is one pull and the callers that wait for it.
+type sharedPull[R any] struct {
+	request Request
 	ticket  *ticket
 	callers int
 	cancel  context.CancelFunc
@@ -59,7 +63,7 @@ type flight[R any] struct {
 
 // New returns an idle scheduler.
 func New[R any](limits Limits) *Scheduler[R] {
-	return &Scheduler[R]{limits: limits, queue: newQueue(limits.Parallel, limits.PerRegistry), flights: map[[32]byte]*flight[R]{}}
+	return &Scheduler[R]{limits: limits, queue: newQueue(limits.Parallel, limits.PerRegistry), underWay: map[[32]byte]*sharedPull[R]{}}
 }
 
 // Load returns how many pulls run and how many wait.
@@ -71,101 +75,110 @@ func (s *Scheduler[R]) Load() (running, waiting int) {
 
 // Do returns the result of pull, or of an identical one that is under way. It
 // returns as soon as ctx ends; the pull is cancelled when its last caller has left.
-func (s *Scheduler[R]) Do(ctx context.Context, req Request, pull func(context.Context) (R, error)) (none R, _ error) {
-	f, err := s.join(ctx, req, pull)
+func (s *Scheduler[R]) Do(ctx context.Context, req Request, pull func(context.Context) (R, error)) (R, error) {
+	var none R
+	shared, err := s.join(ctx, req, pull)
 	if err != nil {
 		return none, err
 	}
 	select {
-	case <-f.done:
-		return f.result, f.err
+	case <-shared.done:
+		return shared.result, shared.err
 	case <-ctx.Done():
-		s.leave(f)
+		s.leave(shared)
 		return none, ctx.Err()
 	}
 }
 
-func (s *Scheduler[R]) join(ctx context.Context, req Request, pull func(context.Context) (R, error)) (*flight[R], error) {
+func (s *Scheduler[R]) join(ctx context.Context, req Request, pull func(context.Context) (R, error)) (*sharedPull[R], error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	urgent := slices.Contains(s.limits.UrgentNamespaces, req.Namespace)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f, ok := s.flights[req.Key]; ok {
-		if f.callers == maxSharers {
-			return nil, fault.New(codes.ResourceExhausted, "%d callers are already waiting for image %q; try again", maxSharers, req.Image)
+	if shared, ok := s.underWay[req.Key]; ok {
+		if shared.callers == maxCallersPerPull {
+			return nil, fault.New(codes.ResourceExhausted, "%d callers are already waiting for image %q; try again", maxCallersPerPull, req.Image)
 		}
-		f.callers++
-		f.ticket.urgent = f.ticket.urgent || urgent
-		return f, nil
+		shared.callers++
+		shared.ticket.urgent = shared.ticket.urgent || urgent
+		return shared, nil
 	}
-	f := &flight[R]{Request: req, ticket: s.queue.add(lane{req.Registry, req.Namespace}, urgent), callers: 1, done: make(chan struct{})}
-	// A namespace that fills the queue must not lock the urgent ones out, so they have as much room again.
-	if waiting := len(s.queue.waiting); !f.ticket.running && (waiting > s.limits.Queued && !urgent || waiting > 2*s.limits.Queued) {
-		s.queue.remove(f.ticket)
+	maxWaiting := s.limits.Queued
+	if urgent {
+		maxWaiting *= 2 // A namespace that fills the queue must not lock the urgent ones out.
+	}
+	ticket := s.queue.add(lane{registry: req.Registry, namespace: req.Namespace}, urgent)
+	waiting := len(s.queue.waiting)
+	if !ticket.running && waiting > maxWaiting {
+		s.queue.remove(ticket)
 		return nil, fault.New(codes.ResourceExhausted, "%d image pulls are already waiting; try again, or raise --max-queued-pulls", waiting-1)
 	}
 	// The pull belongs to no one caller, so it has no caller's deadline.
-	ctx, f.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	s.flights[req.Key] = f
-	go s.fly(ctx, f, pull)
-	return f, nil
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	shared := &sharedPull[R]{request: req, ticket: ticket, callers: 1, cancel: cancel, done: make(chan struct{})}
+	s.underWay[req.Key] = shared
+	go s.runWhenAdmitted(ctx, shared, pull)
+	return shared, nil
 }
 
-func (s *Scheduler[R]) leave(f *flight[R]) {
+func (s *Scheduler[R]) leave(shared *sharedPull[R]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f.callers--; f.callers == 0 {
-		f.cancel()
-		s.forget(f)
+	shared.callers--
+	if shared.callers == 0 {
+		shared.cancel()
+		s.forget(shared)
 	}
 }
 
-// forget keeps later callers from joining f.
-func (s *Scheduler[R]) forget(f *flight[R]) {
-	if s.flights[f.Key] == f {
-		delete(s.flights, f.Key)
+// forget keeps later callers from joining a pull.
+func (s *Scheduler[R]) forget(shared *sharedPull[R]) {
+	if s.underWay[shared.request.Key] == shared {
+		delete(s.underWay, shared.request.Key)
 	}
 }
 
-func (s *Scheduler[R]) fly(ctx context.Context, f *flight[R], pull func(context.Context) (R, error)) {
-	defer f.cancel()
-	if f.err = s.await(ctx, f); f.err == nil {
-		f.err = fault.Contain(func() error { return s.run(ctx, f, pull) })()
+func (s *Scheduler[R]) runWhenAdmitted(ctx context.Context, shared *sharedPull[R], pull func(context.Context) (R, error)) {
+	defer shared.cancel()
+	shared.err = s.awaitAdmission(ctx, shared)
+	if shared.err == nil {
+		shared.err = fault.Contain(func() error { return s.runWithTimeout(ctx, shared, pull) })()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.forget(f)
-	s.queue.remove(f.ticket)
-	close(f.done)
+	s.forget(shared)
+	s.queue.remove(shared.ticket)
+	close(shared.done)
 }
 
-func (s *Scheduler[R]) await(ctx context.Context, f *flight[R]) error {
+func (s *Scheduler[R]) awaitAdmission(ctx context.Context, shared *sharedPull[R]) error {
 	select {
-	case <-f.ticket.admitted:
+	case <-shared.ticket.admitted:
 		return ctx.Err()
 	default:
 	}
 	running, waiting := s.Load()
-	slog.Info("image pull is waiting for a slot", "image", f.Image, "namespace", f.Namespace, "running", running, "waiting", waiting)
+	slog.Info("image pull is waiting for a slot", "image", shared.request.Image, "namespace", shared.request.Namespace, "running", running, "waiting", waiting)
 	select {
-	case <-f.ticket.admitted:
+	case <-shared.ticket.admitted:
 	case <-ctx.Done():
 	}
 	return ctx.Err()
 }
 
-func (s *Scheduler[R]) run(ctx context.Context, f *flight[R], pull func(context.Context) (R, error)) (err error) {
+func (s *Scheduler[R]) runWithTimeout(ctx context.Context, shared *sharedPull[R], pull func(context.Context) (R, error)) (err error) {
 	if s.limits.Timeout == 0 {
-		f.result, err = pull(ctx)
+		shared.result, err = pull(ctx)
 		return err
 	}
 	deadline := time.Now().Add(s.limits.Timeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	if f.result, err = pull(ctx); err != nil && !time.Now().Before(deadline) {
-		return fault.New(codes.DeadlineExceeded, "the pull of image %q took more than %s; check the registry, or raise --pull-timeout", f.Image, s.limits.Timeout)
+	shared.result, err = pull(ctx)
+	if err != nil && !time.Now().Before(deadline) {
+		return fault.New(codes.DeadlineExceeded, "the pull of image %q took more than %s; check the registry, or raise --pull-timeout", shared.request.Image, s.limits.Timeout)
 	}
 	return err
 }

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// model is the policy spelled out with circles that are plain lists.
+// model is the policy spelled out with a plain list for each round robin.
 type model struct {
 	limit, registryLimit int
 	waiting, running     []*ticket
@@ -34,12 +34,13 @@ type model struct {
 	lanes                []lane
 }
 
-func toBack[T comparable](circle []T, member T) []T {
-	return append(slices.DeleteFunc(circle, func(other T) bool { return other == member }), member)
+func toBack[T comparable](order []T, member T) []T {
+	return append(slices.DeleteFunc(order, func(other T) bool { return other == member }), member)
 }
 
 func (m *model) rotate(t *ticket) {
-	m.registries, m.lanes = toBack(m.registries, t.registry), toBack(m.lanes, t.lane)
+	m.registries = toBack(m.registries, t.lane.registry)
+	m.lanes = toBack(m.lanes, t.lane)
 }
 
 func count(tickets []*ticket, match func(*ticket) bool) int {
@@ -48,8 +49,8 @@ func count(tickets []*ticket, match func(*ticket) bool) int {
 
 func (m *model) add(t *ticket) {
 	all := slices.Concat(m.waiting, m.running)
-	if count(all, func(o *ticket) bool { return o.registry == t.registry }) == 0 {
-		m.registries = toBack(m.registries, t.registry)
+	if count(all, func(o *ticket) bool { return o.lane.registry == t.lane.registry }) == 0 {
+		m.registries = toBack(m.registries, t.lane.registry)
 	}
 	if count(all, func(o *ticket) bool { return o.lane == t.lane }) == 0 {
 		m.lanes = toBack(m.lanes, t.lane)
@@ -63,14 +64,15 @@ func (m *model) remove(t *ticket) {
 		m.rotate(t)
 	}
 	is := func(o *ticket) bool { return o == t }
-	m.waiting, m.running = slices.DeleteFunc(m.waiting, is), slices.DeleteFunc(m.running, is)
+	m.waiting = slices.DeleteFunc(m.waiting, is)
+	m.running = slices.DeleteFunc(m.running, is)
 	m.admit()
 }
 
 func (m *model) next() int {
 	for _, urgent := range []bool{true, false} {
 		for _, registry := range m.registries {
-			if m.registryLimit > 0 && count(m.running, func(t *ticket) bool { return t.registry == registry }) == m.registryLimit {
+			if m.registryLimit > 0 && count(m.running, func(t *ticket) bool { return t.lane.registry == registry }) == m.registryLimit {
 				continue
 			}
 			for _, l := range m.lanes {
@@ -97,7 +99,7 @@ func TestQueueFollowsTheModel(t *testing.T) {
 		q := newQueue(m.limit, m.registryLimit)
 		name := rapid.SampledFrom([]string{"a", "b", "c"})
 		add := func(t *rapid.T) {
-			m.add(q.add(lane{name.Draw(t, "registry"), name.Draw(t, "namespace")}, rapid.IntRange(0, 5).Draw(t, "urgency") == 5))
+			m.add(q.add(lane{registry: name.Draw(t, "registry"), namespace: name.Draw(t, "namespace")}, rapid.IntRange(0, 5).Draw(t, "urgency") == 5))
 		}
 		remove := func(ticket *ticket) {
 			q.remove(ticket)
@@ -134,7 +136,7 @@ type caller struct {
 
 func call(t *testing.T, s *Scheduler[int], key byte, namespace string) *caller {
 	ctx, cancel := context.WithCancel(t.Context())
-	c := &caller{cancel, make(chan context.Context, 1), make(chan struct{}), make(chan error, 1)}
+	c := &caller{cancel: cancel, started: make(chan context.Context, 1), finish: make(chan struct{}), result: make(chan error, 1)}
 	go func() {
 		_, err := s.Do(ctx, Request{Key: [32]byte{key}, Namespace: namespace}, func(ctx context.Context) (int, error) {
 			c.started <- ctx
@@ -154,7 +156,8 @@ func call(t *testing.T, s *Scheduler[int], key byte, namespace string) *caller {
 func TestPullEndsWithItsLastCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := New[int](Limits{Parallel: 1, Queued: 1})
-		first, second := call(t, s, 1, ""), call(t, s, 1, "")
+		first := call(t, s, 1, "")
+		second := call(t, s, 1, "")
 		pull := <-first.started
 		require.Empty(t, second.started)
 		first.cancel()
@@ -175,7 +178,9 @@ func TestPullEndsWithItsLastCaller(t *testing.T) {
 func TestQueueIsBoundedAndUrgentPullsGoFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := New[int](Limits{Parallel: 1, Queued: 2, UrgentNamespaces: []string{"system"}})
-		running, plain, promoted := call(t, s, 1, ""), call(t, s, 2, ""), call(t, s, 3, "")
+		running := call(t, s, 1, "")
+		plain := call(t, s, 2, "")
+		promoted := call(t, s, 3, "")
 		require.Equal(t, codes.ResourceExhausted, fault.Code(<-call(t, s, 4, "").result))
 		call(t, s, 3, "system")
 		urgent := call(t, s, 5, "system")
@@ -194,7 +199,8 @@ func TestQueueIsBoundedAndUrgentPullsGoFirst(t *testing.T) {
 
 func TestTimeoutCountsFromAdmission(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, start := New[int](Limits{Parallel: 1, Queued: 1, Timeout: time.Minute}), time.Now()
+		s := New[int](Limits{Parallel: 1, Queued: 1, Timeout: time.Minute})
+		start := time.Now()
 		for i, c := range []*caller{call(t, s, 1, ""), call(t, s, 2, "")} {
 			require.ErrorContains(t, <-c.result, "--pull-timeout")
 			require.Equal(t, time.Duration(i+1)*time.Minute, time.Since(start))

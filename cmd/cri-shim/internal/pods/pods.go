@@ -36,12 +36,12 @@ func Find(ctx context.Context, client *runtime.Client, ref string) (*cri.PodSand
 		}
 	}
 	if len(byName) > 0 {
-		return only(ref, byName)
+		return singleMatch(ref, byName)
 	}
-	return only(ref, byID)
+	return singleMatch(ref, byID)
 }
 
-func only(ref string, matches []*cri.PodSandbox) (*cri.PodSandbox, error) {
+func singleMatch(ref string, matches []*cri.PodSandbox) (*cri.PodSandbox, error) {
 	switch len(matches) {
 	case 0:
 		return nil, fmt.Errorf("no running pod matches %q; `crictl pods` lists them", ref)

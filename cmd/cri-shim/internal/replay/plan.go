@@ -20,7 +20,7 @@ import (
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
 )
 
-// Choices are the operator's.
+// Choices are the settings that the operator gives on the command line.
 type Choices struct {
 	Name            string
 	CgroupParent    string
@@ -56,7 +56,8 @@ type container struct {
 
 // NewPlan takes over the configurations in info, and gives the pod a new identity.
 func NewPlan(dir string, info *checkpoint.Info, choices Choices) *Plan {
-	pod, uid := info.Pod, uuid.NewString()
+	pod := info.Pod
+	uid := uuid.NewString()
 	name := cmp.Or(choices.Name, pod.GetMetadata().GetName())
 	pod.Metadata = &cri.PodSandboxMetadata{Name: name, Namespace: pod.GetMetadata().GetNamespace(), Uid: uid}
 	if pod.GetHostname() != "" {
@@ -68,10 +69,14 @@ func NewPlan(dir string, info *checkpoint.Info, choices Choices) *Plan {
 	}
 	pod.Linux.CgroupParent = choices.CgroupParent
 	p := &Plan{
-		Pod: pod.GetMetadata().GetNamespace() + "/" + name, Handler: info.Handler, LogDir: pod.GetLogDirectory(),
-		Annotations: slices.Sorted(maps.Keys(pod.GetAnnotations())), Privileges: podPrivileges(pod),
-		choices: choices, podDir: absolute(choices.VolumeRoot, uid),
-		request: &cri.RestorePodRequest{CheckpointPath: dir, Config: pod, RuntimeHandler: info.Handler, ContainerConfigs: info.Containers},
+		Pod:         pod.GetMetadata().GetNamespace() + "/" + name,
+		Handler:     info.Handler,
+		LogDir:      pod.GetLogDirectory(),
+		Annotations: slices.Sorted(maps.Keys(pod.GetAnnotations())),
+		Privileges:  podPrivileges(pod),
+		choices:     choices,
+		podDir:      absolute(choices.VolumeRoot, uid),
+		request:     &cri.RestorePodRequest{CheckpointPath: dir, Config: pod, RuntimeHandler: info.Handler, ContainerConfigs: info.Containers},
 	}
 	p.relabel(pod.GetLabels())
 	for _, c := range info.Containers {
@@ -99,7 +104,8 @@ func (p *Plan) relabel(labels map[string]string) {
 
 func (p *Plan) addContainer(c *cri.ContainerConfig) {
 	name := c.GetMetadata().GetName()
-	c.Metadata, c.LogPath = &cri.ContainerMetadata{Name: name}, url.PathEscape(name)+".log"
+	c.Metadata = &cri.ContainerMetadata{Name: name}
+	c.LogPath = url.PathEscape(name) + ".log"
 	p.relabel(c.GetLabels())
 	shown := container{Name: name, Image: c.GetImage().GetImage(), Command: slices.Concat(c.GetCommand(), c.GetArgs())}
 	for _, env := range c.GetEnvs() {
@@ -120,13 +126,17 @@ func (p *Plan) addContainer(c *cri.ContainerConfig) {
 
 func (p *Plan) addMount(container string, m *cri.Mount) {
 	if volume, ok := checkpoint.EmptyDirName(m.GetHostPath()); ok {
-		if m.HostPath = checkpoint.EmptyDirPath(p.podDir, volume); !slices.Contains(p.EmptyDirs, m.GetHostPath()) {
+		m.HostPath = checkpoint.EmptyDirPath(p.podDir, volume)
+		if !slices.Contains(p.EmptyDirs, m.GetHostPath()) {
 			p.EmptyDirs = append(p.EmptyDirs, m.GetHostPath())
 		}
 		return
 	}
 	if m.GetImage() == nil || m.GetHostPath() != "" {
-		access := map[bool]string{true: "read-only", false: "writable"}[m.GetReadonly()]
+		access := "writable"
+		if m.GetReadonly() {
+			access = "read-only"
+		}
 		p.HostMounts = append(p.HostMounts, fmt.Sprintf("%s: %s at %s, %s", container, m.GetHostPath(), m.GetContainerPath(), access))
 	}
 }

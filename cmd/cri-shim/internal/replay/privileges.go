@@ -12,13 +12,13 @@ import (
 // findings collects what a configuration asks for beyond an ordinary pod.
 type findings []string
 
-func (f *findings) when(condition bool, description string) {
+func (f *findings) addIf(condition bool, description string) {
 	if condition {
 		*f = append(*f, description)
 	}
 }
 
-// securityContext is what the contexts of a pod and a container have in common.
+// securityContext is what the contexts of a pod and a container have in commonPrivileges.
 type securityContext interface {
 	GetPrivileged() bool
 	GetNamespaceOptions() *cri.NamespaceOption
@@ -27,26 +27,26 @@ type securityContext interface {
 	GetApparmor() *cri.SecurityProfile
 }
 
-func common(sc securityContext, annotations map[string]string) (f findings) {
-	f.when(sc.GetPrivileged(), "privileged")
-	f.when(sc.GetNamespaceOptions().GetNetwork() == cri.NamespaceMode_NODE, "host network")
-	f.when(sc.GetNamespaceOptions().GetPid() == cri.NamespaceMode_NODE, "host PID namespace")
-	f.when(sc.GetNamespaceOptions().GetIpc() == cri.NamespaceMode_NODE, "host IPC namespace")
-	f.when(sc.GetSelinuxOptions() != nil, "SELinux options "+sc.GetSelinuxOptions().String())
-	f.when(sc.GetSeccomp().GetProfileType() == cri.SecurityProfile_Localhost, "seccomp profile "+sc.GetSeccomp().GetLocalhostRef())
-	f.when(sc.GetApparmor().GetProfileType() != cri.SecurityProfile_RuntimeDefault,
+func commonPrivileges(sc securityContext, annotations map[string]string) (f findings) {
+	f.addIf(sc.GetPrivileged(), "privileged")
+	f.addIf(sc.GetNamespaceOptions().GetNetwork() == cri.NamespaceMode_NODE, "host network")
+	f.addIf(sc.GetNamespaceOptions().GetPid() == cri.NamespaceMode_NODE, "host PID namespace")
+	f.addIf(sc.GetNamespaceOptions().GetIpc() == cri.NamespaceMode_NODE, "host IPC namespace")
+	f.addIf(sc.GetSelinuxOptions() != nil, "SELinux options "+sc.GetSelinuxOptions().String())
+	f.addIf(sc.GetSeccomp().GetProfileType() == cri.SecurityProfile_Localhost, "seccomp profile "+sc.GetSeccomp().GetLocalhostRef())
+	f.addIf(sc.GetApparmor().GetProfileType() != cri.SecurityProfile_RuntimeDefault,
 		"AppArmor profile "+sc.GetApparmor().GetProfileType().String()+" "+sc.GetApparmor().GetLocalhostRef())
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		// CDI and NRI plugins grant devices and mounts on an annotation's word.
-		f.when(strings.HasPrefix(key, "cdi.k8s.io/") || strings.Contains(key, "nri.io"), "annotation "+key+"="+annotations[key])
+		// CDI and NRI plugins grant devices and mounts because of annotations.
+		f.addIf(strings.HasPrefix(key, "cdi.k8s.io/") || strings.Contains(key, "nri.io"), "annotation "+key+"="+annotations[key])
 	}
 	return f
 }
 
 func podPrivileges(pod *cri.PodSandboxConfig) []string {
-	f := common(pod.GetLinux().GetSecurityContext(), pod.GetAnnotations())
+	f := commonPrivileges(pod.GetLinux().GetSecurityContext(), pod.GetAnnotations())
 	for _, port := range pod.GetPortMappings() {
-		f.when(port.GetHostPort() != 0, fmt.Sprintf("host port %d", port.GetHostPort()))
+		f.addIf(port.GetHostPort() != 0, fmt.Sprintf("host port %d", port.GetHostPort()))
 	}
 	sysctls := pod.GetLinux().GetSysctls()
 	for _, key := range slices.Sorted(maps.Keys(sysctls)) {
@@ -57,10 +57,10 @@ func podPrivileges(pod *cri.PodSandboxConfig) []string {
 
 func containerPrivileges(c *cri.ContainerConfig) []string {
 	sc := c.GetLinux().GetSecurityContext()
-	f := common(sc, c.GetAnnotations())
+	f := commonPrivileges(sc, c.GetAnnotations())
 	profile := sc.GetApparmorProfile() //nolint:staticcheck // Deprecated, and containerd still obeys it.
-	f.when(profile != "" && profile != "runtime/default", "AppArmor profile "+profile)
-	f.when(len(c.GetLinux().GetResources().GetUnified()) > 0, fmt.Sprint("cgroup settings ", c.GetLinux().GetResources().GetUnified()))
+	f.addIf(profile != "" && profile != "runtime/default", "AppArmor profile "+profile)
+	f.addIf(len(c.GetLinux().GetResources().GetUnified()) > 0, fmt.Sprint("cgroup settings ", c.GetLinux().GetResources().GetUnified()))
 	for _, name := range slices.Concat(sc.GetCapabilities().GetAddCapabilities(), sc.GetCapabilities().GetAddAmbientCapabilities()) {
 		f = append(f, "capability "+name)
 	}
@@ -78,6 +78,6 @@ func containerPrivileges(c *cri.ContainerConfig) []string {
 func containerWarnings(c *cri.ContainerConfig) []string {
 	var f findings
 	sc := c.GetLinux().GetSecurityContext()
-	f.when(!slices.Contains(sc.GetMaskedPaths(), "/proc/kcore") || !slices.Contains(sc.GetReadonlyPaths(), "/proc/sys"), "/proc is not masked as kubelet would mask it")
+	f.addIf(!slices.Contains(sc.GetMaskedPaths(), "/proc/kcore") || !slices.Contains(sc.GetReadonlyPaths(), "/proc/sys"), "/proc is not masked as kubelet would mask it")
 	return f
 }

@@ -40,9 +40,11 @@ func (f *Format) Type() string { return "format" }
 
 // Set implements pflag.Value.
 func (f *Format) Set(value string) error {
-	if *f = Format(value); *f != Plain && *f != JSON {
+	format := Format(value)
+	if format != Plain && format != JSON {
 		return errors.New("it must be text or json")
 	}
+	*f = format
 	return nil
 }
 
@@ -57,7 +59,7 @@ func Print[T any](format Format, value T, plain func()) error {
 	return encoder.Encode(value)
 }
 
-// Text quotes a string that could otherwise steer the terminal or fake a line.
+// Text quotes a string that could otherwise send escape sequences to the terminal or fake a line.
 func Text(s string) string {
 	if strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
 		return strconv.Quote(s)
@@ -65,7 +67,7 @@ func Text(s string) string {
 	return s
 }
 
-// Size spells a number of bytes.
+// Size formats a number of bytes.
 func Size(bytes int64) string {
 	if bytes >= 1<<30 {
 		return fmt.Sprintf("%.2f GiB", float64(bytes)/(1<<30))
@@ -73,7 +75,7 @@ func Size(bytes int64) string {
 	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
 }
 
-// Age spells how long ago something was, as kubectl does.
+// Age formats how long ago something was, as kubectl does.
 func Age(t time.Time) string {
 	if t.IsZero() {
 		return "unknown"
@@ -99,10 +101,12 @@ func Progress(status func() string) (stop func()) {
 		return func() {}
 	}
 	const clearLine = "\r\x1b[K"
-	quit, done := make(chan struct{}), make(chan struct{})
+	quit := make(chan struct{})
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for start := time.Now(); ; {
+		start := time.Now()
+		for {
 			fmt.Fprintf(os.Stderr, "%s%s (%.1f s)", clearLine, Text(status()), time.Since(start).Seconds())
 			select {
 			case <-quit:
