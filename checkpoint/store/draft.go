@@ -1,11 +1,9 @@
 package store
 
 import (
-	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -14,40 +12,16 @@ import (
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
-// stagingRoot has what is coming and going, under a name that no namespace can have.
-// Whatever nobody holds a lock on there is rubbish.
-func (s *Store) stagingRoot() string { return filepath.Join(s.root, ".staging") }
-
-func (s *Store) discard(e Entry) error {
-	return os.Rename(e.Path, filepath.Join(s.stagingRoot(), "old-"+rand.Text()))
-}
-
-// change is locked for what discards. The slow deleting comes after the lock.
-func (s *Store) change(fn func() error) error {
-	var rubbish []string
-	err := s.locked(func() error {
-		err := fn()
-		entries, _ := os.ReadDir(s.stagingRoot())
-		for _, entry := range entries {
-			if path := filepath.Join(s.stagingRoot(), entry.Name()); strings.HasPrefix(entry.Name(), "old-") || !(Entry{Path: path}).inUse() {
-				rubbish = append(rubbish, path)
-			}
-		}
-		return err
-	})
-	for _, path := range rubbish {
-		_ = os.RemoveAll(path) // What stays is tried again.
-	}
-	return err
-}
-
-// Draft is a checkpoint on its way in.
+// Draft is a checkpoint that is being written, and is not in the store until it is committed.
 type Draft struct {
 	// Dir is the empty directory to write it to.
-	Dir   string
+	Dir string
+
 	store *Store
 	ref   Ref
-	lock  *os.File
+	// workDir is the parent of Dir.
+	workDir string
+	lock    *os.File
 }
 
 func errExists(ref Ref) error {
@@ -55,50 +29,71 @@ func errExists(ref Ref) error {
 }
 
 // Draft begins a checkpoint with a name that is free.
-func (s *Store) Draft(ref Ref) (*Draft, error) {
+func (s *Store) Draft(ref Ref) (*Draft, error) { return s.newDraft(ref, isAutomatic(ref.Name)) }
+
+// AutomaticDraft is Draft for work that no operator asked for. Whatever its name, it evicts no named checkpoint.
+func (s *Store) AutomaticDraft(ref Ref) (*Draft, error) { return s.newDraft(ref, true) }
+
+func (s *Store) newDraft(ref Ref, automatic bool) (*Draft, error) {
 	if err := ref.Check(); err != nil {
 		return nil, err
-	} else if s.Has(ref) {
+	}
+	if s.Has(ref) {
 		return nil, errExists(ref)
 	}
-	d := &Draft{Dir: filepath.Join(s.stagingRoot(), "new-"+rand.Text(), ref.Name), store: s, ref: ref}
-	return d, s.locked(func() (err error) {
-		if err = os.MkdirAll(d.Dir, 0o700); err == nil {
-			d.lock, err = statefile.Lock(filepath.Dir(d.Dir))
-		}
-		return err
-	})
+	workDir, lock, err := s.newWorkDir()
+	if err != nil {
+		return nil, err
+	}
+	d := &Draft{Dir: filepath.Join(workDir, ref.Name), store: s, ref: ref, workDir: workDir, lock: lock}
+	err = os.Mkdir(d.Dir, 0o700)
+	if err == nil {
+		err = writeReservation(workDir, reservation{Automatic: automatic})
+	}
+	if err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
 }
 
 // IsDraft reports whether a directory is that of a draft.
-func (s *Store) IsDraft(dir string) bool { return filepath.Dir(filepath.Dir(dir)) == s.stagingRoot() }
+func (s *Store) IsDraft(dir string) bool { return filepath.Dir(filepath.Dir(dir)) == s.stagingDir() }
 
-// Commit gives the finished checkpoint its name, and evicts others to make it fit.
+// Commit gives the finished checkpoint its name. If it is larger than the room that was made for it, more is made.
 func (d *Draft) Commit() (Entry, error) {
 	cp, err := format.Open(d.Dir)
 	if err != nil {
 		return Entry{}, err
 	}
 	defer cp.Close()
-	s, path := d.store, d.store.path(d.ref)
-	err = s.change(func() error {
+	s := d.store
+	path := s.path(d.ref)
+	err = s.withLockThenDelete(func() error {
 		if s.Has(d.ref) {
 			return errExists(d.ref)
 		}
-		if err := errors.Join(s.makeRoom(d.ref.Name, cp.Size(), 0), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
 		}
-		return os.Rename(d.Dir, path)
+		if err := s.makeRoomForFinished(d.workDir, cp.Size()); err != nil {
+			return err
+		}
+		if err := os.Rename(d.Dir, path); err != nil {
+			return err
+		}
+		// Releasing the work directory under the store's lock ends the reservation as the checkpoint starts to count.
+		return d.lock.Close()
 	})
 	if err != nil {
 		return Entry{}, err
 	}
-	e, err := s.Get(d.ref)
-	return e, errors.Join(err, statefile.Sync(filepath.Dir(path)), statefile.Sync(s.root))
+	entry, err := s.Get(d.ref)
+	return entry, errors.Join(err, statefile.Sync(filepath.Dir(path)), statefile.Sync(s.root))
 }
 
-// Close removes what was not committed.
+// Close removes what was not committed, and gives up the room that was reserved.
 func (d *Draft) Close() {
-	_ = os.RemoveAll(filepath.Dir(d.Dir))
+	_ = os.RemoveAll(d.workDir) // The next change to the store tries again.
 	_ = d.lock.Close()
 }

@@ -2,21 +2,25 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-// maxEntries keeps a listing quick.
-const maxEntries = 1000
+const (
+	// maxEntries keeps a listing quick.
+	maxEntries = 1000
+	// marginsPerDisk makes the margin a quarter of a percent. The store leaves that much free beyond
+	// MinFreePercent, which is kubelet's threshold, so that the next line of a log does not cross it.
+	marginsPerDisk = 400
+)
 
 // Limits bound the store. Zero means no limit.
 type Limits struct {
@@ -27,33 +31,146 @@ type Limits struct {
 	MinFreePercent int
 }
 
-// MakeRoom evicts enough for a draft that is yet to be written. If nothing would be enough, it evicts nothing.
-func (s *Store) MakeRoom(draftDir string, size int64) error {
-	return s.change(func() error { return s.makeRoom(filepath.Base(draftDir), size, size) })
+func (l Limits) minFreeBytes(diskBytes int64) int64 { return diskBytes * int64(l.MinFreePercent) / 100 }
+
+func (l Limits) minFreeBytesWithMargin(diskBytes int64) int64 {
+	if l.MinFreePercent == 0 {
+		return 0
+	}
+	return l.minFreeBytes(diskBytes) + diskBytes/marginsPerDisk
 }
 
-// makeRoom lets no pod's author push out what an operator has saved.
-func (s *Store) makeRoom(name string, size, unwritten int64) error {
-	victims, enough, err := s.choose(size, unwritten, isAutomatic(name))
-	if err != nil {
-		return err
-	}
-	if !enough {
-		return fault.New(codes.ResourceExhausted, "a checkpoint of %d MiB does not fit in the store, which may take %d MiB and must leave %d%% of its disk free; "+
-			"free some space, or change store-max-size or store-min-free-percent", size>>20, s.limits.MaxSize>>20, s.limits.MinFreePercent)
-	}
-	return s.evict(victims)
-}
-
-// Tidy brings the store as near to its limits as the checkpoints in use allow.
+// Tidy evicts the checkpoints that are too old, and brings the store back within each limit that it can reach.
 func (s *Store) Tidy() error {
 	if _, err := os.Stat(s.root); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return s.change(func() error {
-		victims, _, err := s.choose(0, 0, false)
-		return errors.Join(err, s.evict(victims))
+	return s.withLockThenDelete(func() error {
+		current, err := s.measure()
+		if err != nil {
+			return err
+		}
+		var victims []Entry
+		for _, choose := range []func(usage) []Entry{s.tooOld, s.overMaxSize, s.overDiskLimit} {
+			victims = append(victims, choose(current.withoutVictims(victims))...)
+		}
+		return s.evict(victims)
 	})
+}
+
+func (s *Store) tooOld(u usage) (victims []Entry) {
+	for _, e := range u.entries {
+		if s.limits.MaxAge > 0 && time.Since(e.LastUsed) > s.limits.MaxAge && !isLocked(e.Path) {
+			victims = append(victims, e)
+		}
+	}
+	return victims
+}
+
+// overMaxSize leaves the drafts out: each is checked when it is committed, and may never be.
+func (s *Store) overMaxSize(u usage) []Entry {
+	u.writers = nil
+	victims, _ := u.chooseAmongAll(target{maxBytes: s.limits.MaxSize, maxEntries: maxEntries})
+	return victims
+}
+
+// overDiskLimit gives up automatic checkpoints as the disk nears its limit, and named ones only once it is past it.
+func (s *Store) overDiskLimit(u usage) []Entry {
+	victims, enough := u.chooseAutomatic(target{checkDisk: true, minFreeBytes: s.limits.minFreeBytesWithMargin(u.diskBytes)})
+	if enough {
+		return victims
+	}
+	limit := target{checkDisk: true, minFreeBytes: s.limits.minFreeBytes(u.diskBytes)}
+	if len(u.writers) > 0 {
+		// The cause may be a draft that has outgrown its reservation, and will be refused.
+		victims, _ = u.chooseAutomatic(limit)
+	} else {
+		victims, _ = u.chooseAmongAll(limit)
+	}
+	return victims
+}
+
+// victimsFor returns what must be evicted for a writer to fit beside the rest of the store.
+func (s *Store) victimsFor(own writer, rest usage) ([]Entry, error) {
+	limits := target{
+		maxBytes:     s.limits.MaxSize,
+		maxEntries:   maxEntries,
+		checkDisk:    true,
+		minFreeBytes: s.limits.minFreeBytesWithMargin(rest.diskBytes),
+	}
+	all := rest
+	all.writers = append(slices.Clone(rest.writers), own)
+	choose := all.chooseAmongAll
+	if own.reservation.Automatic {
+		choose = all.chooseAutomatic
+	}
+	victims, enough := choose(limits)
+	if !enough {
+		return nil, s.errNoRoom(own, rest)
+	}
+	return victims, nil
+}
+
+func (s *Store) errNoRoom(own writer, rest usage) error {
+	const mebibyte = float64(1 << 20)
+	what := fmt.Sprintf("a checkpoint of %.1f MiB", float64(own.reservation.CheckpointBytes)/mebibyte)
+	if own.reservation.CheckpointBytes == 0 {
+		what = fmt.Sprintf("a temporary file of %.1f MiB", float64(own.reservation.TempBytes)/mebibyte)
+	}
+	limits := fmt.Sprintf("must leave %d%% of its disk free (%.1f%% is free now)", s.limits.MinFreePercent, 100*float64(rest.freeBytes)/float64(max(rest.diskBytes, 1)))
+	if s.limits.MaxSize > 0 {
+		limits = fmt.Sprintf("may take %.1f MiB and %s", float64(s.limits.MaxSize)/mebibyte, limits)
+	}
+	remedy := "free some space, or change store-max-size or store-min-free-percent"
+	if len(rest.writers) > 0 || slices.ContainsFunc(rest.entries, func(e Entry) bool { return isLocked(e.Path) }) {
+		remedy = "try again when no other is being written or in use, " + remedy
+	}
+	return fault.New(codes.ResourceExhausted, "%s does not fit in the store, which %s; %s", what, limits, remedy)
+}
+
+// chooseAmongAll takes only as many named checkpoints as would have to go if there
+// were no automatic work, and automatic ones for the rest. It returns none unless they are enough.
+func (u usage) chooseAmongAll(t target) (victims []Entry, enough bool) {
+	namedOnly := u.withoutAutomatic()
+	named, enough := leastRecentlyUsed(namedOnly.entries, namedOnly.excessOver(t))
+	if !enough {
+		return nil, false
+	}
+	automatic, enough := u.withoutVictims(named).chooseAutomatic(t)
+	if !enough {
+		return nil, false
+	}
+	return append(automatic, named...), true
+}
+
+// chooseAutomatic returns none unless they are enough.
+func (u usage) chooseAutomatic(t target) (victims []Entry, enough bool) {
+	automatic := slices.DeleteFunc(slices.Clone(u.entries), func(e Entry) bool { return !isAutomatic(e.Name) })
+	return leastRecentlyUsed(automatic, u.excessOver(t))
+}
+
+// leastRecentlyUsed takes the first candidates that are not in use and cover the excess. It returns none if all would not.
+func leastRecentlyUsed(candidates []Entry, over excess) (victims []Entry, enough bool) {
+	covered := func() bool { return over.bytes <= 0 && over.entries <= 0 }
+	for _, e := range candidates {
+		if !covered() && !isLocked(e.Path) {
+			victims = append(victims, e)
+			over.bytes -= e.Size
+			over.entries--
+		}
+	}
+	if !covered() {
+		return nil, false
+	}
+	// A large checkpoint may have made it needless to evict smaller ones before it.
+	for i := len(victims) - 1; i >= 0; i-- {
+		if over.bytes+victims[i].Size <= 0 && over.entries < 0 {
+			over.bytes += victims[i].Size
+			over.entries++
+			victims = slices.Delete(victims, i, i+1)
+		}
+	}
+	return victims, true
 }
 
 func (s *Store) evict(victims []Entry) (err error) {
@@ -62,32 +179,4 @@ func (s *Store) evict(victims []Entry) (err error) {
 		err = errors.Join(err, s.discard(e))
 	}
 	return err
-}
-
-// choose picks those that are too old, and the least recently used until the rest and one more would fit.
-func (s *Store) choose(size, unwritten int64, spareNamed bool) (victims []Entry, enough bool, err error) {
-	entries, err := s.List()
-	if err != nil {
-		return nil, false, err
-	}
-	var disk unix.Statfs_t
-	if err := unix.Statfs(s.root, &disk); err != nil {
-		return nil, false, err
-	}
-	// kubelet counts as free what a user other than root may take.
-	excess := unwritten + (int64(disk.Blocks)*int64(s.limits.MinFreePercent)/100-int64(disk.Bavail))*disk.Bsize
-	for _, e := range entries {
-		size += e.Size
-	}
-	if s.limits.MaxSize > 0 {
-		excess = max(excess, size-s.limits.MaxSize)
-	}
-	slices.SortFunc(entries, func(a, b Entry) int { return a.LastUsed.Compare(b.LastUsed) })
-	for _, e := range entries {
-		old := s.limits.MaxAge > 0 && time.Since(e.LastUsed) > s.limits.MaxAge
-		if (old || excess > 0 || len(entries)-len(victims) > maxEntries) && (!spareNamed || isAutomatic(e.Name)) && !e.inUse() {
-			victims, excess = append(victims, e), excess-e.Size
-		}
-	}
-	return victims, excess <= 0, nil
 }

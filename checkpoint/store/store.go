@@ -1,5 +1,8 @@
-// Package store keeps a node's named checkpoints. The daemon and the commands
-// share it through file locks, and the directories are its only record.
+// Package store keeps a node's checkpoints within limits on size, age and free disk space.
+// The daemon and the commands share it through file locks, and the directories are its only record.
+//
+// A checkpoint is automatic if its name has AutomaticPrefix, and named otherwise. Automatic
+// work never causes a named checkpoint to be evicted, and no eviction is made that would not be enough.
 package store
 
 import (
@@ -27,23 +30,10 @@ type Store struct {
 
 // New returns the store. Its directory is made when something is saved.
 func New(stateDir string, limits Limits) *Store {
-	return &Store{filepath.Join(stateDir, "checkpoints"), limits}
+	return &Store{root: filepath.Join(stateDir, "checkpoints"), limits: limits}
 }
 
 func (s *Store) path(ref Ref) string { return filepath.Join(s.root, ref.Namespace, ref.Name) }
-
-// locked keeps other changes out. fn must be quick: it only renames.
-func (s *Store) locked(fn func() error) error {
-	if err := os.MkdirAll(s.stagingRoot(), 0o700); err != nil {
-		return err
-	}
-	lock, err := statefile.Lock(s.root)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	return fn()
-}
 
 // Entry describes a stored checkpoint.
 type Entry struct {
@@ -77,21 +67,30 @@ func (s *Store) Get(ref Ref) (Entry, error) {
 	info, err := os.Stat(s.path(ref))
 	if errors.Is(err, fs.ErrNotExist) {
 		return Entry{}, fault.New(codes.NotFound, "this node has no checkpoint %s", ref)
-	} else if err != nil {
+	}
+	if err != nil {
 		return Entry{}, err
 	}
 	e := Entry{Ref: ref, Path: s.path(ref), LastUsed: info.ModTime()}
 	cp, openErr := format.Open(e.Path)
 	if openErr != nil {
-		e.Size, e.Damage = layer.Size(e.Path), openErr.Error()
+		e.Size = layer.Size(e.Path)
+		e.Damage = openErr.Error()
 	} else {
 		defer cp.Close()
-		e.ID, e.Size, e.Created, e.Keys = cp.ID, cp.Size(), cp.Created, cp.Keys
-		for _, c := range cp.Containers {
-			e.Containers = append(e.Containers, c.Name)
-		}
+		e.describe(cp.Manifest)
 	}
 	return e, nil
+}
+
+func (e *Entry) describe(manifest *format.Manifest) {
+	e.ID = manifest.ID
+	e.Size = manifest.Size()
+	e.Created = manifest.Created
+	e.Keys = manifest.Keys
+	for _, c := range manifest.Containers {
+		e.Containers = append(e.Containers, c.Name)
+	}
 }
 
 // List describes every checkpoint, by namespace and name.
@@ -104,7 +103,8 @@ func (s *Store) List() ([]Entry, error) {
 	for _, namespace := range namespaces {
 		names, _ := os.ReadDir(filepath.Join(s.root, namespace.Name()))
 		for _, name := range names {
-			if e, err := s.Get(Ref{namespace.Name(), name.Name()}); err == nil {
+			// Get refuses the staging directory, and whatever was removed meanwhile.
+			if e, err := s.Get(Ref{Namespace: namespace.Name(), Name: name.Name()}); err == nil {
 				entries = append(entries, e)
 			}
 		}
@@ -118,16 +118,19 @@ func (s *Store) List() ([]Entry, error) {
 // Lease keeps a checkpoint from being evicted or removed.
 type Lease struct {
 	Entry
-	lock *os.File
+	store *Store
+	lock  *os.File
 }
 
 // Use takes a lease.
 func (s *Store) Use(ref Ref) (*Lease, error) {
-	lease := new(Lease)
-	err := s.locked(func() (err error) {
-		if lease.Entry, err = s.Get(ref); err == nil {
-			lease.lock, err = statefile.Share(lease.Path)
+	lease := &Lease{store: s}
+	err := s.withLock(func() (err error) {
+		lease.Entry, err = s.Get(ref)
+		if err != nil {
+			return err
 		}
+		lease.lock, err = statefile.Share(lease.Path)
 		return err
 	})
 	if err != nil {
@@ -142,20 +145,14 @@ func (l *Lease) Touch() { _ = os.Chtimes(l.Path, time.Time{}, time.Now()) }
 // Close ends the lease. It may be called again.
 func (l *Lease) Close() { _ = l.lock.Close() }
 
-func (e Entry) inUse() bool {
-	lock, err := statefile.TryLock(e.Path)
-	_ = lock.Close()
-	return errors.Is(err, statefile.ErrLocked)
-}
-
 // Remove deletes a checkpoint that is not in use.
 func (s *Store) Remove(ref Ref) error {
-	return s.change(func() error {
+	return s.withLockThenDelete(func() error {
 		e, err := s.Get(ref)
 		if err != nil {
 			return err
 		}
-		if e.inUse() {
+		if isLocked(e.Path) {
 			return fault.New(codes.FailedPrecondition, "checkpoint %s is being restored or read; try again when that is done", ref)
 		}
 		return s.discard(e)
@@ -164,7 +161,7 @@ func (s *Store) Remove(ref Ref) error {
 
 // Retire deletes a checkpoint, even one in use, unless another has taken its name.
 func (s *Store) Retire(ref Ref, id string) error {
-	return s.change(func() error {
+	return s.withLockThenDelete(func() error {
 		if e, err := s.Get(ref); err == nil && e.ID == id {
 			return s.discard(e)
 		}
