@@ -34,7 +34,7 @@ type keys struct {
 // GenerateKeys fills a directory with new keys. It replaces none.
 func GenerateKeys(dir string) error {
 	if existing, _ := os.ReadDir(dir); len(existing) > 0 {
-		return fmt.Errorf("%s is not empty; new keys would not open what the old ones sealed", dir)
+		return fmt.Errorf("%s is not empty; new keys would not open what the old ones encrypted", dir)
 	}
 	identity, ageErr := age.GenerateX25519Identity()
 	public, private, signingErr := ed25519.GenerateKey(nil)
@@ -52,20 +52,20 @@ func GenerateKeys(dir string) error {
 
 // readKeyFile refuses a file with any of the forbidden permissions.
 func readKeyFile(dir, name string, forbidden fs.FileMode) ([]byte, error) {
-	const maxSize = 1 << 20
+	const maxKeyFileBytes = 1 << 20
 	path := filepath.Join(dir, name)
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, fault.New(codes.FailedPrecondition, "%w; make keys once with `cri-shim checkpoints keygen`, and copy them to every node", err)
 	}
-	if !info.Mode().IsRegular() || info.Size() > maxSize || info.Mode()&forbidden != 0 {
+	if !info.Mode().IsRegular() || info.Size() > maxKeyFileBytes || info.Mode()&forbidden != 0 {
 		return nil, fault.New(codes.FailedPrecondition, "%s must be a file of at most 1 MiB that is closed to other users; run `chmod 600` on it", path)
 	}
 	data, err := os.ReadFile(path)
 	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
 }
 
-// A parser's own error might quote the key.
+// badKey leaves out the parser's own error, which might quote the key.
 func badKey(dir, name, want string) error {
 	return fault.New(codes.FailedPrecondition, "%s does not hold %s", filepath.Join(dir, name), want)
 }
@@ -75,10 +75,12 @@ func loadKeys(dir string) (k keys, _ error) {
 	if err != nil {
 		return k, err
 	}
-	if k.identities, err = age.ParseIdentities(bytes.NewReader(data)); err != nil {
+	k.identities, err = age.ParseIdentities(bytes.NewReader(data))
+	if err != nil {
 		return k, badKey(dir, ageFile, "age identities")
 	}
-	if data, err = readKeyFile(dir, trustedFile, 0o022); err != nil {
+	data, err = readKeyFile(dir, trustedFile, 0o022)
+	if err != nil {
 		return k, err
 	}
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {

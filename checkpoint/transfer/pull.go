@@ -7,9 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
-	"slices"
 
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
@@ -51,30 +48,41 @@ func (r Remote) Find(ctx context.Context, ref store.Ref) (*Artifact, error) {
 	signed, signature, err := fetchStatement(ctx, repo, ref)
 	if errors.Is(err, errdef.ErrNotFound) {
 		return nil, fault.New(codes.NotFound, "the registry has no checkpoint %s", ref)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("look up %s in the registry: %w", ref, err)
 	}
-	var s statement
-	switch {
-	case !k.trusts(signed, signature):
+	if !k.trusts(signed, signature) {
 		return nil, refuse(ref, "no key in "+trustedFile+" has signed it")
-	case json.Unmarshal(signed, &s) != nil || s.Type != statementType:
+	}
+	var s statement
+	err = json.Unmarshal(signed, &s)
+	switch {
+	case err != nil || s.Type != statementType:
 		return nil, refuse(ref, "it is of a kind that this cri-shim does not read; upgrade cri-shim")
 	case s.Ref != ref:
 		return nil, refuse(ref, fmt.Sprintf("it was signed as %.200q", s.Ref))
-	case s.Size < 0 || len(s.Parts) > maxParts || slices.ContainsFunc(s.Parts, func(p ocispec.Descriptor) bool { return p.Size > maxPartSize }):
+	case s.Size < 0 || len(s.Parts) > maxParts || largestPartBytes(s.Parts) > maxPartBytes:
 		return nil, refuse(ref, "its parts are over the limits")
 	}
-	return &Artifact{s.ID, s.Size, repo.Reference.Registry, ref, s.Parts, repo, k}, nil
+	return &Artifact{ID: s.ID, Size: s.Size, Registry: repo.Reference.Registry, ref: ref, parts: s.Parts, repo: repo, keys: k}, nil
+}
+
+func largestPartBytes(parts []ocispec.Descriptor) (largest int64) {
+	for _, part := range parts {
+		largest = max(largest, part.Size)
+	}
+	return largest
 }
 
 func fetchStatement(ctx context.Context, repo *remote.Repository, ref store.Ref) (signed, signature []byte, err error) {
-	_, data, err := oras.FetchBytes(ctx, repo, ref.Name, oras.FetchBytesOptions{MaxBytes: maxDocumentSize})
+	_, data, err := oras.FetchBytes(ctx, repo, ref.Name, oras.FetchBytesOptions{MaxBytes: maxDocumentBytes})
 	if err != nil {
 		return nil, nil, err
 	}
 	var manifest ocispec.Manifest
-	if json.Unmarshal(data, &manifest) != nil || manifest.Config.Size > maxDocumentSize || manifest.Config.Digest.Validate() != nil {
+	err = json.Unmarshal(data, &manifest)
+	if err != nil || manifest.Config.Size > maxDocumentBytes || manifest.Config.Digest.Validate() != nil {
 		return nil, nil, errors.New("it is not a checkpoint")
 	}
 	signature, _ = base64.StdEncoding.DecodeString(manifest.Annotations[signatureAnnotation]) // A garbled one does not verify.
@@ -82,48 +90,51 @@ func fetchStatement(ctx context.Context, repo *remote.Repository, ref store.Ref)
 	return signed, signature, err
 }
 
-// Pull puts the checkpoint in the store, whole or not at all.
+// Pull puts the checkpoint in the store, whole or not at all. A pod can cause it, so it evicts no named checkpoint.
 func (a *Artifact) Pull(ctx context.Context, into *store.Store, progress *Progress) (store.Entry, error) {
-	draft, err := into.Draft(a.ref)
+	draft, err := into.AutomaticDraft(a.ref)
 	if err != nil {
 		return store.Entry{}, err
 	}
 	defer draft.Close()
-	if err := into.MakeRoom(draft.Dir, a.Size); err != nil {
+	return a.PullInto(ctx, draft, progress)
+}
+
+// PullInto writes the checkpoint to a draft, and commits that.
+func (a *Artifact) PullInto(ctx context.Context, draft *store.Draft, progress *Progress) (store.Entry, error) {
+	tempDir, err := draft.MakeRoomWithTemp(a.Size, largestPartBytes(a.parts))
+	if err != nil {
 		return store.Entry{}, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	sealed, feed := io.Pipe()
-	defer sealed.Close()
-	go func() {
-		feed.CloseWithError(fault.Contain(func() error { return a.download(ctx, feed, filepath.Dir(draft.Dir)) })())
-	}()
-	if err := a.unseal(ctx, sealed, draft.Dir, progress); err != nil {
+	encrypted := startStream(ctx, func(ctx context.Context, w io.Writer) error { return a.download(ctx, w, tempDir) })
+	err = a.decryptAndUnpack(ctx, encrypted, draft.Dir, progress)
+	encrypted.stop()
+	if err != nil {
 		return store.Entry{}, fmt.Errorf("pull %s: %w", a.ref, err)
 	}
 	return draft.Commit()
 }
 
 // download passes a part on only once all of it has matched its digest.
-func (a *Artifact) download(ctx context.Context, w io.Writer, spoolDir string) error {
-	part, err := spool(spoolDir)
+func (a *Artifact) download(ctx context.Context, w io.Writer, tempDir string) error {
+	part, err := newPartFile(tempDir)
 	if err != nil {
 		return err
 	}
-	defer part.Close()
+	defer part.remove()
 	for _, described := range a.parts {
-		if err := persist(ctx, func(ctx context.Context) error { return a.fetchPart(ctx, described, part) }); err != nil {
+		err := withRetries(ctx, func(ctx context.Context) error { return a.fetchPart(ctx, described, part) })
+		if err != nil {
 			return err
 		}
-		if _, err := io.Copy(w, contentOf(part, described.Size)); err != nil {
+		if _, err := io.Copy(w, part.content(described.Size)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (a *Artifact) fetchPart(ctx context.Context, described ocispec.Descriptor, part *os.File) error {
+func (a *Artifact) fetchPart(ctx context.Context, described ocispec.Descriptor, part partFile) error {
 	body, err := a.repo.Blobs().Fetch(ctx, described)
 	if err != nil {
 		return err
@@ -139,14 +150,15 @@ func (a *Artifact) fetchPart(ctx context.Context, described ocispec.Descriptor, 
 	return nil
 }
 
-func (a *Artifact) unseal(ctx context.Context, sealed io.Reader, dir string, progress *Progress) error {
-	compressed, err := age.Decrypt(sealed, a.keys.identities...)
+func (a *Artifact) decryptAndUnpack(ctx context.Context, encrypted io.Reader, dir string, progress *Progress) error {
+	compressed, err := age.Decrypt(encrypted, a.keys.identities...)
 	if _, ok := errors.AsType[*age.NoIdentityMatchError](err); ok {
 		return refuse(a.ref, "no key in "+ageFile+" opens it")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	packed, err := zstd.NewReader(compressed, zstd.WithDecoderMaxWindow(windowSize), zstd.WithDecoderConcurrency(1))
+	packed, err := zstd.NewReader(compressed, zstd.WithDecoderMaxWindow(maxWindowBytes), zstd.WithDecoderConcurrency(1))
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	goruntime "runtime"
 
 	"filippo.io/age"
@@ -36,22 +35,27 @@ func (r Remote) Push(ctx context.Context, lease *store.Lease, progress *Progress
 	if err != nil {
 		return "", err
 	}
-	packed, packer := io.Pipe()
-	defer packed.Close()
-	go func() {
-		packer.CloseWithError(fault.Contain(func() error { return seal(ctx, packer, lease.Path, k, progress) })())
-	}()
-	s := statement{Type: statementType, Ref: lease.Ref, ID: lease.ID, Size: lease.Size}
-	if s.Parts, err = pushParts(ctx, repo, packed, filepath.Dir(lease.Path)); err == nil {
-		err = publish(ctx, repo, s, signer)
+	// One part is sent while the next is made, and together they are little more than the checkpoint.
+	tempDir, removeTempDir, err := lease.TempDir(min(2*partSize, lease.Size))
+	if err != nil {
+		return "", fmt.Errorf("push %s: %w", lease.Ref, err)
 	}
+	defer removeTempDir()
+	encrypted := startStream(ctx, func(ctx context.Context, w io.Writer) error { return packAndEncrypt(ctx, w, lease.Path, k, progress) })
+	parts, err := pushParts(ctx, repo, encrypted, tempDir)
+	encrypted.stop()
+	if err != nil {
+		return "", fmt.Errorf("push %s: %w", lease.Ref, err)
+	}
+	s := statement{Type: statementType, Ref: lease.Ref, ID: lease.ID, Size: lease.Size, Parts: parts}
+	err = withRetries(ctx, func(ctx context.Context) error { return publish(ctx, repo, s, signer) })
 	if err != nil {
 		return "", fmt.Errorf("push %s: %w", lease.Ref, err)
 	}
 	return repo.Reference.String() + ":" + lease.Name, nil
 }
 
-func seal(ctx context.Context, w io.Writer, dir string, k keys, progress *Progress) error {
+func packAndEncrypt(ctx context.Context, w io.Writer, dir string, k keys, progress *Progress) error {
 	const maxWorkers = 4
 	cp, err := format.Open(dir)
 	if err != nil {
@@ -66,7 +70,7 @@ func seal(ctx context.Context, w io.Writer, dir string, k keys, progress *Progre
 	if err != nil {
 		return err
 	}
-	compressed, err := zstd.NewWriter(encrypted, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(windowSize/4),
+	compressed, err := zstd.NewWriter(encrypted, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(maxWindowBytes/4),
 		zstd.WithEncoderConcurrency(min(goruntime.GOMAXPROCS(0), maxWorkers)), zstd.WithConcurrentBlocks(true))
 	if err != nil {
 		return err
@@ -75,34 +79,77 @@ func seal(ctx context.Context, w io.Writer, dir string, k keys, progress *Progre
 }
 
 // pushParts cuts a stream into blobs, and sends each while the next is being made.
-func pushParts(ctx context.Context, repo *remote.Repository, stream io.Reader, spoolDir string) (parts []ocispec.Descriptor, err error) {
-	uploads, ctx := errgroup.WithContext(ctx)
-	uploads.SetLimit(1)
-	for err == nil && ctx.Err() == nil {
-		part, spoolErr := spool(spoolDir)
-		if err = spoolErr; err != nil {
-			break
+func pushParts(ctx context.Context, repo *remote.Repository, stream io.Reader, tempDir string) (parts []ocispec.Descriptor, err error) {
+	group, ctx := errgroup.WithContext(ctx)
+	// Unbuffered, so that there are at most two parts on the disk.
+	made := make(chan madePart)
+	group.Go(fault.Contain(func() error {
+		defer close(made)
+		return cutParts(ctx, stream, tempDir, made)
+	}))
+	group.Go(fault.Contain(func() error {
+		for part := range made {
+			err := withRetries(ctx, func(ctx context.Context) error {
+				return repo.Push(ctx, part.described, part.file.content(part.described.Size))
+			})
+			part.file.remove()
+			if err != nil {
+				return err
+			}
+			parts = append(parts, part.described)
 		}
-		hash, described := sha256.New(), ocispec.Descriptor{MediaType: partType}
-		described.Size, err = io.CopyN(io.MultiWriter(part, hash), stream, partSize)
-		if described.Size == 0 {
-			_ = part.Close()
-			break
+		return nil
+	}))
+	err = group.Wait()
+	return parts, err
+}
+
+// madePart is a part that is ready to be sent.
+type madePart struct {
+	file      partFile
+	described ocispec.Descriptor
+}
+
+func cutParts(ctx context.Context, stream io.Reader, tempDir string, made chan<- madePart) error {
+	for count := 1; ; count++ {
+		part, err := cutPart(stream, tempDir)
+		if errors.Is(err, errNoMoreParts) {
+			return nil
 		}
-		described.Digest = digest.NewDigest(digest.SHA256, hash)
-		if parts = append(parts, described); len(parts) > maxParts {
-			err = fmt.Errorf("it has more than %d parts", maxParts)
+		if err != nil {
+			return err
 		}
-		uploads.Go(fault.Contain(func() error {
-			defer part.Close()
-			return persist(ctx, func(ctx context.Context) error { return repo.Push(ctx, described, contentOf(part, described.Size)) })
-		}))
+		if count > maxParts {
+			part.file.remove()
+			return fmt.Errorf("it has more than %d parts", maxParts)
+		}
+		select {
+		case made <- part:
+		case <-ctx.Done():
+			part.file.remove()
+			return context.Cause(ctx)
+		}
 	}
-	ended := context.Cause(ctx)
-	if uploadErr := uploads.Wait(); uploadErr != nil || errors.Is(err, io.EOF) {
-		return parts, uploadErr
+}
+
+var errNoMoreParts = errors.New("the stream has ended")
+
+func cutPart(stream io.Reader, tempDir string) (madePart, error) {
+	file, err := newPartFile(tempDir)
+	if err != nil {
+		return madePart{}, err
 	}
-	return nil, errors.Join(err, ended)
+	hash := sha256.New()
+	size, err := io.Copy(io.MultiWriter(file, hash), io.LimitReader(stream, partSize))
+	if err == nil && size == 0 {
+		err = errNoMoreParts
+	}
+	if err != nil {
+		file.remove()
+		return madePart{}, err
+	}
+	described := ocispec.Descriptor{MediaType: partType, Digest: digest.NewDigest(digest.SHA256, hash), Size: size}
+	return madePart{file: file, described: described}, nil
 }
 
 func publish(ctx context.Context, repo *remote.Repository, s statement, signer ed25519.PrivateKey) error {
@@ -115,7 +162,10 @@ func publish(ctx context.Context, repo *remote.Repository, s statement, signer e
 		return err
 	}
 	manifest, err := json.Marshal(ocispec.Manifest{
-		Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest, Config: config, Layers: s.Parts,
+		Versioned:   specs.Versioned{SchemaVersion: 2},
+		MediaType:   ocispec.MediaTypeImageManifest,
+		Config:      config,
+		Layers:      s.Parts,
 		Annotations: map[string]string{signatureAnnotation: base64.StdEncoding.EncodeToString(ed25519.Sign(signer, signed))},
 	})
 	if err != nil {

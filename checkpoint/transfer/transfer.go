@@ -4,21 +4,17 @@
 package transfer
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net/http"
 	"os"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"oras.land/oras-go/v2/errdef"
 	"oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/credentials"
-	"oras.land/oras-go/v2/registry/remote/errcode"
 	"oras.land/oras-go/v2/registry/remote/retry"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
@@ -29,18 +25,15 @@ const (
 	partType            = "application/vnd.cri-shim.checkpoint.part.v1.tar+zstd+age"
 	signatureAnnotation = "io.github.cri-shim.signature"
 
-	maxDocumentSize = 4 << 20
-	maxPartSize     = 128 << 20
-	maxParts        = 8192
-	// windowSize bounds the memory that zstd takes on either side.
-	windowSize = 4 << 20
-
-	attempts     = 4
-	attemptLimit = 10 * time.Minute
+	maxDocumentBytes = 4 << 20
+	maxPartBytes     = 128 << 20
+	maxParts         = 8192
+	// maxWindowBytes bounds the memory that zstd takes on either side.
+	maxWindowBytes = 4 << 20
 )
 
-// partSize is how much a failed request has to repeat.
-var partSize int64 = maxPartSize
+// partSize is how much a failed request has to repeat. It is a variable for the tests' sake.
+var partSize int64 = maxPartBytes
 
 // statement is the artifact's configuration, and is what is signed.
 type statement struct {
@@ -99,40 +92,26 @@ func (r Remote) open(ref store.Ref) (*remote.Repository, keys, error) {
 	if err != nil {
 		return nil, keys{}, err
 	}
-	repo.Client = &auth.Client{Client: retry.DefaultClient, Cache: auth.NewCache(), Credential: credentials.Credential(logins)}
+	repo.Client = &auth.Client{
+		Client:     &http.Client{Transport: retry.NewTransport(stallDetector{next: http.DefaultTransport})},
+		Cache:      auth.NewCache(),
+		Credential: credentials.Credential(logins),
+	}
 	k, err := loadKeys(r.KeysDir)
 	return repo, k, err
 }
 
-// persist repeats the transfer of a part, which the HTTP client cannot once its body has begun.
-func persist(ctx context.Context, try func(context.Context) error) error {
-	for attempt := 1; ; attempt++ {
-		bounded, cancel := context.WithTimeout(ctx, attemptLimit)
-		err := try(bounded)
-		cancel()
-		if err == nil || attempt == attempts || isFinal(err) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(100 * time.Millisecond << attempt):
-		}
-	}
-}
+// partFile keeps one part out of memory.
+type partFile struct{ *os.File }
 
-func isFinal(err error) bool {
-	refusal, ok := errors.AsType[*errcode.ErrorResponse](err)
-	return errors.Is(err, errdef.ErrNotFound) || ok && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden)
-}
-
-// spool returns a file that goes when it is closed. It keeps a part out of memory.
-func spool(dir string) (*os.File, error) {
+func newPartFile(dir string) (partFile, error) {
 	f, err := os.CreateTemp(dir, "part-")
-	if err != nil {
-		return nil, err
-	}
-	return f, os.Remove(f.Name())
+	return partFile{File: f}, err
 }
 
-func contentOf(part *os.File, size int64) io.Reader { return io.NewSectionReader(part, 0, size) }
+func (p partFile) content(size int64) io.Reader { return io.NewSectionReader(p, 0, size) }
+
+func (p partFile) remove() {
+	_ = p.Close()
+	_ = os.Remove(p.Name()) // The store removes the directory in any case.
+}

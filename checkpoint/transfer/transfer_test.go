@@ -27,11 +27,15 @@ var ref = store.Ref{Namespace: "shop", Name: "cart"}
 // fixture is a registry that wants a password and has had a checkpoint of several parts pushed to it.
 type fixture struct {
 	Remote
-	t     *testing.T
-	pages []byte
-	// meddle may change a reply to a GET.
-	meddle atomic.Pointer[func(path string, body []byte) []byte]
-	alias  atomic.Bool
+	t      *testing.T
+	pages  []byte
+	source *store.Store
+	// editReply may change the body of a reply to a GET.
+	editReply atomic.Pointer[func(path string, body []byte) []byte]
+	// intercept may answer a request in the registry's place, and reports whether it has.
+	intercept atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
+	// serveUnderOtherNames has the registry give the checkpoint for the namespace or name "other" too.
+	serveUnderOtherNames atomic.Bool
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -42,25 +46,35 @@ func newFixture(t *testing.T) *fixture {
 	}
 	server := httptest.NewServer(f.serve(registry.New(registry.Logger(log.New(io.Discard, "", 0)))))
 	t.Cleanup(server.Close)
-	f.Remote = Remote{server.URL + "/checkpoints", t.TempDir()}
+	f.Remote = Remote{Repository: server.URL + "/checkpoints", KeysDir: t.TempDir()}
 	logins := t.TempDir()
 	t.Setenv("DOCKER_CONFIG", logins)
-	require.NoError(t, os.WriteFile(logins+"/config.json", fmt.Appendf(nil, `{"auths": {%q: {"auth": %q}}}`, server.Listener.Addr(), base64.StdEncoding.EncodeToString([]byte("node:password"))), 0o600))
+	login := base64.StdEncoding.EncodeToString([]byte("node:password"))
+	config := fmt.Appendf(nil, `{"auths": {%q: {"auth": %q}}}`, server.Listener.Addr(), login)
+	require.NoError(t, os.WriteFile(logins+"/config.json", config, 0o600))
 	require.NoError(t, GenerateKeys(f.KeysDir))
 
-	s := store.New(t.TempDir(), store.Limits{})
+	f.source = store.New(t.TempDir(), store.Limits{})
+	save(t, f.source, ref, f.pages)
+	require.NoError(t, f.push())
+	return f
+}
+
+func save(t *testing.T, s *store.Store, ref store.Ref, pages []byte) {
 	draft, err := s.Draft(ref)
 	require.NoError(t, err)
 	defer draft.Close()
-	formattest.Write(t, draft.Dir, f.pages)
+	formattest.Write(t, draft.Dir, pages)
 	_, err = draft.Commit()
 	require.NoError(t, err)
-	lease, err := s.Use(ref)
-	require.NoError(t, err)
+}
+
+func (f *fixture) push() error {
+	lease, err := f.source.Use(ref)
+	require.NoError(f.t, err)
 	defer lease.Close()
-	_, err = f.Push(t.Context(), lease, new(Progress))
-	require.NoError(t, err)
-	return f
+	_, err = f.Push(f.t.Context(), lease, new(Progress))
+	return err
 }
 
 // serve fails the second upload once.
@@ -76,11 +90,17 @@ func (f *fixture) serve(backend http.Handler) http.HandlerFunc {
 			w.WriteHeader(http.StatusBadGateway)
 			return
 		}
-		if f.alias.Load() {
+		if intercept := f.intercept.Load(); intercept != nil {
+			answered := (*intercept)(w, r)
+			if answered {
+				return
+			}
+		}
+		if f.serveUnderOtherNames.Load() {
 			r.URL.Path = strings.NewReplacer("/other/", "/shop/", "/manifests/other", "/manifests/cart").Replace(r.URL.Path)
 		}
-		meddle := f.meddle.Load()
-		if r.Method != http.MethodGet || meddle == nil {
+		edit := f.editReply.Load()
+		if r.Method != http.MethodGet || edit == nil {
 			backend.ServeHTTP(w, r)
 			return
 		}
@@ -88,7 +108,7 @@ func (f *fixture) serve(backend http.Handler) http.HandlerFunc {
 		backend.ServeHTTP(recorder, r)
 		w.Header().Set("Content-Type", recorder.Header().Get("Content-Type"))
 		w.Header().Set("Content-Length", fmt.Sprint(recorder.Body.Len()))
-		_, _ = w.Write((*meddle)(r.URL.Path, recorder.Body.Bytes()))
+		_, _ = w.Write((*edit)(r.URL.Path, recorder.Body.Bytes()))
 	}
 }
 
@@ -112,7 +132,7 @@ func (f *fixture) pull(ref store.Ref, limits store.Limits) error {
 func TestRoundTripOverAFlakyRegistry(t *testing.T) {
 	f := newFixture(t)
 	var parts atomic.Int32
-	f.meddle.Store(new(func(_ string, body []byte) []byte {
+	f.editReply.Store(new(func(_ string, body []byte) []byte {
 		if bytes.Contains(body, f.pages[:8]) {
 			t.Error("the registry has the secret")
 		}
@@ -124,26 +144,47 @@ func TestRoundTripOverAFlakyRegistry(t *testing.T) {
 	require.NoError(t, f.pull(ref, store.Limits{}))
 	require.Greater(t, parts.Load(), int32(2))
 	require.ErrorContains(t, f.pull(ref, store.Limits{MaxSize: 1000}), "does not fit")
-	f.meddle.Store(nil)
+	f.editReply.Store(nil)
 	require.ErrorContains(t, f.pull(store.Ref{Namespace: "shop", Name: "absent"}, store.Limits{}), "has no checkpoint")
+}
+
+func TestOnlyAnOperatorsPullEvictsANamedCheckpoint(t *testing.T) {
+	f := newFixture(t)
+	s := store.New(t.TempDir(), store.Limits{MaxSize: int64(len(f.pages))})
+	saved := store.Ref{Namespace: "shop", Name: "saved"}
+	save(t, s, saved, []byte("pages"))
+	artifact, err := f.Find(t.Context(), ref)
+	require.NoError(t, err)
+
+	_, err = artifact.Pull(t.Context(), s, new(Progress))
+	require.ErrorContains(t, err, "does not fit")
+	require.True(t, s.Has(saved))
+
+	draft, err := s.Draft(ref)
+	require.NoError(t, err)
+	defer draft.Close()
+	_, err = artifact.PullInto(t.Context(), draft, new(Progress))
+	require.NoError(t, err)
+	require.False(t, s.Has(saved))
 }
 
 func TestWhatDoesNotVerifyIsRefused(t *testing.T) {
 	f := newFixture(t)
-	f.alias.Store(true)
+	f.serveUnderOtherNames.Store(true)
 	require.ErrorContains(t, f.pull(store.Ref{Namespace: "other", Name: "cart"}, store.Limits{}), `signed as "shop/cart"`)
 	require.ErrorContains(t, f.pull(store.Ref{Namespace: "shop", Name: "other"}, store.Limits{}), `signed as "shop/cart"`)
 
-	f.meddle.Store(new(func(_ string, body []byte) []byte {
+	f.editReply.Store(new(func(_ string, body []byte) []byte {
 		if len(body) == int(partSize) {
 			body[len(body)/2]++
 		}
 		return body
 	}))
 	require.ErrorContains(t, f.pull(ref, store.Limits{}), "not the one that was signed")
-	f.meddle.Store(nil)
+	f.editReply.Store(nil)
 
-	own, foreign := f.KeysDir, t.TempDir()
+	own := f.KeysDir
+	foreign := t.TempDir()
 	require.NoError(t, GenerateKeys(foreign))
 	require.ErrorContains(t, GenerateKeys(foreign), "not empty")
 	f.KeysDir = foreign

@@ -52,8 +52,8 @@ NAME is namespace/name, or a name in the namespace that -n gives.`,
 	cmd.AddCommand(
 		&cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List checkpoints", Args: cobra.NoArgs, RunE: f.list},
 		&cobra.Command{Use: "rm NAME...", Short: "Delete checkpoints that are not in use", Args: cobra.MinimumNArgs(1), RunE: f.remove},
-		f.onOne("inspect", "Describe a checkpoint", f.inspect),
-		f.onOne("verify", "Check every file of a checkpoint against its manifest", f.verify),
+		f.leaseCommand("inspect", "Describe a checkpoint", f.inspect),
+		f.leaseCommand("verify", "Check every file of a checkpoint against its manifest", f.verify),
 		f.exportCommand(), f.pushCommand(), f.pullCommand(), f.keygenCommand())
 	return cmd
 }
@@ -65,36 +65,56 @@ func (f *storeFlags) ref(arg string) store.Ref {
 	return store.Ref{Namespace: cmp.Or(f.namespace, "default"), Name: arg}
 }
 
-// onOne makes a command that holds a lease on the checkpoint that it is given.
-func (f *storeFlags) onOne(name, short string, run func(context.Context, *store.Lease) error) *cobra.Command {
-	return &cobra.Command{Use: name + " NAME", Short: short, Args: oneArgument("checkpoint"), RunE: func(cmd *cobra.Command, args []string) error {
-		lease, err := f.store.Use(f.ref(args[0]))
-		if err != nil {
-			return err
-		}
-		defer lease.Close()
-		return run(cmd.Context(), lease)
-	}}
+// leaseCommand makes a command that holds a lease on the checkpoint that its argument names.
+func (f *storeFlags) leaseCommand(name, short string, run func(context.Context, *store.Lease) error) *cobra.Command {
+	return &cobra.Command{
+		Use:   name + " NAME",
+		Short: short,
+		Args:  oneArgument("checkpoint"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			lease, err := f.store.Use(f.ref(args[0]))
+			if err != nil {
+				return err
+			}
+			defer lease.Close()
+			return run(cmd.Context(), lease)
+		},
+	}
 }
 
-func (f *storeFlags) list(*cobra.Command, []string) error {
-	all, err := f.store.List()
+// listedCheckpoint is a row of the listing.
+type listedCheckpoint struct {
+	store.Entry
+	// Workload is empty if the checkpoint is damaged.
+	Workload string `json:"workload"`
+}
+
+func withWorkload(ctx context.Context, entry store.Entry) listedCheckpoint {
+	workload, _ := entry.Workload(ctx) // A damaged checkpoint is listed too, so that it can be removed.
+	return listedCheckpoint{Entry: entry, Workload: workload}
+}
+
+func (f *storeFlags) list(cmd *cobra.Command, _ []string) error {
+	entries, err := f.store.List()
 	if err != nil {
 		return err
 	}
-	entries := []store.Entry{}
-	for _, e := range all {
-		if f.namespace == "" || e.Namespace == f.namespace {
-			entries = append(entries, e)
+	rows := []listedCheckpoint{}
+	for _, entry := range entries {
+		if f.namespace == "" || entry.Namespace == f.namespace {
+			rows = append(rows, withWorkload(cmd.Context(), entry))
 		}
 	}
-	return term.Print(f.format, entries, func() {
+	return term.Print(f.format, rows, func() {
+		const damaged = "(damaged)"
 		table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 		defer table.Flush()
-		fmt.Fprintln(table, "NAMESPACE\tNAME\tSIZE\tCREATED\tLAST USED\tCONTAINERS")
-		for _, e := range entries {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", e.Namespace, e.Name, term.Size(e.Size), term.Age(e.Created), term.Age(e.LastUsed),
-				cmp.Or(term.Text(strings.Join(e.Containers, ",")), "(damaged)"))
+		fmt.Fprintln(table, "NAMESPACE\tNAME\tSIZE\tCREATED\tLAST USED\tWORKLOAD\tCONTAINERS")
+		for _, row := range rows {
+			workload := cmp.Or(term.Text(row.Workload), damaged)
+			containers := cmp.Or(term.Text(strings.Join(row.Containers, ",")), damaged)
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n",
+				row.Namespace, row.Name, term.Size(row.Size), term.Age(row.Created), term.Age(row.LastUsed), workload, containers)
 		}
 	})
 }
@@ -106,34 +126,47 @@ func (f *storeFlags) remove(_ *cobra.Command, args []string) (err error) {
 	return err
 }
 
+// inspectedCheckpoint is what inspect prints.
+type inspectedCheckpoint struct {
+	listedCheckpoint
+	Pod           string   `json:"pod"`
+	Images        []string `json:"images"`
+	FrozenSeconds float64  `json:"frozenSeconds"`
+}
+
 func (f *storeFlags) inspect(ctx context.Context, lease *store.Lease) error {
 	info, err := checkpoint.Inspect(ctx, lease.Path)
 	if err != nil {
 		return err
 	}
-	described := struct {
-		store.Entry
-		Pod           string   `json:"pod"`
-		Images        []string `json:"images"`
-		FrozenSeconds float64  `json:"frozenSeconds"`
-	}{Entry: lease.Entry, Pod: info.Pod.GetMetadata().GetName(), FrozenSeconds: info.Frozen.Seconds()}
+	described := inspectedCheckpoint{
+		listedCheckpoint: withWorkload(ctx, lease.Entry),
+		Pod:              info.Pod.GetMetadata().GetName(),
+		FrozenSeconds:    info.Frozen.Seconds(),
+	}
 	for _, c := range info.Containers {
 		described.Images = append(described.Images, cmp.Or(c.GetImage().GetUserSpecifiedImage(), c.GetImage().GetImage()))
 	}
 	return term.Print(f.format, described, func() {
-		fmt.Printf("Checkpoint %s\n  path         %s\n  pod          %s\n", lease.Ref, lease.Path, term.Text(described.Pod))
+		fmt.Printf("Checkpoint %s\n", lease.Ref)
+		fmt.Printf("  path         %s\n", lease.Path)
+		fmt.Printf("  workload     %s\n", term.Text(described.Workload))
+		fmt.Printf("  pod          %s\n", term.Text(described.Pod))
 		for i, c := range info.Containers {
 			fmt.Printf("  container    %s, from %s\n", term.Text(c.GetMetadata().GetName()), term.Text(described.Images[i]))
 		}
-		fmt.Printf("  size         %s\n  frozen time  %.2f s\n  created      %s\n  last used    %s\n",
-			term.Size(lease.Size), described.FrozenSeconds, lease.Created.Format(time.RFC3339), lease.LastUsed.Format(time.RFC3339))
+		fmt.Printf("  size         %s\n", term.Size(lease.Size))
+		fmt.Printf("  frozen time  %.2f s\n", described.FrozenSeconds)
+		fmt.Printf("  created      %s\n", lease.Created.Format(time.RFC3339))
+		fmt.Printf("  last used    %s\n", lease.LastUsed.Format(time.RFC3339))
 	})
 }
 
 func (f *storeFlags) verify(ctx context.Context, lease *store.Lease) error {
 	stop := term.Progress(func() string { return "reading " + lease.String() })
 	err := lease.Verify(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	return term.Print(f.format, lease.Entry, func() { fmt.Printf("%s is whole: %s checked\n", lease.Ref, term.Size(lease.Size)) })
@@ -141,7 +174,7 @@ func (f *storeFlags) verify(ctx context.Context, lease *store.Lease) error {
 
 func (f *storeFlags) exportCommand() *cobra.Command {
 	var dir string
-	cmd := f.onOne("export", "Write an archive for checkpointctl of each container", func(ctx context.Context, lease *store.Lease) error {
+	cmd := f.leaseCommand("export", "Write an archive for checkpointctl of each container", func(ctx context.Context, lease *store.Lease) error {
 		paths, err := lease.Export(ctx, dir)
 		if err != nil {
 			return err

@@ -27,16 +27,17 @@ func showTransfer(verb string, ref store.Ref, size int64) (progress *transfer.Pr
 }
 
 func (f *storeFlags) pushCommand() *cobra.Command {
-	cmd := f.onOne("push", "Send a checkpoint to the registry, encrypted and signed", func(ctx context.Context, lease *store.Lease) error {
+	cmd := f.leaseCommand("push", "Send a checkpoint to the registry, encrypted and signed", func(ctx context.Context, lease *store.Lease) error {
 		progress, stop := showTransfer("pushing", lease.Ref, lease.Size)
 		reference, err := f.settings.WarmStarts.Remote.Push(ctx, lease, progress)
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			return err
 		}
 		pushed := struct {
 			store.Entry
 			Reference string `json:"reference"`
-		}{lease.Entry, reference}
+		}{Entry: lease.Entry, Reference: reference}
 		return term.Print(f.format, pushed, func() { fmt.Printf("Pushed %s to %s\n", lease.Ref, reference) })
 	})
 	cmd.PreRunE = f.needRepository
@@ -45,26 +46,38 @@ func (f *storeFlags) pushCommand() *cobra.Command {
 
 func (f *storeFlags) pullCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "pull NAME", Short: "Fetch a checkpoint from the registry, if a trusted key has signed it", Args: oneArgument("checkpoint"), PreRunE: f.needRepository,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ref := f.ref(args[0])
-			artifact, err := f.settings.WarmStarts.Remote.Find(cmd.Context(), ref)
-			if err != nil {
-				return err
-			}
-			progress, stop := showTransfer("pulling", ref, artifact.Size)
-			entry, err := artifact.Pull(cmd.Context(), f.store, progress)
-			if stop(); err != nil {
-				return err
-			}
-			return term.Print(f.format, entry, func() { fmt.Printf("Pulled %s, %s\n", ref, term.Size(entry.Size)) })
-		},
+		Use:     "pull NAME",
+		Short:   "Fetch a checkpoint from the registry, if a trusted key has signed it",
+		Args:    oneArgument("checkpoint"),
+		PreRunE: f.needRepository,
+		RunE:    func(cmd *cobra.Command, args []string) error { return f.pull(cmd.Context(), f.ref(args[0])) },
 	}
+}
+
+func (f *storeFlags) pull(ctx context.Context, ref store.Ref) error {
+	artifact, err := f.settings.WarmStarts.Remote.Find(ctx, ref)
+	if err != nil {
+		return err
+	}
+	draft, err := f.store.Draft(ref)
+	if err != nil {
+		return err
+	}
+	defer draft.Close()
+	progress, stop := showTransfer("pulling", ref, artifact.Size)
+	entry, err := artifact.PullInto(ctx, draft, progress)
+	stop()
+	if err != nil {
+		return err
+	}
+	return term.Print(f.format, entry, func() { fmt.Printf("Pulled %s, %s\n", ref, term.Size(entry.Size)) })
 }
 
 func (f *storeFlags) keygenCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "keygen", Short: "Make the keys for push and pull", Args: cobra.NoArgs,
+		Use:   "keygen",
+		Short: "Make the keys for push and pull",
+		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			dir := f.settings.WarmStarts.Remote.KeysDir
 			if err := transfer.GenerateKeys(dir); err != nil {
