@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,6 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
 func TestUnavailableWhileContainerdIsAway(t *testing.T) {
@@ -41,7 +44,8 @@ func TestPanicFailsOnlyItsCall(t *testing.T) {
 
 func TestStopFinishesCallsAndEndsThoseThatHang(t *testing.T) {
 	t.Parallel()
-	arrived, release := make(chan struct{}), make(chan struct{})
+	arrived := make(chan struct{})
+	release := make(chan struct{})
 	h := newHarness(t)
 	h.startBackend(func(method string, stream grpc.ServerStream) error {
 		arrived <- struct{}{}
@@ -61,7 +65,9 @@ func TestStopFinishesCallsAndEndsThoseThatHang(t *testing.T) {
 		<-arrived
 		return result
 	}
-	short, hung, events := call("/test/Short"), call("/test/Hung"), call(cri.RuntimeService_GetContainerEvents_FullMethodName)
+	short := call("/test/Short")
+	hung := call("/test/Hung")
+	events := call(cri.RuntimeService_GetContainerEvents_FullMethodName)
 	h.stop()
 	require.ErrorContains(t, <-events, "stopping")
 	close(release)
@@ -90,4 +96,47 @@ func TestListenReplacesOnlyAStaleSocket(t *testing.T) {
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
 	_, err = Listen(t.Context(), path)
 	require.ErrorContains(t, err, "not a socket")
+}
+
+func TestExactlyOneOfManyReplacesAStaleSocket(t *testing.T) {
+	const daemons = 8
+	path := filepath.Join(socketDir(t), "socket")
+	for range 500 {
+		listeners := make(chan *net.UnixListener, daemons)
+		var starts sync.WaitGroup
+		for range daemons {
+			starts.Go(func() {
+				if listener, err := Listen(t.Context(), path); err == nil {
+					listeners <- listener.(*net.UnixListener)
+				}
+			})
+		}
+		starts.Wait()
+		require.Len(t, listeners, 1)
+		conn, err := net.Dial("unix", path)
+		require.NoError(t, err)
+		require.NoError(t, conn.Close())
+
+		winner := <-listeners
+		winner.SetUnlinkOnClose(false)
+		require.NoError(t, winner.Close())
+	}
+}
+
+func TestListenNeverGoesOnWithoutItsLock(t *testing.T) {
+	path := filepath.Join(socketDir(t), "socket")
+	lock, err := lockSocketPath(path)
+	require.NoError(t, err)
+	_, err = Listen(t.Context(), path)
+	require.ErrorContains(t, err, "another cri-shim is starting")
+	require.NoFileExists(t, path)
+	require.NoError(t, lock.Close())
+
+	// The socket may be in the state directory, which its daemon holds.
+	stateLock, err := statefile.Own(filepath.Dir(path))
+	require.NoError(t, err)
+	defer stateLock.Close()
+	listener, err := Listen(t.Context(), path)
+	require.NoError(t, err)
+	require.NoError(t, listener.Close())
 }
