@@ -21,18 +21,24 @@ type Limits struct {
 // Size is a number of bytes, spelled as in Kubernetes. It serves as a flag's value.
 type Size int64
 
-// A large exponent would make a short quantity take minutes to evaluate, and "m" means thousandths.
-var sizeSyntax = regexp.MustCompile(`^[0-9.]{1,20}([KMGT]i|[kMGT]|[eE]\d{1,2})?$`)
+const maxSizeBytes = 1 << 50
 
-// Set parses a size.
+// sizeSyntax is narrower than a quantity's: a large exponent would take minutes to evaluate, and "m" means thousandths.
+var sizeSyntax = regexp.MustCompile(`^[0-9.]{1,20}([KMGTP]i|[kMGTP]|[eE]\d{1,2})?$`)
+
+var errNotASize = errors.New("it must be a size such as 8Gi")
+
+// Set parses a size. A number without a unit is bytes.
 func (s *Size) Set(text string) error {
-	if sizeSyntax.MatchString(text) {
-		if quantity, err := resource.ParseQuantity(text); err == nil && quantity.CmpInt64(1<<50) <= 0 {
-			*s = Size(quantity.Value())
-			return nil
-		}
+	if !sizeSyntax.MatchString(text) {
+		return errNotASize
 	}
-	return errors.New("it must be a size such as 8Gi")
+	quantity, err := resource.ParseQuantity(text)
+	if err != nil || quantity.CmpInt64(maxSizeBytes) > 0 {
+		return errNotASize
+	}
+	*s = Size(quantity.Value())
+	return nil
 }
 
 func (s *Size) String() string { return resource.NewQuantity(int64(*s), resource.BinarySI).String() }

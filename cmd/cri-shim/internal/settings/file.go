@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -18,22 +19,23 @@ import (
 	"github.com/spf13/pflag"
 )
 
-const maxFileSize = 1 << 20
+const maxFileBytes = 1 << 20
 
 func (s *Settings) loadFile() error {
 	path := cmp.Or(s.file, defaultFile)
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) && s.file == "" {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
 	switch {
 	case err != nil:
 		return err
-	case len(data) > maxFileSize:
+	case len(data) > maxFileBytes:
 		return fmt.Errorf("%s is over the limit of 1 MiB", path)
 	case bytes.IndexByte(data, 0) >= 0:
 		return fmt.Errorf("%s is not UTF-8 text; save it as UTF-8, not UTF-16", path)
@@ -46,27 +48,32 @@ func (s *Settings) loadFile() error {
 
 // apply returns the line of any error.
 func (s *Settings) apply(data []byte) (line int, err error) {
-	if syntax, ok := errors.AsType[*toml.DecodeError](toml.Unmarshal(data, &struct{}{})); ok {
+	err = toml.Unmarshal(data, &struct{}{})
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
 		return line, fmt.Errorf("%w; each line is key = value, with text, sizes and durations in double quotes", syntax)
 	}
 	var parser unstable.Parser
+	parser.Reset(data)
 	seen := map[string]bool{}
-	for parser.Reset(data); parser.NextExpression(); {
-		var key []string
+	for parser.NextExpression() {
 		entry := parser.Expression()
+		var key []string
 		for parts := entry.Key(); parts.Next(); {
-			key, line = append(key, string(parts.Node().Data)), parser.Shape(parts.Node().Raw).Start.Line
+			key = append(key, string(parts.Node().Data))
+			line = parser.Shape(parts.Node().Raw).Start.Line
 		}
 		name := strings.Join(key, ".")
 		if entry.Kind != unstable.KeyValue {
 			return line, fmt.Errorf("there is no section [%.64s]; put every key at the top, spelled like its flag", name)
-		} else if seen[name] {
+		}
+		if seen[name] {
 			return line, fmt.Errorf("%s is set twice; remove one", name)
-		} else if err := s.set(name, entry.Value()); err != nil {
-			return line, err
 		}
 		seen[name] = true
+		if err := s.set(name, entry.Value()); err != nil {
+			return line, err
+		}
 	}
 	return line, parser.Error()
 }
@@ -80,11 +87,15 @@ func (s *Settings) set(name string, value *unstable.Node) error {
 		// Flags win, and the file must still be right for the day that the flag goes.
 		return New().set(name, value)
 	}
-	if err := assign(flag, value); err != nil {
-		return fmt.Errorf("%s must be %s", name, describeType(flag))
+	err := assign(flag, value)
+	if errors.As(err, new(missingUnitError)) {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	if err != nil {
+		return fmt.Errorf("%s must be %s", name, typeDescriptions[flag.Value.Type()])
 	}
 	// Each command would look for it from its own working directory.
-	if text := flag.Value.String(); strings.Contains(flag.Usage, "`directory`") && !filepath.IsAbs(text) {
+	if strings.Contains(flag.Usage, "`directory`") && !filepath.IsAbs(flag.Value.String()) {
 		return fmt.Errorf("%s must be an absolute path", name)
 	}
 	return s.check()
@@ -102,19 +113,37 @@ func assign(flag *pflag.Flag, value *unstable.Node) error {
 		}
 		return list.Replace(items)
 	}
-	wanted := map[string]unstable.Kind{"bool": unstable.Bool, "int": unstable.Integer}[flag.Value.Type()]
-	// A bare number may also be a size, a list of one CPU, or the duration 0.
-	if value.Kind != cmp.Or(wanted, unstable.String) && (value.Kind != unstable.Integer || wanted == unstable.Bool) {
+	if !slices.Contains(acceptedKinds(flag), value.Kind) {
 		return errors.ErrUnsupported
 	}
-	return flag.Value.Set(string(value.Data))
+	text := string(value.Data)
+	if value.Kind != unstable.String {
+		text = strings.ReplaceAll(text, "_", "") // TOML allows 1_000.
+	}
+	return flag.Value.Set(text)
 }
 
-func describeType(flag *pflag.Flag) string {
-	return map[string]string{
-		"bool": "true or false, without quotes", "int": "a whole number, without quotes", "string": "text in double quotes",
-		"duration": `a duration such as "90s" or "1h30m"`, "size": `a size such as "512Mi" or "4Gi"`, "stringSlice": `a list such as ["a", "b"]`,
-	}[flag.Value.Type()]
+func acceptedKinds(flag *pflag.Flag) []unstable.Kind {
+	switch flag.Value.Type() {
+	case "bool":
+		return []unstable.Kind{unstable.Bool}
+	case "int":
+		return []unstable.Kind{unstable.Integer}
+	case "size":
+		return []unstable.Kind{unstable.String, unstable.Integer, unstable.Float}
+	default:
+		// A bare number may be a list of one CPU, or the duration 0.
+		return []unstable.Kind{unstable.String, unstable.Integer}
+	}
+}
+
+var typeDescriptions = map[string]string{
+	"bool":        "true or false, without quotes",
+	"int":         "a whole number, without quotes",
+	"string":      "text in double quotes",
+	"duration":    durationExamples,
+	"size":        `a size such as "512Mi" or "4Gi"`,
+	"stringSlice": `a list such as ["a", "b"]`,
 }
 
 func (s *Settings) nearestKey(name string) (nearest string) {

@@ -37,8 +37,9 @@ type Settings struct {
 	MetricsAddress  string
 	TracingEndpoint string
 
-	logLevel, logFormat string
-	file                string
+	logLevel  string
+	logFormat string
+	file      string
 	// flags has one flag for each key of the file.
 	flags *pflag.FlagSet
 }
@@ -53,12 +54,12 @@ func New() *Settings {
 	f.StringVar(&s.StateDir, "state-dir", "/var/lib/cri-shim", "`directory` for cri-shim's own state")
 	f.IntVar(&s.Checkpoints.Parallel, "max-parallel-checkpoints", 2, "pods that may be checkpointed at once; others wait, running")
 	s.Checkpoints.Volumes = 4 << 30
-	f.Var(&s.Checkpoints.Volumes, "max-volume-size", "bytes of /dev/shm and emptyDirs that a checkpoint may hold, unless its request says otherwise")
+	f.Var((*sizeValue)(&s.Checkpoints.Volumes), "max-volume-size", "bytes of /dev/shm and emptyDirs that a checkpoint may hold, unless its request says otherwise")
 	s.addWarmStartFlags()
 	f.IntVar(&s.Pulls.Parallel, "max-parallel-pulls", 3, "image pulls that may run at once; 0 for no limit")
 	f.IntVar(&s.Pulls.PerRegistry, "max-parallel-pulls-per-registry", 0, "image pulls that may run at once from one registry; 0 for no limit")
 	f.IntVar(&s.Pulls.Queued, "max-queued-pulls", 1024, "image pulls that may wait; further ones are refused")
-	f.DurationVar(&s.Pulls.Timeout, "pull-timeout", 0, "how long a pull may run once it is admitted; 0 for no limit")
+	f.Var((*durationValue)(&s.Pulls.Timeout), "pull-timeout", "how long a pull may run once it is admitted; 0 for no limit")
 	f.StringSliceVar(&s.Pulls.UrgentNamespaces, "priority-pull-namespace", []string{"kube-system"}, "`namespaces` whose pulls go first")
 	f.BoolVar(&s.CPUPinning, "cpu-pinning", false, "give Guaranteed containers with whole CPUs their own")
 	f.BoolVar(&s.Pinning.Strict, "cpu-pinning-strict", false, "refuse a container that should be pinned while the plugin is not connected")
@@ -76,12 +77,14 @@ func New() *Settings {
 }
 
 func (s *Settings) addWarmStartFlags() {
-	f, limits := s.flags, &s.Checkpoints.Store
+	f := s.flags
+	limits := &s.Checkpoints.Store
 	f.StringSliceVar(&s.WarmStarts.Namespaces, "warm-start-namespace", nil, "`namespaces` whose pods may ask for a warm start")
 	limits.MaxSize = 20 << 30
-	f.Var((*checkpoint.Size)(&limits.MaxSize), "store-max-size", "bytes that named checkpoints may take; 0 for no limit")
-	f.DurationVar(&limits.MaxAge, "store-max-age", 7*24*time.Hour, "how long a named checkpoint is kept after its last restore; 0 for no limit")
-	f.IntVar(&limits.MinFreePercent, "store-min-free-percent", 16, "share of the disk that named checkpoints leave free; keep it above kubelet's eviction thresholds")
+	f.Var((*sizeValue)(&limits.MaxSize), "store-max-size", "bytes that the stored checkpoints may take; 0 for no limit")
+	limits.MaxAge = 7 * 24 * time.Hour
+	f.Var((*durationValue)(&limits.MaxAge), "store-max-age", "how long a stored checkpoint is kept after its last restore; 0 for no limit")
+	f.IntVar(&limits.MinFreePercent, "store-min-free-percent", 15, "share of the disk that the store leaves free; keep it at or above kubelet's eviction thresholds")
 	f.StringVar(&s.WarmStarts.Remote.Repository, "checkpoint-repository", "", "`repository` through which nodes share checkpoints, such as registry.example/checkpoints; off if empty")
 	f.StringVar(&s.WarmStarts.Remote.KeysDir, "checkpoint-keys", "/etc/cri-shim/keys", "`directory` of the keys that encrypt and sign shared checkpoints")
 }
@@ -92,7 +95,8 @@ func (s *Settings) checkWarmStarts() error {
 			return fmt.Errorf("warm-start-namespace: %w", err)
 		}
 	}
-	switch limits := s.Checkpoints.Store; {
+	limits := s.Checkpoints.Store
+	switch {
 	case limits.MaxAge < 0:
 		return errors.New("store-max-age cannot be negative; use 0 for no limit")
 	case limits.MinFreePercent < 0 || limits.MinFreePercent > 99:
@@ -131,13 +135,13 @@ func (s *Settings) Load() error {
 // it can tell which line of the file is at fault.
 func (s *Settings) check() (err error) {
 	for _, socket := range []*string{&s.Listen, &s.Containerd, &s.Pinning.Socket} {
-		if *socket, err = runtime.SocketPath(*socket); err != nil {
+		*socket, err = runtime.SocketPath(*socket)
+		if err != nil {
 			return err
 		}
 	}
 	for _, address := range []string{s.MetricsAddress, s.TracingEndpoint} {
-		_, port, _ := net.SplitHostPort(address)
-		if _, err := strconv.ParseUint(port, 10, 16); address != "" && err != nil {
+		if address != "" && !hasPort(address) {
 			return fmt.Errorf("%q is not an address such as 127.0.0.1:9900", address)
 		}
 	}
@@ -157,6 +161,12 @@ func (s *Settings) check() (err error) {
 	}
 	s.StateDir, err = filepath.Abs(s.StateDir)
 	return errors.Join(err, s.Pinning.Check(), s.checkWarmStarts())
+}
+
+func hasPort(address string) bool {
+	_, port, splitErr := net.SplitHostPort(address)
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	return splitErr == nil && portErr == nil
 }
 
 // Logger returns the daemon's logger.
