@@ -47,25 +47,31 @@ type Support struct {
 // A failure costs only this feature, and Check reports it.
 func (s Support) Install() {
 	path := filepath.Join(s.StateDir, Variant.CNIDir, "10-placeholder.conflist")
-	if old, _ := os.ReadFile(path); string(old) == placeholderNetwork {
+	old, err := os.ReadFile(path)
+	if err == nil && string(old) == placeholderNetwork {
 		return
 	}
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), statefile.Replace(path, []byte(placeholderNetwork), true)); err != nil {
+	err = os.MkdirAll(filepath.Dir(path), 0o700)
+	if err == nil {
+		err = statefile.Replace(path, []byte(placeholderNetwork), true)
+	}
+	if err != nil {
 		slog.Warn("could not write the placeholder network for host-network pods with a user namespace", "error", err)
 	}
 }
 
-func options(config *cri.PodSandboxConfig) *cri.NamespaceOption {
+func namespaceOptions(config *cri.PodSandboxConfig) *cri.NamespaceOption {
 	return config.GetLinux().GetSecurityContext().GetNamespaceOptions()
 }
 
 // Wanted reports whether a pod asks for the host's network and a user namespace.
 func Wanted(config *cri.PodSandboxConfig) bool {
-	o := options(config)
+	o := namespaceOptions(config)
 	return o.GetNetwork() == cri.NamespaceMode_NODE && o.GetUsernsOptions() != nil && o.GetUsernsOptions().GetMode() == cri.NamespaceMode_POD
 }
 
-func (s Support) native(ctx context.Context) (bool, error) {
+// containerdHasSupport reports whether containerd can run such pods unaided.
+func (s Support) containerdHasSupport(ctx context.Context) (bool, error) {
 	resp, err := s.Client.Version(ctx, &cri.VersionRequest{})
 	if err != nil {
 		return false, err
@@ -76,7 +82,8 @@ func (s Support) native(ctx context.Context) (bool, error) {
 
 // twin returns the twin for a handler, or "" if containerd needs none.
 func (s Support) twin(ctx context.Context, handler string) (string, error) {
-	if native, err := s.native(ctx); err != nil || native {
+	supported, err := s.containerdHasSupport(ctx)
+	if err != nil || supported {
 		return "", err
 	}
 	handlers, err := s.Client.Handlers(ctx)
@@ -100,9 +107,10 @@ func (s Support) Check(ctx context.Context, status *cri.StatusResponse) error {
 		return err
 	}
 	// The default handler is listed under the empty name.
-	if !slices.ContainsFunc(status.GetRuntimeHandlers(), func(h *cri.RuntimeHandler) bool {
+	hasUserNamespaces := slices.ContainsFunc(status.GetRuntimeHandlers(), func(h *cri.RuntimeHandler) bool {
 		return h.GetName() == twin && h.GetFeatures().GetUserNamespaces()
-	}) {
+	})
+	if !hasUserNamespaces {
 		return errors.New("containerd found no runc on its PATH that supports user namespaces and ID-mapped mounts; install runc 1.2 or later there")
 	}
 	return nil
@@ -110,7 +118,7 @@ func (s Support) Check(ctx context.Context, status *cri.StatusResponse) error {
 
 // Prepare checks the request for such a pod, and returns the one to give containerd.
 func (s Support) Prepare(ctx context.Context, req *cri.RunPodSandboxRequest) (*cri.RunPodSandboxRequest, error) {
-	if err := checkIDMaps(options(req.GetConfig()).GetUsernsOptions()); err != nil {
+	if err := checkIDMaps(namespaceOptions(req.GetConfig()).GetUsernsOptions()); err != nil {
 		return nil, err
 	}
 	for name := range req.GetConfig().GetLinux().GetSysctls() {
@@ -123,7 +131,7 @@ func (s Support) Prepare(ctx context.Context, req *cri.RunPodSandboxRequest) (*c
 		return req, err
 	}
 	req = runtime.OnTwin(req, twin, "")
-	options(req.GetConfig()).Network = cri.NamespaceMode_POD
+	namespaceOptions(req.GetConfig()).Network = cri.NamespaceMode_POD
 	return req, nil
 }
 
@@ -136,7 +144,8 @@ func Disguise(status *cri.PodSandboxStatus) bool {
 	}
 	o.Network = cri.NamespaceMode_NODE
 	if status.Network != nil {
-		status.Network.Ip, status.Network.AdditionalIps = "", nil
+		status.Network.Ip = ""
+		status.Network.AdditionalIps = nil
 	}
 	return true
 }

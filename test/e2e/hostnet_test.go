@@ -42,7 +42,8 @@ func TestHostNetworkWithAUserNamespace(t *testing.T) {
 	})
 	restart(t, n.Containerd, syscall.SIGTERM)
 	require.True(t, reportsHostNetworkUserNamespaces(t))
-	before, awaitEvent := network(), watchEvents(t)
+	before := network()
+	awaitEvent := watchEvents(t)
 
 	p := newPod(t, "app").onHostNetwork().withUserNamespace(2 << 20).run()
 	p.expect("app", "open('/proc/self/uid_map').read().split()", fmt.Sprintf("['0', '%d', '65536']", 2<<20))
@@ -81,7 +82,7 @@ func TestHostNetworkFeatureFollowsTheDropIn(t *testing.T) {
 	})
 	restart(t, n.Containerd, syscall.SIGTERM)
 	err := idlePod(t).onHostNetwork().withUserNamespace(2 << 20).runSandbox()
-	require.Equal(t, err == nil, reportsHostNetworkUserNamespaces(t))
+	require.Equal(t, containerdVersion != "2.2", reportsHostNetworkUserNamespaces(t))
 	if containerdVersion == "2.2" {
 		refused(t, err, codes.FailedPrecondition, "cri-shim containerd-config")
 	} else {
