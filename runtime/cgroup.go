@@ -32,9 +32,11 @@ func FindCgroup(id string, pid int) (Cgroup, error) {
 	if err != nil {
 		return "", fmt.Errorf("find cgroup: %w", err)
 	}
-	mount, path := "/sys/fs/cgroup", paths[""]
+	mount := "/sys/fs/cgroup"
+	path := paths[""]
 	if !cgroups.IsCgroup2UnifiedMode() {
-		mount, path = "/sys/fs/cgroup/freezer", paths["freezer"]
+		mount = "/sys/fs/cgroup/freezer"
+		path = paths["freezer"]
 	}
 	// An init system inside the container may have moved itself further down.
 	for ; len(path) > 1; path = filepath.Dir(path) {
@@ -53,10 +55,13 @@ func (c Cgroup) CheckDumpable() error {
 	}
 	pids, _ := c.Pids() // Whoever needs the processes reports their absence.
 	for _, pid := range pids {
-		if p, err := procfs.NewProc(pid); err == nil {
-			if stat, _ := p.Stat(); stat.State == "T" {
-				return fault.New(codes.FailedPrecondition, "process %q is stopped, and CRIU cannot save that under cgroup v1; send it SIGCONT", stat.Comm)
-			}
+		p, err := procfs.NewProc(pid)
+		if err != nil {
+			continue // It has just gone.
+		}
+		stat, err := p.Stat()
+		if err == nil && stat.State == "T" {
+			return fault.New(codes.FailedPrecondition, "process %q is stopped, and CRIU cannot save that under cgroup v1; send it SIGCONT", stat.Comm)
 		}
 	}
 	return nil
@@ -107,7 +112,7 @@ func (c Cgroup) set(state cgroups.FreezerState) error {
 
 // Kill returns once the cgroup has no process left, however long that takes.
 func (c Cgroup) Kill() {
-	for ; ; time.Sleep(10 * time.Millisecond) {
+	for {
 		pids, err := c.Pids()
 		if errors.Is(err, fs.ErrNotExist) || err == nil && len(pids) == 0 {
 			return
@@ -115,6 +120,7 @@ func (c Cgroup) Kill() {
 		for _, pid := range pids {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // It may have just gone.
 		}
+		time.Sleep(pollInterval)
 	}
 }
 

@@ -29,6 +29,8 @@ type Client struct {
 	cri.RuntimeServiceClient
 	// Conn carries the calls that have no method here.
 	Conn *grpc.ClientConn
+
+	runcProbes *probeCache[runcFeatures]
 }
 
 // SocketPath returns the path in an endpoint, which is a path or a unix:// URL.
@@ -66,7 +68,11 @@ func Dial(endpoint string, options ...grpc.DialOption) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{cri.NewRuntimeServiceClient(conn), conn}, nil
+	return &Client{
+		RuntimeServiceClient: cri.NewRuntimeServiceClient(conn),
+		Conn:                 conn,
+		runcProbes:           &probeCache[runcFeatures]{},
+	}, nil
 }
 
 // Close drops the connection.
@@ -85,13 +91,18 @@ func (c *Client) EmptyPod(ctx context.Context, prefix string) error {
 	if err != nil || len(list.GetContainers()) == 0 {
 		return err
 	}
-	_, err = c.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: id})
+	if _, err := c.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: id}); err != nil {
+		return err
+	}
 	for _, ctr := range list.GetContainers() {
-		if err == nil && ctr.GetPodSandboxId() == id {
-			_, err = c.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: ctr.GetId()})
+		if ctr.GetPodSandboxId() != id {
+			continue
+		}
+		if _, err := c.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: ctr.GetId()}); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func plainErrors(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {

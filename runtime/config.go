@@ -1,76 +1,78 @@
 package runtime
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	containerdconfig "github.com/containerd/containerd/v2/cmd/containerd/server/config"
+	"github.com/containerd/log"
+	"github.com/containerd/plugin"
 	"github.com/pelletier/go-toml/v2"
+	"github.com/sirupsen/logrus"
 )
 
-// config is the part of containerd's configuration files that twins come from.
+// The plugin that holds the runtime handlers, in version 2 of the file format and from version 3 on.
+const (
+	criPluginV2 = "io.containerd.grpc.v1.cri"
+	criPluginV3 = "io.containerd.cri.v1.runtime"
+)
+
+// config is the part of containerd's configuration that twins come from.
 type config struct {
-	version  int
+	// version is that of the main file's format.
+	version int
+	// imports are absolute patterns.
 	imports  []string
 	runtimes table
 }
 
-type configFile struct {
+// mainFile is what merging loses of the main configuration file.
+type mainFile struct {
 	Version int      `toml:"version"`
 	Imports []string `toml:"imports"`
-	Plugins table    `toml:"plugins"`
 }
 
-// criPlugin names the plugin that holds the handlers in a version of the file format.
-func criPlugin(version int) string {
-	switch version {
-	case 0, 1:
-		return "cri"
-	case 2:
-		return "io.containerd.grpc.v1.cri"
-	}
-	return "io.containerd.cri.v1.runtime"
-}
-
-// loadConfig reads a file and its imports in containerd's order, breadth first.
+// loadConfig reads containerd's configuration file, which may be absent, and all that it imports.
 func loadConfig(path string) (*config, error) {
-	c := &config{version: 3, runtimes: table{"runc": map[string]any{"runtime_type": runcShim}}}
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return c, nil
+	builtIn := table{"runc": map[string]any{"runtime_type": runcShim}}
+	main, err := readMainFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &config{version: 3, runtimes: builtIn}, nil
 	}
-	seen := map[string]bool{}
-	for queue := []string{path}; len(queue) > 0; queue = queue[1:] {
-		if seen[queue[0]] {
-			continue
+	if err != nil {
+		return nil, err
+	}
+	merged := &containerdconfig.Config{Version: 3, Plugins: pluginsWithRuntimes(3, builtIn)}
+	if err := mergeFiles(path, merged); err != nil {
+		return nil, err
+	}
+	c := &config{
+		version:  max(main.Version, 2),
+		runtimes: table(merged.Plugins).child(criPluginV3, "containerd", "runtimes"),
+	}
+	for _, pattern := range merged.Imports {
+		if filepath.IsAbs(pattern) {
+			c.imports = append(c.imports, pattern)
+		} else if slices.Contains(main.Imports, pattern) {
+			c.imports = append(c.imports, filepath.Join(filepath.Dir(path), pattern))
 		}
-		seen[queue[0]] = true
-		file, err := readConfigFile(queue[0])
-		if err != nil {
-			return nil, err
-		}
-		if queue[0] == path {
-			c.version = max(file.Version, 2)
-		}
-		for version := 1; version <= 3; version++ {
-			if version >= min(file.Version, 3) {
-				c.runtimes.merge(file.Plugins.child(criPlugin(version), "containerd", "runtimes"))
-			}
-		}
-		c.imports = append(c.imports, file.Imports...)
-		queue = append(queue, expand(file.Imports)...)
 	}
 	return c, nil
 }
 
-func readConfigFile(path string) (*configFile, error) {
+func readMainFile(path string) (*mainFile, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read containerd's configuration: %w", err)
 	}
-	var file configFile
+	var file mainFile
 	if err := toml.Unmarshal(data, &file); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := syntax.Position()
@@ -78,23 +80,52 @@ func readConfigFile(path string) (*configFile, error) {
 		}
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	for i, pattern := range file.Imports {
-		if !filepath.IsAbs(pattern) {
-			file.Imports[i] = filepath.Join(filepath.Dir(path), pattern)
-		}
-	}
 	return &file, nil
 }
 
-func expand(patterns []string) []string {
-	var paths []string
-	for _, pattern := range patterns {
-		if !strings.Contains(pattern, "*") {
-			paths = append(paths, pattern)
-			continue
-		}
-		matches, _ := filepath.Glob(pattern) // containerd itself rejects a bad pattern.
-		paths = append(paths, matches...)
+// mergeFiles has containerd's own loader lay the file at path, and its imports, over merged.
+func mergeFiles(path string, merged *containerdconfig.Config) error {
+	// The loader names a bad file only in its log.
+	var logged strings.Builder
+	logger := logrus.New()
+	logger.SetOutput(&logged)
+	logger.SetLevel(logrus.ErrorLevel)
+	logger.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true})
+	ctx := log.WithLogger(context.Background(), logrus.NewEntry(logger))
+
+	plugins := func() iter.Seq[plugin.Registration] {
+		return slices.Values([]plugin.Registration{{ConfigMigration: migrateRuntimes}})
 	}
-	return paths
+	err := containerdconfig.LoadConfigWithPlugins(ctx, path, plugins, merged)
+	if err != nil && logged.Len() > 0 {
+		return fmt.Errorf("read containerd's configuration: %s", strings.TrimSpace(logged.String()))
+	}
+	if err != nil {
+		return fmt.Errorf("read containerd's configuration: %w", err)
+	}
+	return nil
+}
+
+// migrateRuntimes moves a version 2 file's handlers to their place in version 3. The CRI
+// plugin's own migration cannot be imported, and it renames keys, which a twin in a
+// version 2 drop-in must keep.
+func migrateRuntimes(_ context.Context, fromVersion int, plugins map[string]any) error {
+	if fromVersion != 2 {
+		return nil
+	}
+	old := table(plugins).child(criPluginV2, "containerd", "runtimes")
+	current := table(plugins).child(criPluginV3, "containerd", "runtimes")
+	if old != nil && current == nil {
+		plugins[criPluginV3] = pluginsWithRuntimes(3, old)[criPluginV3]
+	}
+	return nil
+}
+
+// pluginsWithRuntimes returns a file's plugins table that sets the handlers and nothing else.
+func pluginsWithRuntimes(formatVersion int, runtimes map[string]any) map[string]any {
+	name := criPluginV3
+	if formatVersion < 3 {
+		name = criPluginV2
+	}
+	return map[string]any{name: map[string]any{"containerd": map[string]any{"runtimes": runtimes}}}
 }

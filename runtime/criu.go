@@ -3,157 +3,115 @@ package runtime
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"regexp"
-	"strconv"
-	"sync"
 	"time"
 
+	gocriu "github.com/checkpoint-restore/go-criu/v7"
 	"github.com/moby/sys/userns"
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
+// probeTimeout is how long runc or CRIU may take to describe itself.
+const probeTimeout = time.Minute
+
 // CRIU is an installed CRIU.
 type CRIU struct {
 	Path string `json:"path"`
-	// Version is in CRIU's own notation: 40201 is 4.2.1.
+	// Version is in CRIU's own notation: 40201 is 4.2.1. As for runc, a build from
+	// a git checkout counts as the next minor release.
 	Version int `json:"version"`
 }
 
-// minCRIU has the network-lock=skip option.
-const minCRIU = 31900
+// criuProbes is the package's because it has no other owner: FindCRIU is a
+// function, and a CRIU is a plain value that is stored in files.
+var criuProbes struct {
+	version probeCache[int]
+	preDump probeCache[struct{}]
+	lazy    probeCache[struct{}]
+}
 
-var (
-	criuVersionLine = regexp.MustCompile(`Version: (\d+)\.(\d+)(?:\.(\d+))?`)
-
-	// lastCRIU saves a process start per call while the binary stays the same.
-	lastCRIU struct {
-		sync.Mutex
-		CRIU
-		modified time.Time
-	}
-)
-
-// FindCRIU returns the CRIU on PATH, or an error that says how to get one.
+// FindCRIU returns the CRIU on PATH if it can work on this kernel, or else an
+// error that says how to get one.
 func FindCRIU(ctx context.Context) (CRIU, error) {
 	if userns.RunningInUserNS() {
 		return CRIU{}, fault.New(codes.FailedPrecondition, "cri-shim is in a user namespace, where CRIU cannot save or restore pods; run it as the node's root")
 	}
-	path, err := exec.LookPath("criu")
-	if err != nil {
-		return CRIU{}, fault.New(codes.FailedPrecondition, "CRIU is not on cri-shim's PATH; install the criu package, version %s or later", FormatCRIUVersion(minCRIU))
-	}
-	info, err := os.Stat(path)
+	kernel, err := runningKernel()
 	if err != nil {
 		return CRIU{}, err
 	}
-	lastCRIU.Lock()
-	defer lastCRIU.Unlock()
-	if lastCRIU.Path != path || !lastCRIU.modified.Equal(info.ModTime()) {
-		version, err := criuVersion(ctx, path)
-		if err != nil {
-			return CRIU{}, err
-		}
-		lastCRIU.CRIU, lastCRIU.modified = CRIU{path, version}, info.ModTime()
+	needed := kernel.minCRIU()
+	path, err := exec.LookPath("criu")
+	if err != nil {
+		return CRIU{}, fault.New(codes.FailedPrecondition, "CRIU is not on cri-shim's PATH; install the criu package, version %s or later", FormatCRIUVersion(needed))
 	}
-	return lastCRIU.CRIU, nil
+	version, err := criuProbes.version.get(path, func() (int, error) { return criuVersion(ctx, path) })
+	if err != nil {
+		return CRIU{}, err
+	}
+	if version < needed {
+		return CRIU{}, fault.New(codes.FailedPrecondition, "CRIU %s is too old for this node, which runs Linux %s; install CRIU %s or later",
+			FormatCRIUVersion(version), kernel.release, FormatCRIUVersion(needed))
+	}
+	return CRIU{Path: path, Version: version}, nil
 }
 
 func criuVersion(ctx context.Context, path string) (int, error) {
-	out, err := exec.CommandContext(ctx, path, "--version").CombinedOutput()
-	if ctx.Err() != nil {
+	type reply struct {
+		version int
+		err     error
+	}
+	// go-criu takes no context.
+	replies := make(chan reply, 1)
+	go func() {
+		client := gocriu.MakeCriu()
+		client.SetCriuPath(path)
+		version, err := client.GetCriuVersion()
+		replies <- reply{version: version, err: err}
+	}()
+	select {
+	case <-ctx.Done():
 		return 0, ctx.Err()
+	case <-time.After(probeTimeout):
+		return 0, fault.New(codes.FailedPrecondition, "%s did not give its version within %s; reinstall CRIU", path, probeTimeout)
+	case r := <-replies:
+		if r.err != nil {
+			return 0, fault.New(codes.FailedPrecondition, "%s does not run: %q; see what `criu --version` says, and reinstall CRIU", path, r.err)
+		}
+		return r.version, nil
 	}
-	match := criuVersionLine.FindSubmatch(out)
-	if err != nil || match == nil {
-		return 0, fault.New(codes.FailedPrecondition, "%s does not run: %q; reinstall CRIU", path, out)
-	}
-	version := 0
-	for _, part := range match[1:] {
-		n, _ := strconv.Atoi(string(part)) // An absent patch level is zero.
-		version = version*100 + n
-	}
-	if version < minCRIU {
-		return 0, fault.New(codes.FailedPrecondition, "CRIU %s is too old; install %s or later", FormatCRIUVersion(version), FormatCRIUVersion(minCRIU))
-	}
-	return version, nil
 }
 
 // CheckPreDump fails unless the kernel can tell which pages a process has written.
 func (c CRIU) CheckPreDump(ctx context.Context) error {
-	return c.check(ctx, "mem_dirty_track", "pre-copy needs a kernel that tracks dirty pages (CONFIG_MEM_SOFT_DIRTY), and this one does not; leave the option out")
+	return c.checkFeature(ctx, &criuProbes.preDump, "mem_dirty_track",
+		"pre-copy needs a kernel that tracks dirty pages (CONFIG_MEM_SOFT_DIRTY), and this one does not; leave the option out")
 }
 
 // CheckLazy fails unless a page server can follow a process's changes to its memory.
 func (c CRIU) CheckLazy(ctx context.Context) error {
-	return c.check(ctx, "uffd-noncoop", "a lazy restore needs userfaultfd (CONFIG_USERFAULTFD), which this kernel does not offer; use memory=eager")
+	return c.checkFeature(ctx, &criuProbes.lazy, "uffd-noncoop",
+		"a lazy restore needs userfaultfd (CONFIG_USERFAULTFD), which this kernel does not offer; use memory=eager")
 }
 
-// confirmed has the features that were found, which a running kernel does not lose.
-var confirmed sync.Map
-
-func (c CRIU) check(ctx context.Context, feature, lack string) error {
-	if _, ok := confirmed.Load(feature); ok {
+// checkFeature does not use go-criu's FeatureCheck. In v7 that returns the request
+// in place of CRIU's reply, and so finds every feature on every kernel.
+func (c CRIU) checkFeature(ctx context.Context, cache *probeCache[struct{}], feature, refusal string) error {
+	_, err := cache.get(c.Path, func() (struct{}, error) {
+		return struct{}{}, exec.CommandContext(ctx, c.Path, "check", "--feature", feature).Run()
+	})
+	switch {
+	case err == nil:
 		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
 	}
-	if exec.CommandContext(ctx, c.Path, "check", "--feature", feature).Run() != nil {
-		return fault.New(codes.FailedPrecondition, "%s", lack)
-	}
-	confirmed.Store(feature, true)
-	return nil
+	return fault.New(codes.FailedPrecondition, "%s", refusal)
 }
 
 // FormatCRIUVersion spells 40201 as 4.2.1.
 func FormatCRIUVersion(v int) string {
 	return fmt.Sprintf("%d.%d.%d", v/10000, v/100%100, v%100)
-}
-
-// Job is one run of CRIU through runc.
-type Job struct {
-	CRIU CRIU
-	// Images is the directory that CRIU writes or reads.
-	Images string
-	// WorkDir takes the logs and statistics, and identifies the job's processes.
-	WorkDir string
-	// Options are lines for CRIU's configuration file. They are constants of
-	// cri-shim's: nothing from a request or a checkpoint belongs here.
-	Options []string
-	// Parent is an earlier dump, relative to Images, whose unchanged pages a dump leaves out.
-	Parent string
-	// PreDump saves memory alone, and writes it once the processes have been let go.
-	PreDump bool
-	// Lazy restores without the pages that a server listening in WorkDir supplies.
-	Lazy bool
-}
-
-func criuConfigPath(workDir string) string { return filepath.Join(workDir, "criu.conf") }
-
-func (j Job) logPath() string { return filepath.Join(j.WorkDir, "runc.log") }
-
-// command prepares runc to run verb. CRIU must not lock the network itself: it
-// would lock the whole namespace per container, and leave it locked if killed.
-func (j Job) command(r Runc, verb string, args ...string) (*exec.Cmd, error) {
-	config := "network-lock skip\n"
-	for _, option := range j.Options {
-		config += option + "\n"
-	}
-	if err := os.MkdirAll(j.WorkDir, 0o700); err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(criuConfigPath(j.WorkDir), []byte(config), 0o600); err != nil {
-		return nil, err
-	}
-	common := r.args("--log", j.logPath(), "--log-format", "json", verb,
-		"--image-path", j.Images, "--work-path", j.WorkDir, "--tcp-established", "--file-locks")
-	// Not CommandContext: killing runc is the wrong way to stop CRIU.
-	cmd := exec.Command(r.binary, append(common, args...)...) //nolint:noctx
-	cmd.Dir = j.WorkDir
-	cmd.Env = append(os.Environ(),
-		"CRIU_CONFIG_FILE="+criuConfigPath(j.WorkDir),
-		"PATH="+filepath.Dir(j.CRIU.Path)+":"+os.Getenv("PATH"))
-	return cmd, nil
 }

@@ -6,6 +6,10 @@ import (
 	"path/filepath"
 
 	"github.com/pelletier/go-toml/v2"
+	"google.golang.org/grpc/codes"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
 const dropInHeader = `# Written by "cri-shim containerd-config". It gives each runc handler twins whose
@@ -24,9 +28,21 @@ type DropIn struct {
 	Version int
 }
 
+// CheckDropInSupport refuses a version of containerd, such as "v1.7.24", that a
+// drop-in would harm. Before 2.0, an imported file replaces a plugin's whole section.
+func CheckDropInSupport(containerdVersion string) error {
+	v, err := version.ParseGeneric(containerdVersion)
+	if err == nil && v.Major() == 1 {
+		return fault.New(codes.FailedPrecondition, "containerd %s cannot take cri-shim's drop-in, which would reset its cgroup, CNI and registry settings; "+
+			"upgrade to containerd 2.2 or later", containerdVersion)
+	}
+	return nil
+}
+
 // NewDropIn derives the drop-in from containerd's configuration file, which may
 // be absent. binary is the path of cri-shim, and stateDir its state directory.
 // Each handler gets the twin for restores, and one of each further variant.
+// See CheckDropInSupport before installing the result.
 func NewDropIn(configPath, binary, stateDir string, variants ...Variant) (*DropIn, error) {
 	config, err := loadConfig(configPath)
 	if err != nil {
@@ -40,34 +56,44 @@ func NewDropIn(configPath, binary, stateDir string, variants ...Variant) (*DropI
 			continue
 		}
 		for _, v := range append([]Variant{{}}, variants...) {
-			if twins[name+v.suffix()], err = twinOf(original, binary, twinRoot{runc, stateDir, v.Name}, v); err != nil {
+			twin, err := twinOf(original, binary, twinRoot{runc: runc, stateDir: stateDir, variant: v.Name}, v)
+			if err != nil {
 				return nil, err
 			}
+			twins[name+v.suffix()] = twin
 		}
 	}
 	if len(twins) == 0 {
 		return nil, fmt.Errorf("%s has no runtime handler that runs runc", configPath)
 	}
 	// containerd 2.2 cannot read version 4, and 2.4 migrates older files.
-	version := min(config.version, 3)
+	formatVersion := min(config.version, 3)
 	body, err := toml.Marshal(table{
-		"version": version,
-		"plugins": table{criPlugin(version): table{"containerd": table{"runtimes": twins}}},
+		"version": formatVersion,
+		"plugins": pluginsWithRuntimes(formatVersion, twins),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &DropIn{append([]byte(dropInHeader), body...), config.imports, config.version}, nil
+	return &DropIn{
+		TOML:    append([]byte(dropInHeader), body...),
+		Imports: config.imports,
+		Version: config.version,
+	}, nil
 }
 
-func twinOf(original table, binary string, root twinRoot, v Variant) (_ table, err error) {
+func twinOf(original table, binary string, root twinRoot, v Variant) (table, error) {
+	rootPath, err := root.path()
+	if err != nil {
+		return nil, err
+	}
 	options := original.child("options").without("BinaryName", "Root")
 	options["BinaryName"] = binary
-	options["Root"], err = root.path()
+	options["Root"] = rootPath
 	twin := original.without("options")
 	twin["options"] = options
 	if v.CNIDir != "" {
 		twin["cni_conf_dir"] = filepath.Join(root.stateDir, v.CNIDir)
 	}
-	return twin, err
+	return twin, nil
 }

@@ -21,9 +21,16 @@ func writeFiles(t *testing.T, files map[string]string) string {
 func twinsOf(t *testing.T, path string) (int, table) {
 	dropIn, err := NewDropIn(path, "/usr/bin/cri-shim", "/odd state/dir")
 	require.NoError(t, err)
-	var file configFile
+	var file struct {
+		Version int
+		Plugins table
+	}
 	require.NoError(t, toml.Unmarshal(dropIn.TOML, &file))
-	return file.Version, file.Plugins.child(criPlugin(file.Version), "containerd", "runtimes")
+	plugin := "io.containerd.cri.v1.runtime"
+	if file.Version == 2 {
+		plugin = "io.containerd.grpc.v1.cri"
+	}
+	return file.Version, file.Plugins.child(plugin, "containerd", "runtimes")
 }
 
 func TestDropInWithoutAConfigurationFile(t *testing.T) {
@@ -33,7 +40,7 @@ func TestDropInWithoutAConfigurationFile(t *testing.T) {
 	require.Equal(t, "/usr/bin/cri-shim", options.text("BinaryName"))
 	root, ok := parseTwinRoot(options.text("Root") + "/k8s.io")
 	require.True(t, ok)
-	require.Equal(t, twinRoot{"runc", "/odd state/dir", ""}, root)
+	require.Equal(t, twinRoot{runc: "runc", stateDir: "/odd state/dir"}, root)
 }
 
 func TestDropInCopiesEachRuncHandler(t *testing.T) {
@@ -68,21 +75,55 @@ func TestDropInCopiesEachRuncHandler(t *testing.T) {
 func TestDropInNamesABadLine(t *testing.T) {
 	_, err := NewDropIn(writeFiles(t, map[string]string{"config.toml": "version = 3\n[plugins\n"}), "/bin/cri-shim", "/state")
 	require.ErrorContains(t, err, "config.toml:2")
+
+	_, err = NewDropIn(writeFiles(t, map[string]string{
+		"config.toml":     "version = 3\nimports = ['conf.d/*.toml']",
+		"conf.d/bad.toml": "version = 3\n\n[plugins\n",
+	}), "/bin/cri-shim", "/state")
+	require.ErrorContains(t, err, "conf.d/bad.toml")
+	require.ErrorContains(t, err, "row=3")
 }
 
-func TestParseCall(t *testing.T) {
-	root, err := twinRoot{"/opt/runc", "/state", ""}.path()
-	require.NoError(t, err)
-	args := []string{"--root", root + "/k8s.io", "--log", "/b/log.json", "--log-format", "json", "--systemd-cgroup", "create", "--bundle", "/b", "--pid-file", "/b/pid", "abc"}
-	require.True(t, IsRuncCall(args))
-	call, err := ParseCall(args)
-	require.NoError(t, err)
-	require.Equal(t, Runc{"/opt/runc", root + "/k8s.io", true}, call.Runc)
-	require.Equal(t, []string{"/state", "create", "abc", "/b"}, []string{call.StateDir, call.Command, call.ID, call.Bundle()})
-
-	for _, bad := range [][]string{{"--root"}, {"--root", root}, {"--root", "/run/runc", "list"}} {
-		_, err := ParseCall(bad)
-		require.Error(t, err, bad)
+func TestDropInFromEveryFormatVersion(t *testing.T) {
+	const runtimes = ".containerd.runtimes.runc.options]\nSystemdCgroup = true"
+	for name, c := range map[string]struct {
+		main, imported string
+		wantVersion    int
+	}{
+		"1":           {main: "[plugins.cri" + runtimes, wantVersion: 2},
+		"2":           {main: "version = 2\n[plugins.'io.containerd.grpc.v1.cri'" + runtimes, wantVersion: 2},
+		"3":           {main: "version = 3\n[plugins.'io.containerd.cri.v1.runtime'" + runtimes, wantVersion: 3},
+		"4":           {main: "version = 4\n[plugins.'io.containerd.cri.v1.runtime'" + runtimes, wantVersion: 3},
+		"4 imports 2": {main: "version = 4", imported: "version = 2\n[plugins.'io.containerd.grpc.v1.cri'" + runtimes, wantVersion: 3},
+		"2 imports 3": {main: "version = 2", imported: "version = 3\n[plugins.'io.containerd.cri.v1.runtime'" + runtimes, wantVersion: 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			version, twins := twinsOf(t, writeFiles(t, map[string]string{
+				"config.toml": "imports = ['more.toml']\n" + c.main,
+				"more.toml":   c.imported,
+			}))
+			require.Equal(t, c.wantVersion, version)
+			require.Equal(t, runcShim, twins.child("runc.cri-shim").text("runtime_type"))
+			require.Equal(t, true, twins.child("runc.cri-shim", "options")["SystemdCgroup"])
+		})
 	}
-	require.False(t, IsRuncCall([]string{"serve", "--root"}))
+}
+
+func TestDropInReportsAbsoluteImports(t *testing.T) {
+	path := writeFiles(t, map[string]string{"config.toml": "version = 3\nimports = ['conf.d/*.toml', '/absent/*.toml']"})
+	dropIn, err := NewDropIn(path, "/bin/cri-shim", "/state")
+	require.NoError(t, err)
+	require.Equal(t, []string{filepath.Dir(path) + "/conf.d/*.toml", "/absent/*.toml"}, dropIn.Imports)
+}
+
+func TestDropInIsRefusedToContainerd1(t *testing.T) {
+	for _, version := range []string{"v1.7.27", "1.7.24~ds1", "v1.7.23-k3s2", "1.6.20"} {
+		require.ErrorContains(t, CheckDropInSupport(version), "upgrade to containerd 2.2", version)
+		handlers := &Handlers{containerdVersion: version}
+		_, err := handlers.Twin("", Variant{}, "/state")
+		require.ErrorContains(t, err, "upgrade to containerd 2.2", version)
+	}
+	for _, version := range []string{"v2.0.0", "2.4.2+unknown", "unknown"} {
+		require.NoError(t, CheckDropInSupport(version), version)
+	}
 }

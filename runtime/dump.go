@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
@@ -16,17 +17,21 @@ import (
 )
 
 const (
-	// dumpGrace is how long CRIU may take to fail by itself before it is killed.
-	dumpGrace = 10 * time.Second
-	// killGrace is how long a killed CRIU may take to disappear.
-	killGrace = 5 * time.Second
+	// dumpAbortTimeout is how long CRIU may take to fail by itself before it is killed.
+	dumpAbortTimeout = 10 * time.Second
+	// dumpKillTimeout is how long a killed CRIU may take to disappear.
+	dumpKillTimeout = 5 * time.Second
+	// pollInterval is how often to look for processes that should be ending.
+	pollInterval = 10 * time.Millisecond
 )
+
+// noPluginsDir is an empty directory in a job's WorkDir, where CRIU runs.
+const noPluginsDir = "no-plugins"
 
 // Dump saves a container's processes and leaves them as they were, frozen or not.
 // When ctx ends, it makes CRIU fail, and returns once CRIU has let go of them.
 func (r Runc) Dump(ctx context.Context, id string, job Job, linkRemap bool) error {
-	cmd, err := job.command(r, "checkpoint", "--leave-running", "--tcp-skip-in-flight", "--parent-path", job.Parent, fmt.Sprintf("--pre-dump=%t", job.PreDump),
-		"--manage-cgroups-mode", "ignore", fmt.Sprintf("--link-remap=%t", linkRemap), id)
+	cmd, err := r.dumpCommand(id, job, linkRemap)
 	if err != nil {
 		return err
 	}
@@ -54,6 +59,36 @@ func (r Runc) Dump(ctx context.Context, id string, job Job, linkRemap bool) erro
 	}
 }
 
+func (r Runc) dumpCommand(id string, job Job, linkRemap bool) (*exec.Cmd, error) {
+	// CRIU's CUDA plugin thaws the cgroup in every dump, and the pod would run while
+	// its files are saved. A restore needs no such care: there a plugin turns itself
+	// off unless it took part in the dump.
+	if err := os.MkdirAll(filepath.Join(job.WorkDir, noPluginsDir), 0o700); err != nil {
+		return nil, err
+	}
+	job = job.withOptions("libdir " + noPluginsDir)
+
+	args := []string{"--leave-running", "--manage-cgroups-mode", "ignore"}
+	if job.Parent != "" {
+		args = append(args, "--parent-path", job.Parent)
+	}
+	if job.PreDump {
+		args = append(args, "--pre-dump")
+	}
+	// A runc that has a flag for an option overrides the configuration file, even if the flag is left out.
+	if r.features.hasSkipInFlightFlag {
+		args = append(args, "--tcp-skip-in-flight")
+	} else {
+		job = job.withOptions("skip-in-flight")
+	}
+	if linkRemap && r.features.hasLinkRemapFlag {
+		args = append(args, "--link-remap")
+	} else if linkRemap {
+		job = job.withOptions("link-remap")
+	}
+	return job.command(r, "checkpoint", append(args, id)...)
+}
+
 // StopDumps ends every dump whose work directory is dir or lies below it, even
 // one that an earlier cri-shim started.
 //
@@ -61,21 +96,23 @@ func (r Runc) Dump(ctx context.Context, id string, job Job, linkRemap bool) erro
 // processes and their sockets out of repair mode. So it is given a file size limit
 // of zero: with SIGXFSZ blocked, its next write fails and it backs out in order.
 func StopDumps(dir string) error {
-	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+	start := time.Now()
+	for {
 		pids, err := dumpProcesses(dir)
 		if err != nil || len(pids) == 0 {
 			return err
 		}
-		if time.Since(start) > dumpGrace+killGrace {
+		if time.Since(start) > dumpAbortTimeout+dumpKillTimeout {
 			return fmt.Errorf("stop CRIU: processes %v outlived SIGKILL; the output disk may be hung", pids)
 		}
 		for _, pid := range pids {
 			// Errors mean that the process has just gone.
 			_ = unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{}, nil)
-			if time.Since(start) > dumpGrace {
+			if time.Since(start) > dumpAbortTimeout {
 				_ = unix.Kill(pid, unix.SIGKILL)
 			}
 		}
+		time.Sleep(pollInterval)
 	}
 }
 
@@ -86,7 +123,8 @@ func dumpProcesses(dir string) ([]int, error) {
 	resolved, err := filepath.EvalSymlinks(dir)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	procs, err := procfs.AllProcs()
@@ -95,10 +133,12 @@ func dumpProcesses(dir string) ([]int, error) {
 	}
 	var pids []int
 	for _, p := range procs {
-		if cwd, _ := p.Cwd(); !strings.HasPrefix(cwd+"/", resolved+"/") {
+		cwd, _ := p.Cwd() // A process that has just gone has none.
+		if !strings.HasPrefix(cwd+"/", resolved+"/") {
 			continue
 		}
-		if stat, err := p.Stat(); err == nil && stat.TTY == 0 {
+		stat, err := p.Stat()
+		if err == nil && stat.TTY == 0 {
 			pids = append(pids, p.PID)
 		}
 	}

@@ -3,7 +3,6 @@ package runtime
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os/exec"
@@ -25,16 +24,7 @@ const (
 		"make sure that containerd's config.toml imports that folder, and restart containerd"
 )
 
-// Handlers are the runtime handlers that the running containerd has loaded.
-type Handlers struct {
-	Default  string             `json:"defaultRuntimeName"`
-	Runtimes map[string]handler `json:"runtimes"`
-
-	cniBinDirs []string
-	// info has, among other things, how each handler's CNI configuration loaded.
-	info map[string]string
-}
-
+// handler is one entry of containerd's table of runtimes.
 type handler struct {
 	Type    string `json:"runtimeType"`
 	Options struct {
@@ -45,37 +35,44 @@ type handler struct {
 	settings table
 }
 
-func (h *handler) UnmarshalJSON(data []byte) error {
-	type fields handler
-	if err := json.Unmarshal(data, (*fields)(h)); err != nil {
-		return err
-	}
-	return json.Unmarshal(data, &h.settings)
+func (h handler) binary() string { return cmp.Or(h.Options.BinaryName, "runc") }
+
+// Handlers are the runtime handlers that the running containerd has loaded.
+type Handlers struct {
+	Default  string             `json:"defaultRuntimeName"`
+	Runtimes map[string]handler `json:"runtimes"`
+
+	containerdVersion string
+	cniBinDirs        []string
+	// cniStatus says how each handler's own CNI configuration loaded, by handler name.
+	cniStatus  map[string]string
+	runcProbes *probeCache[runcFeatures]
 }
 
 // Handlers asks containerd for its handlers. The answer is not cached, because
 // a restart of containerd may change it.
 func (c *Client) Handlers(ctx context.Context) (*Handlers, error) {
-	resp, err := c.Status(ctx, &cri.StatusRequest{Verbose: true})
+	status, err := c.Status(ctx, &cri.StatusRequest{Verbose: true})
 	if err != nil {
 		return nil, fmt.Errorf("ask containerd for its runtime handlers: %w", err)
 	}
-	var config struct {
-		Containerd Handlers `json:"containerd"`
-		CNI        struct {
-			BinDirs []string `json:"binDirs"`
-		} `json:"cni"`
+	handlers, err := decodeHandlers(status.GetInfo())
+	if err != nil {
+		return nil, fmt.Errorf("ask containerd for its runtime handlers: %w", err)
 	}
-	if err := json.Unmarshal([]byte(resp.GetInfo()["config"]), &config); err != nil {
-		return nil, fmt.Errorf("read containerd's configuration: %w", err)
+	version, err := c.Version(ctx, &cri.VersionRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("ask containerd for its version: %w", err)
 	}
-	config.Containerd.cniBinDirs, config.Containerd.info = config.CNI.BinDirs, resp.GetInfo()
-	return &config.Containerd, nil
+	handlers.containerdVersion = version.GetRuntimeVersion()
+	handlers.runcProbes = c.runcProbes
+	return handlers, nil
 }
 
 // CheckCNI fails unless a handler's own CNI configuration has loaded, and the plugin that it runs exists.
 func (h *Handlers) CheckCNI(handler, plugin string) error {
-	if state := h.info["lastCNILoadStatus."+handler]; state != "OK" {
+	state := h.cniStatus[handler]
+	if state != "OK" {
 		return fault.New(codes.FailedPrecondition, "containerd has not loaded cri-shim's placeholder network: %s; restart cri-shim", state)
 	}
 	for _, dir := range h.cniBinDirs {
@@ -91,15 +88,19 @@ func (h *Handlers) Runc() map[string]string {
 	binaries := map[string]string{}
 	for name, r := range h.Runtimes {
 		if !IsTwin(name) && isRunc(r.Type, r.Options.BinaryName) {
-			binaries[name] = cmp.Or(r.Options.BinaryName, "runc")
+			binaries[name] = r.binary()
 		}
 	}
 	return binaries
 }
 
 // Twin returns the twin of a handler, or of the default one if name is empty,
-// after checking that its wrapper will find the records in stateDir.
+// after checking that its wrapper will find the records in stateDir. It refuses
+// a containerd or a runc that is too old for the twin's job.
 func (h *Handlers) Twin(name string, v Variant, stateDir string) (string, error) {
+	if err := CheckDropInSupport(h.containerdVersion); err != nil {
+		return "", err
+	}
 	name = cmp.Or(name, h.Default)
 	original, ok := h.Runtimes[name]
 	if !ok || IsTwin(name) {
@@ -110,14 +111,28 @@ func (h *Handlers) Twin(name string, v Variant, stateDir string) (string, error)
 		return "", fault.New(codes.FailedPrecondition, "runtime handler %q runs %s, and this works only for pods on runc; use a runc handler",
 			name, cmp.Or(original.Options.BinaryName, original.Type))
 	}
+	if v.Name == "" {
+		if err := h.refuseOldRunc(original.binary()); err != nil {
+			return "", err
+		}
+	}
 	twin, ok := h.Runtimes[name+v.suffix()]
 	if !ok {
 		return "", fault.New(codes.FailedPrecondition, "containerd has not loaded cri-shim's drop-in for runtime handler %q; %s", name, InstallDropIn)
 	}
-	if why := staleness(original, twin, v, stateDir); why != "" {
-		return "", fault.New(codes.FailedPrecondition, "cri-shim's drop-in for runtime handler %q is stale: %s; %s", name, why, InstallDropIn)
+	reason := staleReason(original, twin, v, stateDir)
+	if reason != "" {
+		return "", fault.New(codes.FailedPrecondition, "cri-shim's drop-in for runtime handler %q is stale: %s; %s", name, reason, InstallDropIn)
 	}
 	return name + v.suffix(), nil
+}
+
+func (h *Handlers) refuseOldRunc(binary string) error {
+	features, err := probeRunc(h.runcProbes, binary)
+	if err != nil {
+		return nil //nolint:nilerr // A restore runs runc from containerd's PATH, so ours need not have it.
+	}
+	return features.checkSupported(binary)
 }
 
 // isRunc tells runc from other runtimes that borrow its shim, such as crun and runsc.

@@ -3,7 +3,6 @@ package runtime
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -11,7 +10,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Pod is a sandbox as containerd's verbose status describes it, with any twin hidden.
+// Pod is a sandbox as containerd describes it, with any twin hidden.
 type Pod struct {
 	Status *cri.PodSandboxStatus `json:"-"`
 	Config *cri.PodSandboxConfig `json:"config"`
@@ -43,17 +42,23 @@ func (c *Client) InspectPod(ctx context.Context, id string) (*Pod, error) {
 	if err != nil {
 		return nil, fmt.Errorf("inspect pod %q: %w", id, err)
 	}
-	pod := &Pod{Status: resp.GetStatus()}
-	if err := json.Unmarshal([]byte(resp.GetInfo()["info"]), pod); err != nil {
-		return nil, fmt.Errorf("read containerd's description of pod %q: %w", id, err)
+	spec, err := c.sandboxSpec(ctx, resp.GetStatus().GetId())
+	if err != nil {
+		return nil, fmt.Errorf("inspect pod %q: %w", id, err)
 	}
+	info, err := decodeVerbose[podInfo](resp.GetInfo(), "info")
+	// A sandbox that is not a container is described by its own shim, as that sees fit.
+	if err != nil && spec != nil {
+		return nil, fmt.Errorf("inspect pod %q: %w", id, err)
+	}
+	pod := &Pod{Status: resp.GetStatus(), Config: info.Config, Spec: spec, Pid: info.Pid}
 	if HideTwin(&pod.Status.RuntimeHandler, pod.Status.GetAnnotations()) {
 		dropInternalAnnotations(pod.Config.GetAnnotations())
 	}
 	return pod, nil
 }
 
-// Container is a container as containerd's verbose status describes it.
+// Container is a container as containerd describes it.
 type Container struct {
 	Status      *cri.ContainerStatus `json:"-"`
 	PodID       string               `json:"sandboxID"`
@@ -66,6 +71,8 @@ type Container struct {
 		Root          string `json:"root"`
 		SystemdCgroup bool   `json:"systemd_cgroup"`
 	} `json:"runtimeOptions"`
+
+	runcProbes *probeCache[runcFeatures]
 }
 
 // DropNodeNamespaces makes the spec say what is so. containerd has a container
@@ -86,12 +93,19 @@ func (c *Client) InspectContainer(ctx context.Context, id string) (*Container, e
 	if err != nil {
 		return nil, fmt.Errorf("inspect container %q: %w", id, err)
 	}
-	ctr := &Container{Status: resp.GetStatus()}
-	if err := json.Unmarshal([]byte(resp.GetInfo()["info"]), ctr); err != nil {
-		return nil, fmt.Errorf("read containerd's description of container %q: %w", id, err)
+	info, err := decodeVerbose[containerInfo](resp.GetInfo(), "info")
+	if err != nil {
+		return nil, fmt.Errorf("inspect container %q: %w", id, err)
 	}
-	if ctr.Spec == nil || ctr.Spec.Process == nil || ctr.Spec.Linux == nil || ctr.Config == nil {
-		return nil, fmt.Errorf("containerd gave no Linux spec for container %q", id)
+	ctr := &Container{
+		Status:     resp.GetStatus(),
+		PodID:      info.PodID,
+		Pid:        info.Pid,
+		Config:     info.Config,
+		runcProbes: c.runcProbes,
+	}
+	if err := c.addSpecAndRuntime(ctx, ctr); err != nil {
+		return nil, fmt.Errorf("inspect container %q: %w", id, err)
 	}
 	return ctr, nil
 }

@@ -9,36 +9,47 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
-
-	"google.golang.org/grpc/codes"
-
-	"github.com/cri-shim/cri-shim/internal/fault"
 )
+
+// defaultRuncRoot is where containerd's shim has runc keep its state.
+const defaultRuncRoot = "/run/containerd/runc"
 
 // Runc runs runc on the containers of one handler.
 type Runc struct {
 	binary        string
 	root          string
 	systemdCgroup bool
+	// features is known to NewRunc and Container.Runc. Only a dump needs it.
+	features runcFeatures
 }
 
-// Runc returns the runc that holds the container's state.
+// NewRunc returns a runc for containers that containerd does not know, with its
+// state in root. It refuses one that cannot checkpoint.
+func NewRunc(binary, root string) (Runc, error) {
+	return Runc{binary: binary, root: root}.withFeatures(nil)
+}
+
+// Runc returns the runc that holds the container's state. It refuses one that cannot checkpoint.
 func (c *Container) Runc() (Runc, error) {
-	const defaultRoot, criNamespace = "/run/containerd/runc", "k8s.io"
 	r := Runc{
 		binary:        cmp.Or(c.Options.BinaryName, "runc"),
-		root:          filepath.Join(cmp.Or(c.Options.Root, defaultRoot), criNamespace),
+		root:          filepath.Join(cmp.Or(c.Options.Root, defaultRuncRoot), criNamespace),
 		systemdCgroup: c.Options.SystemdCgroup,
 	}
 	if twin, ok := parseTwinRoot(r.root); ok {
 		r.binary = twin.runc
 	}
-	if _, err := exec.LookPath(r.binary); err != nil {
-		return r, fault.New(codes.FailedPrecondition, "find runc: %w; give cri-shim the same PATH as containerd", err)
+	return r.withFeatures(c.runcProbes)
+}
+
+func (r Runc) withFeatures(cache *probeCache[runcFeatures]) (Runc, error) {
+	features, err := probeRunc(cache, r.binary)
+	if err != nil {
+		return r, err
 	}
-	return r, nil
+	r.features = features
+	return r, features.checkSupported(r.binary)
 }
 
 func (r Runc) args(rest ...string) []string {
@@ -76,15 +87,6 @@ func (r Runc) Rootfs(ctx context.Context, id string) (string, error) {
 func (r Runc) Destroy(ctx context.Context, id string) error {
 	_, err := r.output(ctx, "delete", "--force", id)
 	return err
-}
-
-// CreatedPid returns the process ID that a create or restore left for the shim.
-func (c *Call) CreatedPid() (int, error) {
-	data, err := os.ReadFile(flagValue(c.options, "--pid-file"))
-	if err != nil {
-		return 0, err
-	}
-	return strconv.Atoi(strings.TrimSpace(string(data)))
 }
 
 // logEntry is a line of runc's JSON log.

@@ -45,14 +45,3 @@ func (t table) without(keys ...string) table {
 	})
 	return rest
 }
-
-// merge lays other over t, table by table, as containerd does with imports.
-func (t table) merge(other table) {
-	for key, value := range other {
-		if mine, theirs := t.child(key), other.child(key); mine != nil && theirs != nil {
-			mine.merge(theirs)
-		} else {
-			t[key] = value
-		}
-	}
-}

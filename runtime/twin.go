@@ -105,10 +105,11 @@ type twinRoot struct {
 }
 
 func (r twinRoot) path() (string, error) {
-	const maxName = 255
-	runc, state := "runc="+url.PathEscape(r.runc), "state="+url.PathEscape(r.stateDir)
-	if len(runc) > maxName || len(state) > maxName {
-		return "", fmt.Errorf("the paths %s and %s must each fit in %d bytes once escaped; use shorter ones", r.runc, r.stateDir, maxName)
+	const maxNameBytes = 255
+	runc := "runc=" + url.PathEscape(r.runc)
+	state := "state=" + url.PathEscape(r.stateDir)
+	if len(runc) > maxNameBytes || len(state) > maxNameBytes {
+		return "", fmt.Errorf("the paths %s and %s must each fit in %d bytes once escaped; use shorter ones", r.runc, r.stateDir, maxNameBytes)
 	}
 	return filepath.Join(twinRoots, "v1", runc, state, "variant="+r.variant), nil
 }
@@ -120,7 +121,11 @@ func parseTwinRoot(path string) (twinRoot, bool) {
 	if !ok || len(parts) < 3 {
 		return twinRoot{}, false
 	}
-	root := twinRoot{runc: rootSetting(parts[0], "runc="), stateDir: rootSetting(parts[1], "state="), variant: rootSetting(parts[2], "variant=")}
+	root := twinRoot{
+		runc:     rootSetting(parts[0], "runc="),
+		stateDir: rootSetting(parts[1], "state="),
+		variant:  rootSetting(parts[2], "variant="),
+	}
 	return root, root.runc != "" && root.stateDir != ""
 }
 
