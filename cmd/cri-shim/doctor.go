@@ -17,8 +17,9 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check what works on this node, and say how to get the rest",
-		Long: `Check containerd, the drop-in, kubelet, runc, CRIU, the kernel, cgroups and NRI.
-CRIU is tried on a throwaway process; no pod is touched. Give doctor the same flags
+		Long: `Check containerd, the drop-in, kubelet, runc, CRIU, the kernel, cgroups and NRI,
+and list frozen pods. A small server in a throwaway container is saved and restored
+through each runc that containerd uses; no pod is touched. Give doctor the same flags
 as serve. The exit code is 1 if a check fails, and 0 if there are only warnings.`,
 		Example: `  cri-shim doctor
   cri-shim doctor -o json`,
@@ -28,10 +29,16 @@ as serve. The exit code is 1 if a check fails, and 0 if there are only warnings.
 				return err
 			}
 			report := doctor.Examine(cmd.Context(), s)
-			if err := term.Print(format, report, func() { report.Show(os.Stdout) }); err != nil || report.Healthy {
+			if cmd.Context().Err() != nil {
+				return errors.New("interrupted") // The later checks failed for that reason alone.
+			}
+			if err := term.Print(format, report, func() { report.Show(os.Stdout) }); err != nil {
 				return err
 			}
-			return errors.New("a check failed")
+			if !report.Healthy {
+				return errors.New("a check failed")
+			}
+			return nil
 		},
 	}
 	s.AddFlags(cmd.Flags())

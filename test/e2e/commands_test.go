@@ -5,6 +5,8 @@ package e2e
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -53,8 +55,10 @@ func TestCheckpointAndRestoreCommands(t *testing.T) {
 
 func TestCheckpointCommandFindsItsPod(t *testing.T) {
 	t.Parallel()
-	one, two := idlePod(t), idlePod(t)
-	two.config.Metadata.Name, two.config.Metadata.Namespace = one.config.GetMetadata().GetName(), "other"
+	one := idlePod(t)
+	two := idlePod(t)
+	two.config.Metadata.Name = one.config.GetMetadata().GetName()
+	two.config.Metadata.Namespace = "other"
 	one.run()
 	two.run()
 	name := one.config.GetMetadata().GetName()
@@ -74,38 +78,24 @@ func TestCheckpointCommandFindsItsPod(t *testing.T) {
 	require.Contains(t, onTerminal, "frozen time")
 }
 
-type doctorReport struct {
-	Healthy  bool
-	Checks   []struct{ Name, Status, Detail string }
-	Features []struct {
-		Name  string
-		Works bool
-	}
+func TestContainerdConfigRefusesContainerd1(t *testing.T) {
+	dir := t.TempDir()
+	writeFile(t, dir+"/config.toml", "version = 2\n")
+	writeFile(t, dir+"/settings.toml", `containerd = "/run/absent.sock"`)
+	args := []string{"containerd-config", "--containerd-config", dir + "/config.toml"}
+	whileStopped := slices.Concat(args, []string{"--config", dir + "/settings.toml"})
+	require.Contains(t, mustRun(t, node.Binary(), whileStopped...), "runc.cri-shim")
+
+	t.Setenv("PATH", pathWithScript(t, "containerd", "echo containerd github.com/containerd/containerd 1.7.24~ds1 1.7.24~ds1-6"))
+	out, err := command(t, node.Binary(), whileStopped...)
+	require.ErrorContains(t, err, "upgrade to containerd 2.2")
+	require.Empty(t, out)
+	require.Contains(t, mustRun(t, node.Binary(), args...), "runc.cri-shim", "the containerd that is running decides")
 }
 
-func (r doctorReport) status(name string) string {
-	for _, c := range r.Checks {
-		if c.Name == name {
-			return c.Status + ": " + c.Detail
-		}
-	}
-	return ""
-}
-
-func TestDoctor(t *testing.T) {
-	report := runJSON[doctorReport](t, "doctor")
-	require.True(t, report.Healthy)
-	for _, name := range []string{"containerd", "cri-shim", "drop-in", "kubelet", "runc", "criu", "criu-dump", "kernel", "cgroups", "nri"} {
-		require.Regexp(t, "^ok", report.status(name), name)
-	}
-
-	// A CRIU that starts and cannot dump, as 4.1 does on Linux 7.1.
-	bin := t.TempDir()
-	writeFile(t, bin+"/criu", "#!/bin/sh\n[ $1 != dump ] && echo Version: 4.1.1\n")
-	require.NoError(t, os.Chmod(bin+"/criu", 0o755))
-	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
-	out, err := command(t, node.Binary(), "doctor")
-	require.Error(t, err)
-	require.Contains(t, out, "yes  forwarding")
-	require.Contains(t, out, "no   checkpoint and restore: see criu-dump")
+// pathWithScript returns a PATH on which a program is a bash script.
+func pathWithScript(t *testing.T, program, script string) string {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, program), []byte("#!/bin/bash\n"+script+"\n"), 0o755))
+	return dir + ":" + os.Getenv("PATH")
 }

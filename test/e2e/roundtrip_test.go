@@ -6,13 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/checkpoint-restore/go-criu/v7/rpc"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/test/internal/node"
@@ -134,7 +137,11 @@ func watchEvents(t *testing.T) func(id string, kind cri.ContainerEventType) *cri
 	events := make(chan *cri.ContainerEventResponse, 10000)
 	go func() {
 		defer close(events)
-		for event, err := stream.Recv(); err == nil && len(events) < cap(events); event, err = stream.Recv() {
+		for len(events) < cap(events) {
+			event, err := stream.Recv()
+			if err != nil {
+				return
+			}
 			events <- event
 		}
 	}()
@@ -211,8 +218,8 @@ func TestMissingPartsAreExplainedAndForwardingWorks(t *testing.T) {
 		source.cloneFor(t).refusesRestore(dir, codes.FailedPrecondition, words...)
 	}
 	for name, c := range map[string]struct{ dropIn, word string }{
-		"no drop-in":    {"version = 3\n", "has not loaded"},
-		"stale drop-in": {strings.ReplaceAll(readFile(t, node.DropIn), "org.criu.*", "old.*"), "stale"},
+		"no drop-in":    {dropIn: "version = 3\n", word: "has not loaded"},
+		"stale drop-in": {dropIn: strings.ReplaceAll(readFile(t, node.DropIn), "org.criu.*", "old.*"), word: "stale"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			writeFile(t, node.DropIn, c.dropIn)
@@ -231,10 +238,55 @@ func TestMissingPartsAreExplainedAndForwardingWorks(t *testing.T) {
 		})
 	}
 	t.Run("no CRIU", func(t *testing.T) {
-		serveWith(t)
-		n.Shim.Env = []string{"PATH=" + node.Tool("runc")}
-		defer func() { n.Shim.Env = nil }()
-		restart(t, n.Shim, syscall.SIGTERM)
+		serveWithEnv(t, "PATH="+node.RuncDir())
 		check(t, "install the criu package")
 	})
+	t.Run("old CRIU", func(t *testing.T) {
+		reply, err := proto.Marshal(&rpc.CriuResp{
+			Type:    rpc.CriuReqType_VERSION.Enum(),
+			Success: proto.Bool(true),
+			Version: &rpc.CriuVersion{MajorNumber: proto.Int32(3), MinorNumber: proto.Int32(17)},
+		})
+		require.NoError(t, err)
+		replyPath := filepath.Join(t.TempDir(), "reply")
+		writeFile(t, replyPath, string(reply))
+		serveWithEnv(t, "PATH="+pathWithScript(t, "criu", "head -c 1 <&$2; cat "+replyPath+" >&$2"))
+		check(t, "CRIU 3.17.0 is too old")
+	})
+	t.Run("old runc", func(t *testing.T) {
+		// runc 1.1 has three modes for cgroups, and cri-shim needs the fourth.
+		serveWithEnv(t, "PATH="+pathWithScript(t, "runc", node.RuncDir()+`/runc "$@" | sed 's/|ignore//'`))
+		check(t, "install runc 1.2 or later")
+	})
+}
+
+// serveWithEnv runs cri-shim with more environment variables for the rest of the test.
+func serveWithEnv(t *testing.T, env ...string) {
+	usual := n.Shim.Env
+	n.Shim.Env = slices.Concat(usual, env)
+	t.Cleanup(func() {
+		n.Shim.Env = usual
+		restart(t, n.Shim, syscall.SIGTERM)
+	})
+	restart(t, n.Shim, syscall.SIGTERM)
+}
+
+func TestCheckpointLoadsNoCRIUPlugin(t *testing.T) {
+	// The real plugin acts only on a node with a GPU. This one fails any dump that loads it.
+	plugins := t.TempDir()
+	writeFile(t, plugins+"/cuda_plugin.so", "not a library")
+	serveWithEnv(t, "CRIU_LIBS_DIR="+plugins)
+	source := newPod(t, "app").run()
+	source.eval("app", "value = 1")
+	source.roundTrip().expect("app", "value", "1")
+}
+
+// runc 1.2 has no flags for the two options of CRIU's that this needs, and later versions override them without.
+func TestUnacceptedConnectionAndUnlinkedNameAreSaved(t *testing.T) {
+	t.Parallel()
+	source := newPod(t, "app").run()
+	source.eval("app", "listener = socket.create_server(('127.0.0.1', 0)); unaccepted = socket.create_connection(listener.getsockname())")
+	source.eval("app", "kept = open('/first', 'w+'); kept.write('data'); kept.flush(); os.link('/first', '/second'); os.unlink('/first')")
+	clone := source.roundTrip()
+	clone.expect("app", "os.pread(kept.fileno(), 9, 0), os.path.sameopenfile(kept.fileno(), os.open('/second', 0))", "(b'data', True)")
 }

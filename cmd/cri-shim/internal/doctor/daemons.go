@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 
@@ -20,37 +19,38 @@ import (
 func (e *examination) checkContainerd(ctx context.Context) finding {
 	v, err := e.containerd.Version(ctx, &cri.VersionRequest{})
 	if err != nil {
-		return found(fail, "no CRI at %s: %v; start containerd with its CRI plugin on, and run doctor as root", e.Containerd, err)
+		return found(fail, "no CRI at %s: %v; start containerd with its CRI plugin on, and run doctor as root", e.settings.Containerd, err)
 	}
-	if parsed, err := version.ParseGeneric(v.GetRuntimeVersion()); err != nil || parsed.LessThan(version.MajorMinor(2, 2)) {
+	parsed, err := version.ParseGeneric(v.GetRuntimeVersion())
+	if err != nil || parsed.LessThan(version.MajorMinor(2, 2)) {
 		return found(warn, "%s %s is untested; use containerd 2.2 or later", v.GetRuntimeName(), v.GetRuntimeVersion())
 	}
-	return found(pass, "%s at %s", v.GetRuntimeVersion(), e.Containerd)
+	return found(pass, "%s at %s", v.GetRuntimeVersion(), e.settings.Containerd)
 }
 
 func (e *examination) checkDaemon(ctx context.Context) finding {
-	client, err := runtime.Dial(e.Listen)
+	client, err := runtime.Dial(e.settings.Listen)
 	if err == nil {
 		defer client.Close()
 		err = server.CheckHealth(ctx, client)
 	}
 	if err != nil {
-		return found(fail, "not serving at %s: %v; start `cri-shim serve`", e.Listen, err)
+		return found(fail, "not serving at %s: %v; start `cri-shim serve`", e.settings.Listen, err)
 	}
-	return found(pass, "serving at %s", e.Listen)
+	return found(pass, "serving at %s", e.settings.Listen)
 }
 
 func (e *examination) checkDropIn(ctx context.Context) finding {
 	handlers, err := e.containerd.Handlers(ctx)
 	if err != nil {
-		return found(fail, "unknown while containerd is away")
+		return found(fail, "unknown: %v", err)
 	}
 	names := slices.Sorted(maps.Keys(handlers.Runc()))
 	if len(names) == 0 {
 		return found(fail, "no runtime handler runs runc; add one to containerd")
 	}
 	for _, name := range names {
-		if _, err := handlers.Twin(name, runtime.Variant{}, e.StateDir); err != nil {
+		if _, err := handlers.Twin(name, runtime.Variant{}, e.settings.StateDir); err != nil {
 			return found(fail, "%v", err)
 		}
 	}
@@ -60,7 +60,7 @@ func (e *examination) checkDropIn(ctx context.Context) finding {
 func (e *examination) checkHostNetwork(ctx context.Context) finding {
 	status, err := e.containerd.Status(ctx, &cri.StatusRequest{})
 	if err == nil {
-		err = hostnet.Support{Client: e.containerd, StateDir: e.StateDir}.Check(ctx, status)
+		err = hostnet.Support{Client: e.containerd, StateDir: e.settings.StateDir}.Check(ctx, status)
 	}
 	if err != nil {
 		return found(warn, "%v", err)
@@ -68,44 +68,17 @@ func (e *examination) checkHostNetwork(ctx context.Context) finding {
 	return found(pass, "host-network pods can have a user namespace")
 }
 
-func (e *examination) checkRunc(ctx context.Context) finding {
-	binaries := []string{"runc"}
-	if handlers, err := e.containerd.Handlers(ctx); err == nil {
-		binaries = slices.Compact(slices.Sorted(maps.Values(handlers.Runc())))
-	}
-	var good []string
-	for _, binary := range binaries {
-		out, err := exec.CommandContext(ctx, binary, "--version").Output()
-		if err != nil {
-			return found(fail, "%v; install runc where both containerd and cri-shim find it", err)
-		}
-		first, _, _ := strings.Cut(string(out), "\n")
-		if runcHasRestoreFlaw(strings.TrimPrefix(first, "runc version ")) {
-			return found(warn, "%s lets a crafted mount point mount a host path on restore; cri-shim refuses such mounts, but upgrade to 1.5.3 or 1.4.4", first)
-		}
-		good = append(good, first)
-	}
-	return found(pass, "%s", strings.Join(good, ", "))
-}
-
-func runcHasRestoreFlaw(text string) bool {
-	v, err := version.ParseGeneric(text)
-	if err != nil {
-		return true
-	}
-	return v.LessThan(version.MustParseGeneric("1.4.4")) || v.AtLeast(version.MajorMinor(1, 5)) && v.LessThan(version.MustParseGeneric("1.5.3"))
-}
-
 func (e *examination) checkNRI(context.Context) finding {
-	socket := e.Pinning.Socket
-	if info, err := os.Stat(socket); err != nil || info.Mode().Type() != os.ModeSocket {
+	socket := e.settings.Pinning.Socket
+	info, err := os.Stat(socket)
+	if err != nil || info.Mode().Type() != os.ModeSocket {
 		return found(warn, "no socket at %s; set disable = false for containerd's io.containerd.nri.v1.nri plugin", socket)
 	}
 	return found(pass, "socket at %s", socket)
 }
 
 func (e *examination) checkPinning(context.Context) finding {
-	picture, err := pinning.Describe(e.StateDir)
+	picture, err := pinning.Describe(e.settings.StateDir)
 	switch {
 	case err != nil:
 		return found(warn, "%v", err)
@@ -113,7 +86,7 @@ func (e *examination) checkPinning(context.Context) finding {
 		return found(warn, "standing down: %s", picture.StandingDown)
 	case picture.Connected:
 		return found(pass, "connected; CPUs %s are shared", picture.Shared)
-	case e.CPUPinning:
+	case e.settings.CPUPinning:
 		return found(warn, "not connected to containerd; see the nri check and cri-shim's log")
 	case len(picture.Holders) > 0:
 		return found(warn, "not connected, and containers are still pinned; serve with --cpu-pinning, or run `cri-shim cpus release`")

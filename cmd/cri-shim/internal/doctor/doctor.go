@@ -2,6 +2,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -14,8 +15,12 @@ import (
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// checkLimit keeps one hung part from hiding the state of the others.
-const checkLimit = time.Minute
+const (
+	// checkTimeout keeps one hung part from hiding the state of the others.
+	checkTimeout = time.Minute
+	// selfTestTimeout is for saving and restoring a server, which is slow on an emulated CPU.
+	selfTestTimeout = 5 * time.Minute
+)
 
 type verdict string
 
@@ -52,35 +57,59 @@ type Report struct {
 }
 
 type examination struct {
-	*settings.Settings
+	settings   *settings.Settings
 	containerd *runtime.Client
+}
+
+type check struct {
+	name string
+	run  func(context.Context) finding
+	// timeout is checkTimeout if left out.
+	timeout time.Duration
+}
+
+func (e *examination) checks() []check {
+	return []check{
+		{name: "containerd", run: e.checkContainerd},
+		{name: "cri-shim", run: e.checkDaemon},
+		{name: "drop-in", run: e.checkDropIn},
+		{name: "twins", run: e.checkTwins},
+		{name: "frozen", run: e.checkFrozen},
+		{name: "kubelet", run: e.checkKubelet},
+		{name: "runc", run: e.checkRunc},
+		{name: "criu", run: checkCRIU},
+		{name: "criu-dump", run: e.checkRoundTrip, timeout: selfTestTimeout},
+		{name: "kernel", run: checkKernel},
+		{name: "capabilities", run: checkCapabilities},
+		{name: "cgroups", run: checkCgroups},
+		{name: "lsm", run: checkLSM},
+		{name: "nri", run: e.checkNRI},
+		{name: "cpu-pinning", run: e.checkPinning},
+		{name: "userns", run: e.checkHostNetwork},
+	}
 }
 
 // Examine runs every check.
 func Examine(ctx context.Context, s *settings.Settings) *Report {
 	client, err := runtime.Dial(s.Containerd)
 	if err != nil {
-		return &Report{Checks: []finding{{"containerd", fail, err.Error()}}}
+		return &Report{Checks: []finding{{Name: "containerd", Verdict: fail, Detail: err.Error()}}}
 	}
 	defer client.Close()
-	e := &examination{s, client}
-	r := &Report{Healthy: true}
-	for _, check := range []struct {
-		name string
-		run  func(context.Context) finding
-	}{
-		{"containerd", e.checkContainerd}, {"cri-shim", e.checkDaemon}, {"drop-in", e.checkDropIn}, {"twins", e.checkTwins}, {"kubelet", e.checkKubelet},
-		{"runc", e.checkRunc}, {"criu", checkCRIU}, {"criu-dump", checkDump}, {"kernel", checkKernel},
-		{"capabilities", checkCapabilities}, {"cgroups", checkCgroups}, {"lsm", checkLSM}, {"nri", e.checkNRI}, {"cpu-pinning", e.checkPinning}, {"userns", e.checkHostNetwork},
-	} {
-		ctx, cancel := context.WithTimeout(ctx, checkLimit)
-		f := check.run(ctx)
+	e := &examination{settings: s, containerd: client}
+	report := &Report{Healthy: true}
+	for _, c := range e.checks() {
+		checkCtx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, checkTimeout))
+		result := c.run(checkCtx)
 		cancel()
-		f.Name = check.name
-		r.Checks, r.Healthy = append(r.Checks, f), r.Healthy && f.Verdict != fail
+		result.Name = c.name
+		report.Checks = append(report.Checks, result)
+		if result.Verdict == fail {
+			report.Healthy = false
+		}
 	}
-	r.addFeatures()
-	return r
+	report.addFeatures()
+	return report
 }
 
 func (r *Report) addFeatures() {
@@ -94,10 +123,12 @@ func (r *Report) addFeatures() {
 }
 
 // addFeature notes a feature that needs some checks not to fail, and others to pass without a warning.
-func (r *Report) addFeature(name string, unfailed []string, passed ...string) {
+func (r *Report) addFeature(name string, mustNotFail []string, mustPass ...string) {
 	f := feature{Name: name}
 	for _, c := range r.Checks {
-		if c.Verdict == fail && slices.Contains(unfailed, c.Name) || c.Verdict != pass && slices.Contains(passed, c.Name) {
+		failed := c.Verdict == fail && slices.Contains(mustNotFail, c.Name)
+		notPassed := c.Verdict != pass && slices.Contains(mustPass, c.Name)
+		if failed || notPassed {
 			f.Needs = append(f.Needs, c.Name)
 		}
 	}

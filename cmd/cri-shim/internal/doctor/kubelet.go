@@ -28,7 +28,8 @@ func runningKubelet() (*kubeletConfig, error) {
 		return nil, err
 	}
 	for _, p := range procs {
-		if name, _ := p.Comm(); name == "kubelet" {
+		name, _ := p.Comm() // A process that has just gone has none.
+		if name == "kubelet" {
 			args, err := p.CmdLine()
 			if err != nil {
 				return nil, err
@@ -81,12 +82,13 @@ func (e *examination) checkKubelet(context.Context) finding {
 	config, err := runningKubelet()
 	if err != nil {
 		return found(warn, "cannot tell where it points: %v", err)
-	} else if config == nil {
+	}
+	if config == nil {
 		return found(pass, "none is running")
 	}
 	for _, endpoint := range []string{config.RuntimeEndpoint, config.ImageEndpoint} {
-		if !sameSocket(endpoint, e.Listen) {
-			return found(warn, "it talks to %s, so its calls bypass cri-shim; set --container-runtime-endpoint=unix://%s and no --image-service-endpoint", endpoint, e.Listen)
+		if !sameSocket(endpoint, e.settings.Listen) {
+			return found(warn, "it talks to %s, so its calls bypass cri-shim; set --container-runtime-endpoint=unix://%s and no --image-service-endpoint", endpoint, e.settings.Listen)
 		}
 	}
 	return found(pass, "it talks to cri-shim")

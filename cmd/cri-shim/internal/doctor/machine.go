@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 
@@ -12,39 +11,7 @@ import (
 	"github.com/opencontainers/cgroups"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/version"
-
-	"github.com/cri-shim/cri-shim/checkpoint"
-	"github.com/cri-shim/cri-shim/runtime"
 )
-
-func checkCRIU(ctx context.Context) finding {
-	criu, err := runtime.FindCRIU(ctx)
-	if err != nil {
-		return found(fail, "%v", err)
-	}
-	for _, tool := range []string{"tar", "gzip"} {
-		if _, err := exec.LookPath(tool); err != nil {
-			return found(fail, "CRIU saves /dev with %s, which is not on PATH; install it", tool)
-		}
-	}
-	for _, path := range []string{"/etc/criu/runc.conf", "/etc/criu/default.conf"} {
-		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-			return found(warn, "%s adds to cri-shim's options for CRIU or overrides them; remove it unless you mean that", path)
-		}
-	}
-	return found(pass, "%s at %s", runtime.FormatCRIUVersion(criu.Version), criu.Path)
-}
-
-func checkDump(ctx context.Context) finding {
-	criu, err := runtime.FindCRIU(ctx)
-	if err != nil {
-		return found(fail, "not tried without CRIU")
-	}
-	if err := checkpoint.SelfTest(ctx, criu); err != nil {
-		return found(fail, "%s. Linux 7.1 and later need CRIU 4.2.1 or later", strings.Replace(err.Error(), "; run `cri-shim doctor` to check the node", "", 1))
-	}
-	return found(pass, "saved a process in a network namespace")
-}
 
 func checkKernel(context.Context) finding {
 	var name unix.Utsname
@@ -53,7 +20,8 @@ func checkKernel(context.Context) finding {
 	}
 	release := unix.ByteSliceToString(name.Release[:])
 	// openat2 and pidfd_getfd came in 5.6, and 5.10 is the first long-term release after it.
-	if v, err := version.ParseGeneric(release); err != nil || v.LessThan(version.MajorMinor(5, 10)) {
+	v, err := version.ParseGeneric(release)
+	if err != nil || v.LessThan(version.MajorMinor(5, 10)) {
 		return found(fail, "Linux %s is too old for checkpoints; use 5.10 or later", release)
 	}
 	if _, err := os.Stat("/proc/sys/kernel/ns_last_pid"); err != nil {
@@ -87,7 +55,8 @@ func checkLSM(context.Context) finding {
 	if _, err := os.Stat("/sys/fs/selinux/enforce"); err == nil {
 		return found(warn, "SELinux is on, and restores under it are untested; try one before you rely on them")
 	}
-	if enabled, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled"); strings.HasPrefix(string(enabled), "Y") {
+	enabled, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled") // A kernel without AppArmor has no such file.
+	if strings.HasPrefix(string(enabled), "Y") {
 		return found(pass, "AppArmor is on; SELinux, which is untested, is off")
 	}
 	return found(pass, "AppArmor is off; SELinux, which is untested, is off")

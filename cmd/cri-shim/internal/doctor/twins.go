@@ -2,7 +2,7 @@ package doctor
 
 import (
 	"context"
-	"fmt"
+	"strconv"
 	"strings"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -18,7 +18,7 @@ func PodsOnTwins(ctx context.Context, containerd string) (names []string) {
 		return runtime.ContainersOnTwins()
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, checkLimit)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	list, err := client.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
 	if err != nil {
@@ -26,7 +26,7 @@ func PodsOnTwins(ctx context.Context, containerd string) (names []string) {
 	}
 	for _, pod := range list.GetItems() {
 		if runtime.IsTwin(pod.GetRuntimeHandler()) && pod.GetState() == cri.PodSandboxState_SANDBOX_READY {
-			names = append(names, fmt.Sprintf("%q", pod.GetMetadata().GetNamespace()+"/"+pod.GetMetadata().GetName()))
+			names = append(names, quotedName(pod))
 		}
 	}
 	if len(names) == 0 {
@@ -35,8 +35,13 @@ func PodsOnTwins(ctx context.Context, containerd string) (names []string) {
 	return names
 }
 
+func quotedName(pod *cri.PodSandbox) string {
+	return strconv.Quote(pod.GetMetadata().GetNamespace() + "/" + pod.GetMetadata().GetName())
+}
+
 func (e *examination) checkTwins(ctx context.Context) finding {
-	if pods := PodsOnTwins(ctx, e.Containerd); len(pods) > 0 {
+	pods := PodsOnTwins(ctx, e.settings.Containerd)
+	if len(pods) > 0 {
 		return found(pass, "keep the binary and the drop-in while these run: %s", strings.Join(pods, ", "))
 	}
 	return found(pass, "no pod needs the cri-shim binary")
