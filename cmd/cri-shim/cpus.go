@@ -23,11 +23,11 @@ func cpusCommand() *cobra.Command {
 		Args:              cobra.NoArgs,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return s.Load() },
 		RunE: func(*cobra.Command, []string) error {
-			picture, err := pinning.Describe(s.StateDir)
+			report, err := pinning.Describe(s.StateDir)
 			if err != nil {
 				return err
 			}
-			return term.Print(format, picture, func() { picture.Draw(os.Stdout, term.Text) })
+			return term.Print(format, report, func() { report.Draw(os.Stdout, term.Text) })
 		},
 	}
 	s.AddFlags(cmd.PersistentFlags(), "containerd", "state-dir")

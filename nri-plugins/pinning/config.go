@@ -33,7 +33,7 @@ func Choices() []string {
 	return slices.Concat([]string{"off"}, annotationValues[scopeKey], annotationValues[policyKey])
 }
 
-// Config is the operator's.
+// Config holds the operator's settings.
 type Config struct {
 	// Socket is containerd's NRI socket.
 	Socket string
@@ -48,7 +48,7 @@ type Config struct {
 	Strict bool
 }
 
-// Check refuses values that mean nothing.
+// Check refuses unknown values.
 func (c Config) Check() error {
 	errs := []error{oneOf("the CPU policy", c.Policy, annotationValues[policyKey]), oneOf("the CPU scope", c.Scope, annotationValues[scopeKey])}
 	for _, choice := range c.Allowed {
@@ -58,16 +58,19 @@ func (c Config) Check() error {
 	return errors.Join(append(errs, err)...)
 }
 
+var sixDigits = regexp.MustCompile(`\d{6}`)
+
 // parseCPUs bounds the numbers first, since the library expands a range of any size.
-func parseCPUs(list string) ([]int, error) {
-	set, err := cpuset.New(), errors.New("a number is too large")
-	if !regexp.MustCompile(`\d{6}`).MatchString(list) {
-		set, err = cpuset.Parse(strings.ReplaceAll(list, " ", ""))
+func parseCPUs(list string) (cpuset.CPUSet, error) {
+	const notAList = "%.64q is not a list of CPUs such as 0-1,8: %w"
+	if sixDigits.MatchString(list) {
+		return cpuset.New(), fmt.Errorf(notAList, list, errors.New("a number is too large"))
 	}
+	set, err := cpuset.Parse(strings.ReplaceAll(list, " ", ""))
 	if err != nil {
-		return nil, fmt.Errorf("%.64q is not a list of CPUs such as 0-1,8: %w", list, err)
+		return cpuset.New(), fmt.Errorf(notAList, list, err)
 	}
-	return set.List(), nil
+	return set, nil
 }
 
 func oneOf(what, value string, valid []string) error {

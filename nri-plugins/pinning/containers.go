@@ -16,12 +16,15 @@ import (
 // placement is a cpuset as cgroups spell it. Empty means that none was ever set.
 type placement struct{ cpus, mems string }
 
+// unknownPlacement equals no real one, so a container that has it is sent its cpuset again.
+var unknownPlacement = placement{cpus: "unknown"}
+
 func everywhere(m *topology.Machine) placement {
-	return placement{m.CPUs().String(), m.MemoryNodes().String()}
+	return placement{cpus: m.CPUs().String(), mems: m.MemoryNodes().String()}
 }
 
 func placementOf(r *api.LinuxResources) placement {
-	return placement{r.GetCpu().GetCpus(), r.GetCpu().GetMems()}
+	return placement{cpus: r.GetCpu().GetCpus(), mems: r.GetCpu().GetMems()}
 }
 
 // container is one that has been created and has not stopped.
@@ -34,16 +37,16 @@ type container struct {
 	// unplaced says that the ledger does not have its need.
 	unplaced bool
 
-	// told is what containerd was last told, and unconfirmed that it may not have acted.
-	told        placement
-	toldAt      time.Time
+	// sent is the cpuset that containerd was last given, and unconfirmed says that it may not have applied it.
+	sent        placement
+	sentAt      time.Time
 	unconfirmed bool
 	started     bool
 }
 
 func (p *Plugin) track(pod *api.PodSandbox, ctr *api.Container) *container {
 	resources := ctr.GetLinux().GetResources()
-	c := &container{id: ctr.GetId(), podID: pod.GetId(), name: ctr.GetName(), pod: podFromNRI(pod), told: placementOf(resources), unplaced: true}
+	c := &container{id: ctr.GetId(), podID: pod.GetId(), name: ctr.GetName(), pod: podFromNRI(pod), sent: placementOf(resources), unplaced: true}
 	if p.config.checkAnnotations(c.pod.annotations) != nil {
 		c.pod.annotations = nil // It exists already, and gets the defaults.
 	}
@@ -56,26 +59,34 @@ func (p *Plugin) track(pod *api.PodSandbox, ctr *api.Container) *container {
 
 func (p *Plugin) place(c *container, need alloc.Need) error {
 	if err := p.ledger.Place(c.podID, p.config.pod(c.pod), c.name, c.id, need); err != nil {
-		return refusal(c.name, err)
+		return errCannotPin(c.name, err)
 	}
-	c.need, c.unplaced = need, false
+	c.need = need
+	c.unplaced = false
 	return nil
 }
 
-// placeMissed places the containers that were created while the plugin was away.
+// placeUnplaced places the containers that were created while the plugin was away.
 // They run already, so one that does not fit shares until it does.
-func (p *Plugin) placeMissed() {
-	if p.standingDown() != "" {
+func (p *Plugin) placeUnplaced() {
+	if p.inactiveReason() != "" {
 		return
 	}
 	for _, id := range slices.Sorted(maps.Keys(p.containers)) {
-		if c := p.containers[id]; c.unplaced {
-			if err := p.place(c, c.need); err != nil && p.ledger.Pods()[c.podID].Slots[c.name].ID != id {
-				slog.Warn("a running container stays in the shared pool", "pod", c.pod.name, "error", err)
-				_ = p.ledger.Place(c.podID, p.config.pod(c.pod), c.name, c.id, alloc.Unplaced) // That needs nothing.
-			}
+		c := p.containers[id]
+		if !c.unplaced {
+			continue
+		}
+		err := p.place(c, c.need)
+		if err != nil && !p.inLedger(c) {
+			slog.Warn("a running container stays in the shared pool", "pod", c.pod.name, "error", err)
+			_ = p.ledger.Place(c.podID, p.config.pod(c.pod), c.name, c.id, alloc.Unplaced) // That needs nothing, so it cannot fail.
 		}
 	}
+}
+
+func (p *Plugin) inLedger(c *container) bool {
+	return p.ledger.Pods()[c.podID].Slots[c.name].ID == c.id
 }
 
 func (p *Plugin) forget(id string) {
@@ -91,8 +102,8 @@ func (p *Plugin) forgetPod(id string) {
 	p.ledger.RemovePod(id)
 }
 
-// standingDown says why the plugin leaves all containers alone, or returns "".
-func (p *Plugin) standingDown() string {
+// inactiveReason says why the plugin leaves all containers alone, or returns "".
+func (p *Plugin) inactiveReason() string {
 	if isReleased(p.stateDir) {
 		return releasedReason
 	}
@@ -105,38 +116,40 @@ func (p *Plugin) standingDown() string {
 }
 
 func (p *Plugin) sharedPlacement() placement {
-	return placement{cpuset.New(p.ledger.Shared()...).String(), p.everywhere.mems}
+	return placement{cpus: cpuset.New(p.ledger.Shared()...).String(), mems: p.everywhere.mems}
 }
 
 // wanted leaves a container without a cpuset for as long as it may run anywhere.
 func (p *Plugin) wanted(c *container, shared placement) placement {
 	if cpus, mems := p.ledger.Own(c.podID, c.name); cpus != nil {
-		return placement{cpuset.New(cpus...).String(), cpuset.New(mems...).String()}
+		return placement{cpus: cpuset.New(cpus...).String(), mems: cpuset.New(mems...).String()}
 	}
-	if shared == p.everywhere && c.told == (placement{}) {
+	if shared == p.everywhere && c.sent == (placement{}) {
 		return placement{}
 	}
 	return shared
 }
 
-func (c *container) tell(want placement) *api.ContainerUpdate {
-	c.told, c.toldAt, c.unconfirmed = want, time.Now(), true
+func (c *container) newUpdate(want placement) *api.ContainerUpdate {
+	c.sent = want
+	c.sentAt = time.Now()
+	c.unconfirmed = true
 	update := &api.ContainerUpdate{ContainerId: c.id, IgnoreFailure: true}
 	update.SetLinuxCPUSetCPUs(want.cpus)
 	update.SetLinuxCPUSetMems(want.mems)
 	return update
 }
 
-// updates returns what containerd has yet to be told. They must travel in a reply:
+// updates returns the cpusets that containerd has yet to be sent. They must travel in a reply:
 // an update that a plugin sends by itself can deadlock containerd up to 2.3.4.
 func (p *Plugin) updates() (updates []*api.ContainerUpdate) {
-	if p.standingDown() != "" {
+	if p.inactiveReason() != "" {
 		return nil
 	}
 	shared := p.sharedPlacement()
 	for _, c := range p.containers {
-		if want := p.wanted(c, shared); want != c.told {
-			updates = append(updates, c.tell(want))
+		if want := p.wanted(c, shared); want != c.sent {
+			updates = append(updates, c.newUpdate(want))
 		}
 	}
 	return updates

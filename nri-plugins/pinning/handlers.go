@@ -16,8 +16,7 @@ const placedAnnotation = "internal.cri-shim/placed"
 // takes two seconds, so none of them waits for anything.
 type handlers struct{ *Plugin }
 
-// locked runs a change and saves the result.
-func (h handlers) locked(change func() error) error {
+func (h handlers) lockAndSave(change func() error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	defer h.save()
@@ -25,10 +24,12 @@ func (h handlers) locked(change func() error) error {
 }
 
 func (h handlers) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) (updates []*api.ContainerUpdate, err error) {
-	err = h.locked(func() error {
+	err = h.lockAndSave(func() error {
 		h.replaceContainers(pods, containers)
-		h.placeMissed()
-		h.connected, h.podMayHaveEnded, updates = true, true, h.updates()
+		h.placeUnplaced()
+		h.connected = true
+		h.podMayHaveEnded = true
+		updates = h.updates()
 		slog.Info("CPU pinning is connected", "containers", len(h.containers), "updates", len(updates))
 		return nil
 	})
@@ -44,8 +45,8 @@ func (h handlers) replaceContainers(pods []*api.PodSandbox, containers []*api.Co
 	for _, ctr := range containers {
 		if pod, ok := byID[ctr.GetPodSandboxId()]; ok && ctr.GetState() != api.ContainerState_CONTAINER_STOPPED {
 			c := h.track(pod, ctr)
-			ours := h.ledger.Pods()[c.podID].Slots[c.name].ID == c.id || ctr.GetAnnotations()[placedAnnotation] != ""
-			c.foreign = !ours && c.told.cpus != "" && c.told.cpus != h.everywhere.cpus
+			ours := h.inLedger(c) || ctr.GetAnnotations()[placedAnnotation] != ""
+			c.foreign = !ours && c.sent.cpus != "" && c.sent.cpus != h.everywhere.cpus
 			c.started = ctr.GetState() != api.ContainerState_CONTAINER_CREATED
 			h.containers[c.id] = c
 		}
@@ -63,12 +64,13 @@ func (h handlers) replaceContainers(pods []*api.PodSandbox, containers []*api.Co
 }
 
 func (h handlers) CreateContainer(_ context.Context, pod *api.PodSandbox, ctr *api.Container) (adjust *api.ContainerAdjustment, updates []*api.ContainerUpdate, err error) {
-	err = h.locked(func() error {
+	err = h.lockAndSave(func() error {
 		if err := h.config.checkAnnotations(pod.GetAnnotations()); err != nil {
 			return err
 		}
 		c := h.track(pod, ctr)
-		if c.foreign = c.told.cpus != ""; c.foreign || h.standingDown() != "" {
+		c.foreign = c.sent.cpus != ""
+		if c.foreign || h.inactiveReason() != "" {
 			h.containers[c.id] = c
 			return nil
 		}
@@ -77,11 +79,13 @@ func (h handlers) CreateContainer(_ context.Context, pod *api.PodSandbox, ctr *a
 		}
 		adjust = &api.ContainerAdjustment{}
 		adjust.AddAnnotation(placedAnnotation, "true")
-		if c.told = h.wanted(c, h.sharedPlacement()); c.told.cpus != "" {
-			adjust.SetLinuxCPUSetCPUs(c.told.cpus)
-			adjust.SetLinuxCPUSetMems(c.told.mems)
+		c.sent = h.wanted(c, h.sharedPlacement())
+		if c.sent.cpus != "" {
+			adjust.SetLinuxCPUSetCPUs(c.sent.cpus)
+			adjust.SetLinuxCPUSetMems(c.sent.mems)
 		}
-		h.containers[c.id], updates = c, h.updates()
+		h.containers[c.id] = c
+		updates = h.updates()
 		return nil
 	})
 	return adjust, updates, err
@@ -91,28 +95,31 @@ func (h handlers) PostStartContainer(_ context.Context, _ *api.PodSandbox, ctr *
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if c, ok := h.containers[ctr.GetId()]; ok {
+		c.started = true
 		// An update that came during the start reached the spec and perhaps not the cgroup.
-		if c.started = true; c.unconfirmed {
-			c.told = placement{cpus: "unknown"}
+		if c.unconfirmed {
+			c.sent = unknownPlacement
 		}
 	}
 	return nil
 }
 
 func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container, resources *api.LinuxResources) (updates []*api.ContainerUpdate, err error) {
-	err = h.locked(func() error {
+	err = h.lockAndSave(func() error {
 		c, ok := h.containers[ctr.GetId()]
 		if !ok {
 			return nil
 		}
 		// The rest comes from containerd, so a resize that failed after this point is undone by the next repair.
-		need := h.config.need(c.pod, c.name, sizeFromNRI(resources).over(sizeFromNRI(ctr.GetLinux().GetResources())))
+		need := h.config.need(c.pod, c.name, sizeFromNRI(resources).withDefaults(sizeFromNRI(ctr.GetLinux().GetResources())))
 		need.Near = c.need.Near
-		if asked := placementOf(resources); asked.cpus != "" && asked.cpus != c.told.cpus {
-			c.foreign, c.told = true, asked
+		if asked := placementOf(resources); asked.cpus != "" && asked.cpus != c.sent.cpus {
+			c.foreign = true
+			c.sent = asked
 		}
-		if h.standingDown() != "" {
-			c.need, c.unplaced = need, true
+		if h.inactiveReason() != "" {
+			c.need = need
+			c.unplaced = true
 			return nil
 		}
 		if need.CPUs != c.need.CPUs || need.Memory != c.need.Memory {
@@ -121,7 +128,7 @@ func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api
 			}
 		}
 		if h.wanted(c, h.sharedPlacement()).cpus != "" {
-			c.told = placement{cpus: "unknown"} // Its own cpuset is always in the reply.
+			c.sent = unknownPlacement // Its own cpuset is always in the reply.
 		}
 		updates = h.updates()
 		return nil
@@ -132,26 +139,28 @@ func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api
 func (h handlers) PostUpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container) error {
 	// containerd reads and writes a container's resources outside its lock, so a
 	// repair that crossed a resize may have gone by the old size, or been overwritten.
-	return h.locked(func() error {
+	return h.lockAndSave(func() error {
 		c, ok := h.containers[ctr.GetId()]
-		if !ok || h.standingDown() != "" {
+		if !ok || h.inactiveReason() != "" {
 			return nil
 		}
 		actual := ctr.GetLinux().GetResources()
-		c.unconfirmed = c.unconfirmed || placementOf(actual) != c.told
-		if need := h.config.need(c.pod, c.name, sizeFromNRI(actual)); need.CPUs != c.need.CPUs || need.Memory != c.need.Memory {
+		c.unconfirmed = c.unconfirmed || placementOf(actual) != c.sent
+		need := h.config.need(c.pod, c.name, sizeFromNRI(actual))
+		if need.CPUs != c.need.CPUs || need.Memory != c.need.Memory {
 			need.Near = c.need.Near
-			c.need, c.unplaced = need, true
-			h.placeMissed()
+			c.need = need
+			c.unplaced = true
+			h.placeUnplaced()
 		}
 		return nil
 	})
 }
 
 func (h handlers) StopContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container) (updates []*api.ContainerUpdate, err error) {
-	err = h.locked(func() error {
+	err = h.lockAndSave(func() error {
 		h.forget(ctr.GetId())
-		h.placeMissed()
+		h.placeUnplaced()
 		updates = h.updates()
 		return nil
 	})
@@ -160,9 +169,9 @@ func (h handlers) StopContainer(_ context.Context, _ *api.PodSandbox, ctr *api.C
 
 // StopPodSandbox has no reply to carry updates, so the repair loop widens the shared pool.
 func (h handlers) StopPodSandbox(_ context.Context, pod *api.PodSandbox) error {
-	return h.locked(func() error {
+	return h.lockAndSave(func() error {
 		h.forgetPod(pod.GetId())
-		h.placeMissed()
+		h.placeUnplaced()
 		return nil
 	})
 }

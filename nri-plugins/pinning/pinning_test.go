@@ -17,15 +17,28 @@ var defaults = Config{Policy: "best-effort", Scope: "container", Allowed: []stri
 
 func TestWholeCPUs(t *testing.T) {
 	for s, want := range map[size]int{
-		{2048, 200_000, 100_000, 0}: 2, {2048, 20_000, 10_000, 0}: 2, {2048, -1, 0, 0}: 2, {0, 300_000, 0, 0}: 3, {262144, 30_000_000, 100_000, 0}: 300,
-		{1536, 150_000, 100_000, 0}: 0, {1024, 400_000, 100_000, 0}: 0, {2, 0, 0, 0}: 0, {}: 0,
+		{shares: 2048, quota: 200_000, period: 100_000}:      2,
+		{shares: 2048, quota: 20_000, period: 10_000}:        2,
+		{shares: 2048, quota: -1}:                            2,
+		{shares: 0, quota: 300_000}:                          3,
+		{shares: 262144, quota: 30_000_000, period: 100_000}: 300,
+		{shares: 1536, quota: 150_000, period: 100_000}:      0,
+		{shares: 1024, quota: 400_000, period: 100_000}:      0,
+		{shares: 2}: 0,
+		{}:          0,
 	} {
 		require.Equal(t, want, s.wholeCPUs(), "%v", s)
 	}
 }
 
 func TestPodTotalAsKubeletSendsIt(t *testing.T) {
-	for s, want := range map[size]int{{4096, 600_000, 100_000, 0}: 6, {2046, 200_000, 100_000, 0}: 2, {2046, -1, 0, 0}: 2, {1536, -1, 0, 0}: 0, {2, 0, 0, 0}: 0} {
+	for s, want := range map[size]int{
+		{shares: 4096, quota: 600_000, period: 100_000}: 6,
+		{shares: 2046, quota: 200_000, period: 100_000}: 2,
+		{shares: 2046, quota: -1}:                       2,
+		{shares: 1536, quota: -1}:                       0,
+		{shares: 2}:                                     0,
+	} {
 		require.Equal(t, want, s.asPodTotal().wholeCPUs(), "%v", s)
 	}
 }
@@ -48,8 +61,8 @@ func TestBadAnnotationsAreNamed(t *testing.T) {
 	require.NoError(t, defaults.checkAnnotations(map[string]string{"cri-shim/cpu-pinning.app": "off", "cri-shim/cpu-policy": "best-effort", "cri-shim/other": "x"}))
 }
 
-// crowd returns running containers, of which every other one wants whole CPUs.
-func crowd(count int) (pods []*api.PodSandbox, containers []*api.Container) {
+// runningContainers returns one for each pod, of which every other one wants whole CPUs.
+func runningContainers(count int) (pods []*api.PodSandbox, containers []*api.Container) {
 	for i := range count {
 		id := fmt.Sprintf("%03d", i)
 		pods = append(pods, &api.PodSandbox{Id: id, Namespace: "ns", Name: id, Linux: &api.LinuxPodSandbox{CgroupParent: "/kubepods/pod" + id}})
@@ -69,8 +82,9 @@ func synchronize(t testing.TB, config Config, dir string, machine *topology.Mach
 }
 
 func TestPinsStayAcrossARestartUnlessTheyAreNowReserved(t *testing.T) {
-	dir, machine := t.TempDir(), topologytest.Machine(2, 1, 2, 2)
-	pods, containers := crowd(3)
+	dir := t.TempDir()
+	machine := topologytest.Machine(2, 1, 2, 2)
+	pods, containers := runningContainers(3)
 	apply := func(updates []*api.ContainerUpdate) (got []string) {
 		for _, c := range containers {
 			for _, u := range updates {
@@ -92,7 +106,7 @@ func TestPinsStayAcrossARestartUnlessTheyAreNowReserved(t *testing.T) {
 	s, err := readState(dir)
 	require.NoError(t, err)
 	var drawn strings.Builder
-	newPicture(machine, s).Draw(&drawn, strings.Clone)
+	newReport(machine, s).Draw(&drawn, strings.Clone)
 	require.Equal(t, `node 0 (socket 0): 0.0 of 1.0 GiB pinned
   L3 [  0#  1. ] [  2A  3A ]
 node 1 (socket 0): 0.0 of 1.0 GiB pinned
@@ -105,8 +119,8 @@ B  ns/002 app: CPUs 4-7, memory on 1
 `, drawn.String())
 }
 
-func TestSynchronizePlacesACrowd(t *testing.T) {
-	pods, containers := crowd(500)
+func TestSynchronizePlacesManyContainers(t *testing.T) {
+	pods, containers := runningContainers(500)
 	require.Len(t, synchronize(t, defaults, t.TempDir(), topologytest.Machine(64, 2, 4, 2), pods, containers), 500)
 }
 
@@ -114,7 +128,7 @@ func TestSynchronizePlacesACrowd(t *testing.T) {
 func BenchmarkSynchronize(b *testing.B) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	machine := topologytest.Machine(64, 2, 4, 2)
-	pods, containers := crowd(500)
+	pods, containers := runningContainers(500)
 	for b.Loop() {
 		synchronize(b, defaults, b.TempDir(), machine, pods, containers)
 	}

@@ -57,7 +57,7 @@ func newPlugin(config Config, stateDir string, runtime cri.RuntimeServiceClient,
 		return nil, err
 	}
 	reserved, _ := parseCPUs(config.Reserved) // Check has parsed it.
-	ledger, err := alloc.NewLedger(machine, reserved, config.FullCoresOnly)
+	ledger, err := alloc.NewLedger(machine, reserved.List(), config.FullCoresOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -69,29 +69,34 @@ func newPlugin(config Config, stateDir string, runtime cri.RuntimeServiceClient,
 
 // Run keeps the plugin connected until ctx ends. The pins stay.
 func (p *Plugin) Run(ctx context.Context) {
-	if lock, err := holdPresence(p.stateDir); err == nil { // Without it, only doctor is misled.
+	if lock, err := lockAsRunning(p.stateDir); err == nil { // Without it, only doctor is misled.
 		defer lock.Close()
 	}
 	var repairs sync.WaitGroup
 	defer repairs.Wait()
 	repairs.Go(func() { p.keepRepairing(ctx) })
-	for quiet := false; ctx.Err() == nil; {
+	for attempt := 1; ctx.Err() == nil; attempt++ {
 		err := p.connect(ctx)
-		p.mu.Lock()
-		wasConnected := p.connected
-		if p.connected = false; wasConnected {
-			p.save()
+		wasConnected := p.markDisconnected()
+		if ctx.Err() == nil && (wasConnected || attempt == 1) {
+			slog.Warn("CPU pinning is not connected to containerd; retrying", "socket", p.config.Socket, "error", err)
 		}
-		p.mu.Unlock()
-		if ctx.Err() == nil && (wasConnected || !quiet) {
-			slog.Warn("CPU pinning is not connected to containerd; trying on", "socket", p.config.Socket, "error", err)
-		}
-		quiet = true
 		select {
 		case <-ctx.Done():
 		case <-time.After(reconnectInterval):
 		}
 	}
+}
+
+func (p *Plugin) markDisconnected() (wasConnected bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.connected {
+		return false
+	}
+	p.connected = false
+	p.save()
+	return true
 }
 
 // connect serves one connection. A stub cannot be used twice.
@@ -104,7 +109,7 @@ func (p *Plugin) connect(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s, err := stub.New(handlers{p}, stub.WithPluginName("cri-shim"), stub.WithPluginIdx("50"),
-		stub.WithConnection(conn), stub.WithOnClose(cancel), stub.WithLogger(silent{}))
+		stub.WithConnection(conn), stub.WithOnClose(cancel), stub.WithLogger(discardLogger{}))
 	if err != nil {
 		return err
 	}
@@ -121,9 +126,9 @@ func (p *Plugin) connect(ctx context.Context) error {
 }
 
 func (p *Plugin) neverSynchronized(ctx context.Context) <-chan struct{} {
-	const patience = 2 * time.Minute
+	const synchronizeTimeout = 2 * time.Minute
 	expired := make(chan struct{})
-	timer := time.AfterFunc(patience, func() {
+	timer := time.AfterFunc(synchronizeTimeout, func() {
 		if !p.Load().Connected {
 			close(expired)
 		}
@@ -132,13 +137,13 @@ func (p *Plugin) neverSynchronized(ctx context.Context) <-chan struct{} {
 	return expired
 }
 
-// silent drops the stub's chatter. Run logs what matters.
-type silent struct{}
+// discardLogger drops the stub's own log. Run logs what matters.
+type discardLogger struct{}
 
-func (silent) Debugf(context.Context, string, ...any) {}
-func (silent) Infof(context.Context, string, ...any)  {}
-func (silent) Warnf(context.Context, string, ...any)  {}
-func (silent) Errorf(context.Context, string, ...any) {}
+func (discardLogger) Debugf(context.Context, string, ...any) {}
+func (discardLogger) Infof(context.Context, string, ...any)  {}
+func (discardLogger) Warnf(context.Context, string, ...any)  {}
+func (discardLogger) Errorf(context.Context, string, ...any) {}
 
 // Load is a count of CPUs by pool.
 type Load struct {
@@ -150,18 +155,21 @@ type Load struct {
 func (p *Plugin) Load() Load {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return Load{p.connected, len(p.ledger.Shared()), p.ledger.Exclusive()}
+	return Load{Connected: p.connected, Shared: len(p.ledger.Shared()), Exclusive: p.ledger.Exclusive()}
 }
 
 // CheckCreate refuses a container whose pod has bad annotations and, in strict
 // mode, one that should be pinned while containerd cannot ask the plugin.
 func (p *Plugin) CheckCreate(config *cri.PodSandboxConfig, ctr *cri.ContainerConfig) error {
-	pod, name := podFromCRI(config), ctr.GetMetadata().GetName()
+	pod := podFromCRI(config)
+	name := ctr.GetMetadata().GetName()
 	if err := p.config.checkAnnotations(pod.annotations); err != nil {
 		return fault.New(codes.InvalidArgument, "container %q: %w", name, err)
 	}
-	need, whole := p.config.need(pod, name, sizeFromCRI(ctr.GetLinux().GetResources())), p.config.pod(pod)
-	if pinned := need.CPUs > 0 || !need.Outside && whole.Scoped && whole.Total.CPUs > 0; p.config.Strict && pinned && !p.Load().Connected {
+	need := p.config.need(pod, name, sizeFromCRI(ctr.GetLinux().GetResources()))
+	wholePod := p.config.pod(pod)
+	inPodsPool := !need.Outside && wholePod.Scoped && wholePod.Total.CPUs > 0
+	if p.config.Strict && (need.CPUs > 0 || inPodsPool) && !p.Load().Connected {
 		return fault.New(codes.Unavailable, "container %q should get CPUs of its own, and the pinning plugin is not connected to containerd; see `cri-shim doctor`", name)
 	}
 	return nil
@@ -174,7 +182,7 @@ func (p *Plugin) ResizePod(id string, config *cri.PodSandboxConfig, resources *c
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.standingDown() != "" {
+	if p.inactiveReason() != "" {
 		return nil
 	}
 	pod := podFromCRI(config)
@@ -186,6 +194,6 @@ func (p *Plugin) ResizePod(id string, config *cri.PodSandboxConfig, resources *c
 	return nil
 }
 
-func refusal(name string, err error) error {
+func errCannotPin(name string, err error) error {
 	return fmt.Errorf("cri-shim cannot pin container %q: %w; see `cri-shim cpus`", name, err)
 }

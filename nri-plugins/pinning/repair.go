@@ -21,40 +21,46 @@ const (
 	settleTime = 2 * time.Second
 	// After containerd restarts, it reports no stop of the pods that it had.
 	auditInterval = 5 * time.Second
-	// roundLimit bounds one round of repairs, and is how long a failing one waits.
-	roundLimit = 30 * time.Second
+	// roundTimeout bounds one round of repairs, and is how long a failing one waits.
+	roundTimeout = 30 * time.Second
 )
 
 // keepRepairing makes up for updates that were lost or had no reply to travel in.
 func (p *Plugin) keepRepairing(ctx context.Context) {
 	var audited time.Time
-	for pause := repairInterval; ; {
+	pause := repairInterval
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		round, cancel := context.WithTimeout(ctx, roundLimit)
+		round, cancel := context.WithTimeout(ctx, roundTimeout)
 		err := fault.Contain(func() error {
-			if p.wantsAudit() || time.Since(audited) > auditInterval {
+			requested := p.takeAuditRequest()
+			if requested || time.Since(audited) > auditInterval {
 				audited = time.Now()
 				p.dropEndedPods(round)
 			}
 			return p.repair(round)
 		})()
 		cancel()
-		if pause = min(2*pause, auditInterval); err == nil {
+		if err == nil {
 			pause = repairInterval
-		} else if pause == auditInterval && ctx.Err() == nil {
-			slog.Warn("could not move a container to its CPUs; trying on", "error", err)
+			continue
+		}
+		pause = min(2*pause, auditInterval)
+		if pause == auditInterval && ctx.Err() == nil {
+			slog.Warn("could not move a container to its CPUs; retrying", "error", err)
 		}
 	}
 }
 
-func (p *Plugin) wantsAudit() (wanted bool) {
+func (p *Plugin) takeAuditRequest() (wanted bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	wanted, p.podMayHaveEnded = p.podMayHaveEnded, false
+	wanted = p.podMayHaveEnded
+	p.podMayHaveEnded = false
 	return wanted
 }
 
@@ -66,7 +72,8 @@ func (p *Plugin) dropEndedPods(ctx context.Context) {
 	if len(known) == 0 {
 		return
 	}
-	list, err := p.runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY}}})
+	ready := &cri.PodSandboxFilter{State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY}}
+	list, err := p.runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: ready})
 	ended := slices.DeleteFunc(known, func(id string) bool {
 		return slices.ContainsFunc(list.GetItems(), func(pod *cri.PodSandbox) bool { return pod.GetId() == id })
 	})
@@ -81,35 +88,37 @@ func (p *Plugin) dropEndedPods(ctx context.Context) {
 			p.ledger.RemovePod(id)
 		}
 	}
-	p.placeMissed()
+	p.placeUnplaced()
 	p.save()
 }
 
-// suspects returns the containers whose cpuset may be wrong. Those that are known
+// mayBeMisplaced returns the containers whose cpuset may be wrong. Those that are known
 // to be wrong have an empty placement, which matches nothing.
-func (p *Plugin) suspects() map[string]placement {
+func (p *Plugin) mayBeMisplaced() map[string]placement {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.saveFailed {
 		p.save()
 	}
-	if !p.connected || p.standingDown() != "" {
+	if !p.connected || p.inactiveReason() != "" {
 		return nil
 	}
-	suspects, shared := map[string]placement{}, p.sharedPlacement()
+	toCheck := map[string]placement{}
+	shared := p.sharedPlacement()
 	for id, c := range p.containers {
-		if want := p.wanted(c, shared); want != c.told {
-			suspects[id] = placement{}
-		} else if c.unconfirmed && c.started && time.Since(c.toldAt) > settleTime {
-			suspects[id], c.unconfirmed = want, false
+		if want := p.wanted(c, shared); want != c.sent {
+			toCheck[id] = placement{}
+		} else if c.unconfirmed && c.started && time.Since(c.sentAt) > settleTime {
+			toCheck[id] = want
+			c.unconfirmed = false
 		}
 	}
-	return suspects
+	return toCheck
 }
 
 func (p *Plugin) repair(ctx context.Context) error {
 	var errs []error
-	for id, want := range p.suspects() {
+	for id, want := range p.mayBeMisplaced() {
 		if err := p.repairContainer(ctx, id, want); err != nil {
 			errs = append(errs, err)
 			p.withContainer(id, func(c *container) { c.unconfirmed = true })
@@ -130,25 +139,27 @@ func (p *Plugin) repairContainer(ctx context.Context, id string, want placement)
 	if want.cpus == "" {
 		// The reply to an earlier repair may have carried this one too.
 		p.withContainer(id, func(c *container) {
-			if c.told == p.wanted(c, p.sharedPlacement()) {
-				want = c.told
+			if c.sent == p.wanted(c, p.sharedPlacement()) {
+				want = c.sent
 			}
 		})
 	}
 	resp, err := p.runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id})
 	if fault.Code(err) == codes.NotFound {
 		return nil // It is still being created.
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if resp.GetStatus().GetState() == cri.ContainerState_CONTAINER_EXITED {
 		p.withContainer(id, func(*container) { p.forget(id) })
 		return nil
 	}
-	if actual := resp.GetStatus().GetResources().GetLinux(); want.cpus != "" && want == (placement{actual.GetCpusetCpus(), actual.GetCpusetMems()}) {
+	actual := resp.GetStatus().GetResources().GetLinux()
+	if want.cpus != "" && want == (placement{cpus: actual.GetCpusetCpus(), mems: actual.GetCpusetMems()}) {
 		return nil
 	}
-	// An empty update makes containerd ask the plugin, whose reply has all that is owed.
+	// An empty update makes containerd ask the plugin, whose reply has every pending update.
 	_, err = p.runtime.UpdateContainerResources(ctx, &cri.UpdateContainerResourcesRequest{ContainerId: id, Linux: &cri.LinuxContainerResources{}})
 	return err
 }

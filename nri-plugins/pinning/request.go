@@ -12,26 +12,43 @@ import (
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
 )
 
+// These are kubelet's.
+const (
+	sharesPerCPU  = 1024
+	minShares     = 2
+	maxShares     = 262144
+	defaultPeriod = 100_000
+)
+
 // size is the resources of a pod or container. Zero means not set.
 type size struct{ shares, quota, period, memory int64 }
 
 func sizeFromNRI(r *api.LinuxResources) size {
 	cpu := r.GetCpu()
-	return size{int64(cpu.GetShares().GetValue()), cpu.GetQuota().GetValue(), int64(cpu.GetPeriod().GetValue()), r.GetMemory().GetLimit().GetValue()}
+	return size{
+		shares: int64(cpu.GetShares().GetValue()),
+		quota:  cpu.GetQuota().GetValue(),
+		period: int64(cpu.GetPeriod().GetValue()),
+		memory: r.GetMemory().GetLimit().GetValue(),
+	}
 }
 
 func sizeFromCRI(r *cri.LinuxContainerResources) size {
-	return size{r.GetCpuShares(), r.GetCpuQuota(), r.GetCpuPeriod(), r.GetMemoryLimitInBytes()}
+	return size{shares: r.GetCpuShares(), quota: r.GetCpuQuota(), period: r.GetCpuPeriod(), memory: r.GetMemoryLimitInBytes()}
 }
 
-// over fills in what an update leaves as it is.
-func (s size) over(old size) size {
-	return size{cmp.Or(s.shares, old.shares), cmp.Or(s.quota, old.quota), cmp.Or(s.period, old.period), cmp.Or(s.memory, old.memory)}
+// withDefaults fills in what an update leaves as it is.
+func (s size) withDefaults(old size) size {
+	return size{
+		shares: cmp.Or(s.shares, old.shares),
+		quota:  cmp.Or(s.quota, old.quota),
+		period: cmp.Or(s.period, old.period),
+		memory: cmp.Or(s.memory, old.memory),
+	}
 }
 
 // wholeCPUs undoes kubelet's arithmetic. It is zero unless request and limit are one whole number.
 func (s size) wholeCPUs() int {
-	const sharesPerCPU, minShares, maxShares, defaultPeriod = 1024, 2, 262144, 100_000
 	if s.quota <= 0 { // kubelet may be set not to enforce limits.
 		if s.shares%sharesPerCPU != 0 {
 			return 0
@@ -52,9 +69,10 @@ func (s size) wholeCPUs() int {
 // weight, which has one step for about 27 of them.
 func (s size) asPodTotal() size {
 	const weightStep = 27
+	rounded := (s.shares + sharesPerCPU/2) / sharesPerCPU * sharesPerCPU
 	if s.quota > 0 {
 		s.shares = 0
-	} else if rounded := (s.shares + 512) / 1024 * 1024; max(rounded-s.shares, s.shares-rounded) <= weightStep {
+	} else if max(rounded-s.shares, s.shares-rounded) <= weightStep {
 		s.shares = rounded
 	}
 	return s
@@ -69,12 +87,21 @@ type podInfo struct {
 }
 
 func podFromNRI(pod *api.PodSandbox) podInfo {
-	return podInfo{pod.GetNamespace() + "/" + pod.GetName(), pod.GetLinux().GetCgroupParent(), pod.GetAnnotations(), sizeFromNRI(pod.GetLinux().GetPodResources())}
+	return podInfo{
+		name:         pod.GetNamespace() + "/" + pod.GetName(),
+		cgroupParent: pod.GetLinux().GetCgroupParent(),
+		annotations:  pod.GetAnnotations(),
+		size:         sizeFromNRI(pod.GetLinux().GetPodResources()),
+	}
 }
 
 func podFromCRI(pod *cri.PodSandboxConfig) podInfo {
-	name := pod.GetMetadata().GetNamespace() + "/" + pod.GetMetadata().GetName()
-	return podInfo{name, pod.GetLinux().GetCgroupParent(), pod.GetAnnotations(), sizeFromCRI(pod.GetLinux().GetResources())}
+	return podInfo{
+		name:         pod.GetMetadata().GetNamespace() + "/" + pod.GetMetadata().GetName(),
+		cgroupParent: pod.GetLinux().GetCgroupParent(),
+		annotations:  pod.GetAnnotations(),
+		size:         sizeFromCRI(pod.GetLinux().GetResources()),
+	}
 }
 
 // guaranteed goes by the cgroup, the only place where the QoS class shows. Both
@@ -90,8 +117,10 @@ func (p podInfo) choice(key, container string) string {
 
 func (c Config) need(pod podInfo, container string, s size) alloc.Need {
 	need := alloc.Need{Policy: alloc.Policy(cmp.Or(pod.choice(policyKey, container), c.Policy))}
-	if need.Outside = !pod.guaranteed() || pod.choice(pinningKey, container) == "off"; !need.Outside {
-		need.CPUs, need.Memory = s.wholeCPUs(), max(s.memory, 0)
+	need.Outside = !pod.guaranteed() || pod.choice(pinningKey, container) == "off"
+	if !need.Outside {
+		need.CPUs = s.wholeCPUs()
+		need.Memory = max(s.memory, 0)
 	}
 	return need
 }

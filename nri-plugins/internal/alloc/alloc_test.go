@@ -30,13 +30,15 @@ func TestMain(m *testing.M) {
 // oddMachine has at most 12 CPUs, in nodes and caches of unequal size, with gaps in its numbering.
 func oddMachine(t *rapid.T) *topology.Machine {
 	m := topologytest.Machine(rapid.IntRange(1, 4).Draw(t, "nodes"), 0, 0, 0)
-	threads, next := rapid.IntRange(1, 2).Draw(t, "threads"), 0
+	threads := rapid.IntRange(1, 2).Draw(t, "threads")
+	next := 0
 	for i := range m.Nodes {
 		m.Nodes[i].ID *= 2
 		for range rapid.IntRange(0, 3).Draw(t, "caches") + 1 - min(i, 1) {
 			var cache topology.Cache
 			for cores := rapid.IntRange(1, 3).Draw(t, "cores"); cores > 0 && next+threads <= 12; cores-- {
-				cache.Cores, next = append(cache.Cores, topology.Core{2 * next, 2*next + 2}[:threads]), next+threads
+				cache.Cores = append(cache.Cores, topology.Core{2 * next, 2*next + 2}[:threads])
+				next += threads
 			}
 			m.Nodes[i].Caches = append(m.Nodes[i].Caches, cache)
 		}
@@ -90,7 +92,8 @@ func TestPlacementMatchesBruteForce(t *testing.T) {
 				}
 			}
 			// Cores are exact within one cache, and a preference beyond.
-			other, depth := shape(m, cpus), 2
+			other := shape(m, cpus)
+			depth := 2
 			if got[1] == 1 {
 				depth = 3
 			}
@@ -100,7 +103,8 @@ func TestPlacementMatchesBruteForce(t *testing.T) {
 }
 
 func checkInvariants(t *rapid.T, l *Ledger, reserved []int) {
-	owned, memory := slices.Concat(reserved, l.Shared()), map[int]int64{}
+	owned := slices.Concat(reserved, l.Shared())
+	memory := map[int]int64{}
 	require.NotEmpty(t, l.Shared())
 	for id, pod := range l.Pods() {
 		for g := range pod.Grants {
@@ -113,7 +117,7 @@ func checkInvariants(t *rapid.T, l *Ledger, reserved []int) {
 		}
 		if pod.Pool != nil {
 			require.Len(t, pod.Pool.CPUs, pod.Total.CPUs)
-			require.ElementsMatch(t, pod.Pool.CPUs, slices.Concat(pod.sliced(), pod.Rest()))
+			require.ElementsMatch(t, pod.Pool.CPUs, slices.Concat(pod.containerCPUs(), pod.Rest()))
 		}
 		for name, slot := range pod.Slots {
 			cpus, _ := l.Own(id, name)
@@ -149,8 +153,11 @@ func TestRandomOperationsKeepTheInvariants(t *testing.T) {
 			return err == nil
 		}
 		place := func(t *rapid.T) {
-			pod, name, need := names.Draw(t, "pod"), names.Draw(t, "name"), needs.Draw(t, "need")
-			before, hadPool := l.Pods()[pod].Slots[name].Grant, l.Pods()[pod].Pool != nil
+			pod := names.Draw(t, "pod")
+			name := names.Draw(t, "name")
+			need := needs.Draw(t, "need")
+			before := l.Pods()[pod].Slots[name].Grant
+			hadPool := l.Pods()[pod].Pool != nil
 			first := Pod{Total: needs.Draw(t, "total"), Scoped: rapid.Bool().Draw(t, "scoped")}
 			placed := attempt(func() error { return l.Place(pod, first, name, "id", need) })
 			if after := l.Pods()[pod].Slots[name].Grant; placed && before != nil && after != nil && hadPool == (l.Pods()[pod].Pool != nil) {
@@ -171,21 +178,22 @@ func TestRandomOperationsKeepTheInvariants(t *testing.T) {
 	})
 }
 
-// story drives a ledger of 4 nodes, each with two caches of two cores of two threads.
-type story struct {
+// scenario drives a ledger of 4 nodes, each with two caches of two cores of two threads.
+type scenario struct {
 	*testing.T
 	*Ledger
 }
 
-func newStory(t *testing.T) story {
+func newScenario(t *testing.T) scenario {
 	l, err := NewLedger(topologytest.Machine(4, 2, 2, 2), nil, false)
 	require.NoError(t, err)
-	return story{t, l}
+	return scenario{T: t, Ledger: l}
 }
 
-func (s story) expect(pod Pod, name string, need Need, want string) {
+func (s scenario) expect(pod Pod, name string, need Need, want string) {
 	s.Helper()
-	need.Policy, pod.Total.Policy = cmp.Or(need.Policy, BestEffort), BestEffort
+	need.Policy = cmp.Or(need.Policy, BestEffort)
+	pod.Total.Policy = BestEffort
 	if err := s.Place(pod.Name, pod, name, name, need); err != nil {
 		require.ErrorContains(s, err, want)
 		return
@@ -193,14 +201,15 @@ func (s story) expect(pod Pod, name string, need Need, want string) {
 	s.has(pod, name, want)
 }
 
-func (s story) has(pod Pod, name, want string) {
+func (s scenario) has(pod Pod, name, want string) {
 	s.Helper()
 	cpus, mems := s.Own(pod.Name, name)
 	require.Equal(s, want, fmt.Sprintf("%s on %s", cpuset.New(cpus...), cpuset.New(mems...)))
 }
 
 func TestContainersGrowRestartAndReuse(t *testing.T) {
-	s, pod := newStory(t), Pod{Name: "p"}
+	s := newScenario(t)
+	pod := Pod{Name: "p"}
 	s.expect(pod, "sidecar", Need{CPUs: 2}, "0-1 on 0")
 	s.expect(pod, "init", Need{CPUs: 4}, "4-7 on 0")
 	s.Stop("p", "init", "init")
@@ -213,7 +222,8 @@ func TestContainersGrowRestartAndReuse(t *testing.T) {
 }
 
 func TestPoliciesMemoryAndDevices(t *testing.T) {
-	s, pod := newStory(t), Pod{Name: "p"}
+	s := newScenario(t)
+	pod := Pod{Name: "p"}
 	s.expect(pod, "gpu", Need{CPUs: 2, Near: []int{3}, Memory: topologytest.NodeMemory}, "24-25 on 3")
 	s.expect(pod, "next", Need{CPUs: 2, Near: []int{3}, Memory: 1}, "0-1 on 0")
 	s.expect(pod, "wide", Need{CPUs: 9, Policy: SingleNode}, "single-numa-node policy allows 1")
@@ -224,7 +234,8 @@ func TestPoliciesMemoryAndDevices(t *testing.T) {
 }
 
 func TestPodScope(t *testing.T) {
-	s, pod := newStory(t), Pod{Name: "p", Scoped: true, Total: Need{CPUs: 4}}
+	s := newScenario(t)
+	pod := Pod{Name: "p", Scoped: true, Total: Need{CPUs: 4}}
 	s.expect(pod, "init", Need{CPUs: 3}, "0-2 on 0")
 	s.Stop("p", "init", "init")
 	s.expect(pod, "own", Need{CPUs: 2}, "0-1 on 0")
@@ -240,7 +251,8 @@ func TestPodScope(t *testing.T) {
 }
 
 func TestContainersThatGrowToThePodsSizeShareAPool(t *testing.T) {
-	s, pod := newStory(t), Pod{Name: "p"}
+	s := newScenario(t)
+	pod := Pod{Name: "p"}
 	s.expect(pod, "a", Need{}, " on ")
 	s.expect(pod, "b", Need{}, " on ")
 	require.NoError(t, s.Resize("p", pod, 2, 0, true))
@@ -250,7 +262,8 @@ func TestContainersThatGrowToThePodsSizeShareAPool(t *testing.T) {
 }
 
 func TestPoolIsReusedAfterInitAndAdmitsADebugger(t *testing.T) {
-	s, pod := newStory(t), Pod{Name: "p", Scoped: true, Total: Need{CPUs: 4}}
+	s := newScenario(t)
+	pod := Pod{Name: "p", Scoped: true, Total: Need{CPUs: 4}}
 	s.expect(pod, "init", Need{CPUs: 3}, "0-2 on 0")
 	s.Stop("p", "init", "init")
 	s.expect(pod, "fraction", Need{}, "0-3 on 0")
@@ -262,7 +275,8 @@ func TestPoolIsReusedAfterInitAndAdmitsADebugger(t *testing.T) {
 }
 
 func TestPodNeverHoldsMoreThanItsTotal(t *testing.T) {
-	s, pod := newStory(t), Pod{Name: "p", Total: Need{CPUs: 4}}
+	s := newScenario(t)
+	pod := Pod{Name: "p", Total: Need{CPUs: 4}}
 	s.expect(pod, "a", Need{CPUs: 4}, "0-3 on 0")
 	s.expect(pod, "b", Need{CPUs: 4}, "0-3 on 0")
 	s.expect(pod, "own", Need{CPUs: 2}, "0-1 on 0")

@@ -22,7 +22,9 @@ func BenchmarkPlace(b *testing.B) {
 		need := Need{CPUs: 1 + random.IntN(16), Memory: 1 << 20, Policy: Restricted}
 		pod := strconv.Itoa(random.IntN(60))
 		if random.IntN(20) == 0 {
-			need.CPUs, need.Policy, pod = 1+random.IntN(512), BestEffort, "large"
+			need.CPUs = 1 + random.IntN(512)
+			need.Policy = BestEffort
+			pod = "large"
 		}
 		l.RemovePod(pod)
 		start := time.Now()

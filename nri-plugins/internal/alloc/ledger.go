@@ -65,7 +65,8 @@ func NewLedger(t *topology.Machine, reserved []int, fullCores bool) (*Ledger, er
 		if !all.Contains(cpu) {
 			return nil, fmt.Errorf("reserved CPU %d is not one of this machine's, %s", cpu, all)
 		}
-		l.idle.free[cpu], l.shared = false, l.shared-1
+		l.idle.free[cpu] = false
+		l.shared--
 	}
 	if l.shared == 0 {
 		return nil, errors.New("every CPU is reserved")
@@ -78,20 +79,31 @@ func NewLedger(t *topology.Machine, reserved []int, fullCores bool) (*Ledger, er
 }
 
 func (s space) clone() space {
-	s.free, s.memory = slices.Clone(s.free), slices.Clone(s.memory)
+	s.free = slices.Clone(s.free)
+	s.memory = slices.Clone(s.memory)
 	return s
 }
 
-// book takes a grant out of the space, or puts it back.
-func (s space) book(g *Grant, take bool) (cpus int) {
-	sign := map[bool]int{true: -1, false: 1}[take]
+// take removes a grant from the space.
+func (s space) take(g *Grant) {
 	for _, cpu := range g.CPUs {
-		s.free[cpu] = !take
+		s.free[cpu] = false
 	}
+	s.addMemory(g, -1)
+}
+
+// giveBack undoes take.
+func (s space) giveBack(g *Grant) {
+	for _, cpu := range g.CPUs {
+		s.free[cpu] = true
+	}
+	s.addMemory(g, 1)
+}
+
+func (s space) addMemory(g *Grant, sign int64) {
 	for id, bytes := range g.Memory {
-		s.memory[s.index[id]] += int64(sign) * bytes
+		s.memory[s.index[id]] += sign * bytes
 	}
-	return sign * len(g.CPUs)
 }
 
 // Pods returns the holdings by sandbox ID. The caller must not change them.
@@ -120,7 +132,8 @@ func (l *Ledger) Exclusive() (count int) {
 // Own returns a container's CPUs and memory nodes, or nothing if it uses the shared ones.
 func (l *Ledger) Own(podID, name string) (cpus, mems []int) {
 	pod := l.pods[podID]
-	switch grant := pod.Slots[name].Grant; {
+	grant := pod.Slots[name].Grant
+	switch {
 	case pod.Pool != nil && grant != nil:
 		return grant.CPUs, pod.Pool.Mems()
 	case pod.Pool != nil && !pod.Slots[name].Need.Outside:
@@ -135,8 +148,9 @@ func (l *Ledger) Own(podID, name string) (cpus, mems []int) {
 func (l *Ledger) Adopt(podID string, pod Pod) bool {
 	count := 0
 	for g := range pod.Grants {
+		count += len(g.CPUs)
 		for _, cpu := range g.CPUs {
-			if count++; cpu < 0 || cpu >= l.machine.size || !l.available.free[cpu] {
+			if cpu < 0 || cpu >= l.machine.size || !l.available.free[cpu] {
 				return false
 			}
 		}
@@ -161,34 +175,37 @@ func (l *Ledger) RemovePod(podID string) {
 
 func (l *Ledger) commit(podID string, pod Pod) {
 	for g := range l.pods[podID].Grants {
-		l.shared += l.available.book(g, false)
+		l.available.giveBack(g)
+		l.shared += len(g.CPUs)
 	}
 	for g := range pod.Grants {
-		l.shared += l.available.book(g, true)
+		l.available.take(g)
+		l.shared -= len(g.CPUs)
 	}
 	l.pods[podID] = pod
 }
 
-// edit works on a copy of a pod, which is first if the ledger does not know it.
-func (l *Ledger) edit(podID string, first Pod, change func(*draft) error) (Pod, error) {
+// edit works on a copy of a pod, or on initial if the ledger does not know the pod.
+func (l *Ledger) edit(podID string, initial Pod, change func(*podEdit) error) (Pod, error) {
 	pod, known := l.pods[podID]
 	if !known {
-		pod = first
+		pod = initial
 	}
-	d := &draft{Pod: pod, ledger: l, outside: l.available.clone(), room: l.shared}
-	d.Slots = map[string]Slot{}
-	maps.Copy(d.Slots, pod.Slots)
+	e := &podEdit{Pod: pod, ledger: l, outside: l.available.clone(), freeCPUs: l.shared}
+	e.Slots = map[string]Slot{}
+	maps.Copy(e.Slots, pod.Slots)
 	for g := range pod.Grants {
-		d.room += d.outside.book(g, false)
+		e.outside.giveBack(g)
+		e.freeCPUs += len(g.CPUs)
 	}
-	err := change(d)
-	return d.Pod, err
+	err := change(e)
+	return e.Pod, err
 }
 
 // Place gives a container its CPUs, or changes how many it has. pod describes
 // the pod in case this is its first container.
 func (l *Ledger) Place(podID string, pod Pod, name, id string, need Need) error {
-	pod, err := l.edit(podID, pod, func(d *draft) error { return d.place(name, id, need) })
+	pod, err := l.edit(podID, pod, func(e *podEdit) error { return e.place(name, id, need) })
 	if err == nil {
 		l.commit(podID, pod)
 	}
@@ -197,18 +214,22 @@ func (l *Ledger) Place(podID string, pod Pod, name, id string, need Need) error 
 
 // Stop leaves a container's slot idle, for its restart or the pod's next container.
 func (l *Ledger) Stop(podID, name, id string) {
-	if slot, ok := l.pods[podID].Slots[name]; ok && slot.ID == id {
-		if slot.ID = ""; slot.Grant == nil {
-			delete(l.pods[podID].Slots, name)
-		} else {
-			l.pods[podID].Slots[name] = slot
-		}
+	slots := l.pods[podID].Slots
+	slot, ok := slots[name]
+	if !ok || slot.ID != id {
+		return
 	}
+	if slot.Grant == nil {
+		delete(slots, name)
+		return
+	}
+	slot.ID = ""
+	slots[name] = slot
 }
 
 // Resize changes a pod's total, and its pool if it has one. Unless apply is set, it only tries.
-func (l *Ledger) Resize(podID string, first Pod, cpus int, memory int64, apply bool) error {
-	pod, err := l.edit(podID, first, func(d *draft) error { return d.resize(cpus, memory) })
+func (l *Ledger) Resize(podID string, initial Pod, cpus int, memory int64, apply bool) error {
+	pod, err := l.edit(podID, initial, func(e *podEdit) error { return e.resize(cpus, memory) })
 	if err == nil && apply {
 		l.commit(podID, pod)
 	}

@@ -33,7 +33,7 @@ type Need struct {
 	Near []int `json:"near,omitempty"`
 	// Outside keeps a container that shares out of its pod's pool.
 	Outside bool `json:"outside,omitempty"`
-	// Interim marks Unplaced.
+	// Interim is set only in Unplaced.
 	Interim bool `json:"interim,omitempty"`
 }
 
@@ -76,19 +76,22 @@ func newMachine(t *topology.Machine) *machine {
 	m := &machine{Machine: t, threads: 1, index: map[int]int{}, nodeOf: map[int]int{}}
 	var order []int
 	for i, node := range t.Nodes {
-		m.index[node.ID], order = i, append(order, i)
+		m.index[node.ID] = i
+		order = append(order, i)
 		m.caches += len(node.Caches)
 		for _, cpu := range node.CPUs() {
 			m.nodeOf[cpu] = node.ID
 		}
 		for _, cache := range node.Caches {
 			for _, core := range cache.Cores {
-				m.size, m.threads = max(m.size, slices.Max(core)+1), max(m.threads, len(core))
+				m.size = max(m.size, slices.Max(core)+1)
+				m.threads = max(m.threads, len(core))
 			}
 		}
 	}
 	for _, node := range t.Nodes {
-		m.nearest = append(m.nearest, slices.SortedStableFunc(slices.Values(order), func(a, b int) int { return cmp.Compare(node.Distances[a], node.Distances[b]) }))
+		byDistance := func(a, b int) int { return cmp.Compare(node.Distances[a], node.Distances[b]) }
+		m.nearest = append(m.nearest, slices.SortedStableFunc(slices.Values(order), byDistance))
 	}
 	return m
 }
@@ -107,7 +110,7 @@ func (s space) place(need Need) (*Grant, error) {
 	if s.fullCores && need.CPUs%s.threads != 0 {
 		return nil, fmt.Errorf("%d CPUs are not whole cores of %d threads, which this node requires", need.CPUs, s.threads)
 	}
-	c := s.survey()
+	c := s.countAvailable()
 	extra := need.CPUs - len(c.held)
 	if extra > c.free {
 		return nil, fmt.Errorf("it needs %d more CPUs and %d are free", extra, c.free)
@@ -127,7 +130,8 @@ func (s space) spread(nodes []int, bytes int64) (memory map[int]int64, fits bool
 	memory = map[int]int64{}
 	take := func(i int) {
 		share := min(bytes, max(s.memory[i], 0))
-		memory[s.Nodes[i].ID], bytes = share, bytes-share
+		memory[s.Nodes[i].ID] = share
+		bytes -= share
 	}
 	for _, i := range nodes {
 		if s.Nodes[i].Memory > 0 {

@@ -15,9 +15,12 @@ type Device struct {
 	Major, Minor int64
 }
 
-// NodeOf returns the NUMA node that a device hangs off, if the sysfs at sys knows.
+// NodeOf returns the NUMA node that a device is attached to, if the sysfs at sys knows.
 func NodeOf(sys string, d Device) (int, bool) {
-	kind := map[bool]string{true: "block", false: "char"}[d.Block]
+	kind := "char"
+	if d.Block {
+		kind = "block"
+	}
 	links := []string{fmt.Sprintf("%s/dev/%s/%d:%d", sys, kind, d.Major, d.Minor)}
 	// A VFIO node stands for a group of PCI devices.
 	if group, err := strconv.Atoi(strings.TrimPrefix(d.Path, "/dev/vfio/")); err == nil {

@@ -79,7 +79,7 @@ func (s sysfs) list(format string, args ...any) (cpuset.CPUSet, error) {
 
 // Read reads the machine from a file system that is /sys.
 func Read(sys fs.FS) (*Machine, error) {
-	s := sysfs{sys}
+	s := sysfs{FS: sys}
 	online, err := s.list("devices/system/cpu/online")
 	if err != nil {
 		return nil, fmt.Errorf("read the online CPUs: %w", err)
@@ -89,8 +89,9 @@ func Read(sys fs.FS) (*Machine, error) {
 		// A kernel without NUMA has one node, whose memory needs no accounting.
 		node := Node{Memory: 1 << 60, Distances: []int{10}}
 		s.addCPUs(&node, online)
-		return &Machine{[]Node{node}}, nil
-	} else if err != nil {
+		return &Machine{Nodes: []Node{node}}, nil
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the NUMA nodes: %w", err)
 	}
 	m := &Machine{}
@@ -134,7 +135,8 @@ func (s sysfs) node(id int, online cpuset.CPUSet, count int) (Node, error) {
 func (s sysfs) addCPUs(node *Node, cpus cpuset.CPUSet) {
 	const dir = "devices/system/cpu/cpu%d/topology/"
 	caches := map[string]int{}
-	cores := map[[2]string]int{}
+	type coreKey struct{ l3, siblings string }
+	cores := map[coreKey]int{}
 	for _, cpu := range cpus.List() {
 		socket, _ := s.text(dir+"physical_package_id", cpu)
 		siblings, _ := s.text(dir+"thread_siblings_list", cpu)
@@ -143,11 +145,14 @@ func (s sysfs) addCPUs(node *Node, cpus cpuset.CPUSet) {
 		}
 		l3 := cmp.Or(s.l3(cpu), "socket "+socket)
 		if _, ok := caches[l3]; !ok {
-			caches[l3], node.Caches = len(node.Caches), append(node.Caches, Cache{})
+			caches[l3] = len(node.Caches)
+			node.Caches = append(node.Caches, Cache{})
 		}
-		cache, core := &node.Caches[caches[l3]], [2]string{l3, cmp.Or(siblings, strconv.Itoa(cpu))}
+		cache := &node.Caches[caches[l3]]
+		core := coreKey{l3: l3, siblings: cmp.Or(siblings, strconv.Itoa(cpu))}
 		if _, ok := cores[core]; !ok {
-			cores[core], cache.Cores = len(cache.Cores), append(cache.Cores, nil)
+			cores[core] = len(cache.Cores)
+			cache.Cores = append(cache.Cores, nil)
 		}
 		cache.Cores[cores[core]] = append(cache.Cores[cores[core]], cpu)
 	}
@@ -156,9 +161,11 @@ func (s sysfs) addCPUs(node *Node, cpus cpuset.CPUSet) {
 func (s sysfs) l3(cpu int) string {
 	const dir = "devices/system/cpu/cpu%d/cache/index%d/"
 	for index := 0; ; index++ {
-		if level, err := s.text(dir+"level", cpu, index); err != nil {
+		level, err := s.text(dir+"level", cpu, index)
+		if err != nil {
 			return ""
-		} else if level == "3" {
+		}
+		if level == "3" {
 			shared, _ := s.text(dir+"shared_cpu_list", cpu, index)
 			return shared
 		}

@@ -34,8 +34,8 @@ func TestGapsOfflineCPUsAndMemoryOnlyNodes(t *testing.T) {
 	m, err := Read(sys)
 	require.NoError(t, err)
 	require.Equal(t, []Node{
-		{ID: 0, Memory: 1 << 20, Distances: []int{10, 20, 30}, Caches: []Cache{{[]Core{{0, 8}, {1, 9}}}, {[]Core{{2}}}}},
-		{ID: 2, Socket: 1, Distances: []int{20, 10, 30}, Caches: []Cache{{[]Core{{20}}}}},
+		{ID: 0, Memory: 1 << 20, Distances: []int{10, 20, 30}, Caches: []Cache{{Cores: []Core{{0, 8}, {1, 9}}}, {Cores: []Core{{2}}}}},
+		{ID: 2, Socket: 1, Distances: []int{20, 10, 30}, Caches: []Cache{{Cores: []Core{{20}}}}},
 		{ID: 7, Socket: -1, Memory: 2 << 20, Distances: []int{30, 30, 10}},
 	}, m.Nodes)
 	require.Equal(t, "0,7", m.MemoryNodes().String())

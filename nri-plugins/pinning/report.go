@@ -16,21 +16,24 @@ import (
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
 )
 
-// Picture is the machine and who holds each CPU.
-type Picture struct {
+// Report is the machine and who holds each CPU.
+type Report struct {
 	// Connected and StandingDown are as the plugin last saved them.
-	Connected    bool          `json:"connected"`
-	StandingDown string        `json:"standingDown,omitempty"`
-	Nodes        []pictureNode `json:"nodes"`
-	Reserved     string        `json:"reserved"`
-	Shared       string        `json:"shared"`
-	Holders      []holder      `json:"holders"`
+	Connected    bool         `json:"connected"`
+	StandingDown string       `json:"standingDown,omitempty"`
+	Nodes        []nodeReport `json:"nodes"`
+	Reserved     string       `json:"reserved"`
+	Shared       string       `json:"shared"`
+	Holders      []holder     `json:"holders"`
 
 	// marks has the label of each CPU that is not shared.
 	marks map[int]string
 }
 
-type pictureNode struct {
+// Picture is another name for Report.
+type Picture = Report
+
+type nodeReport struct {
 	ID           int               `json:"id"`
 	Socket       int               `json:"socket"`
 	Memory       int64             `json:"memoryBytes"`
@@ -51,52 +54,59 @@ type holder struct {
 	cpus []int
 }
 
-// Describe draws this machine with the pins saved in stateDir.
-func Describe(stateDir string) (*Picture, error) {
+// Describe reports this machine with the pins saved in stateDir.
+func Describe(stateDir string) (*Report, error) {
 	machine, err := topology.Read(os.DirFS(sysfs))
 	if err != nil {
 		return nil, err
 	}
 	s, err := readState(stateDir)
-	s.Connected = s.Connected && isPresent(stateDir)
+	s.Connected = s.Connected && isRunning(stateDir)
 	if isReleased(stateDir) {
 		s = state{Connected: s.Connected, StandingDown: releasedReason}
 	}
-	return newPicture(machine, s), err
+	return newReport(machine, s), err
 }
 
-func newPicture(machine *topology.Machine, s state) *Picture {
-	p := &Picture{Connected: s.Connected, StandingDown: s.StandingDown, Holders: []holder{}, marks: map[int]string{}}
+func newReport(machine *topology.Machine, s state) *Report {
+	r := &Report{Connected: s.Connected, StandingDown: s.StandingDown, Holders: []holder{}, marks: map[int]string{}}
 	pinned := map[int]int64{}
 	for _, pod := range s.Pods {
-		p.addPod(pod, pinned)
+		r.addPod(pod, pinned)
 	}
-	slices.SortFunc(p.Holders, func(a, b holder) int { return slices.Compare(a.cpus, b.cpus) })
-	for i, h := range p.Holders {
+	slices.SortFunc(r.Holders, func(a, b holder) int { return slices.Compare(a.cpus, b.cpus) })
+	for i, h := range r.Holders {
 		for _, cpu := range h.cpus {
-			p.marks[cpu] = label(i)
+			r.marks[cpu] = label(i)
 		}
 	}
 	reserved, _ := parseCPUs(s.Reserved) // The plugin has parsed it.
-	for _, cpu := range reserved {
-		p.marks[cpu] = "#"
+	for _, cpu := range reserved.List() {
+		r.marks[cpu] = "#"
 	}
-	p.Reserved = cpuset.New(reserved...).String()
-	p.Shared = machine.CPUs().Difference(cpuset.New(slices.Collect(maps.Keys(p.marks))...)).String()
+	r.Reserved = reserved.String()
+	r.Shared = machine.CPUs().Difference(cpuset.New(slices.Collect(maps.Keys(r.marks))...)).String()
 	for _, n := range machine.Nodes {
-		node := pictureNode{ID: n.ID, Socket: n.Socket, Memory: n.Memory, PinnedMemory: pinned[n.ID], Distances: n.Distances}
+		node := nodeReport{ID: n.ID, Socket: n.Socket, Memory: n.Memory, PinnedMemory: pinned[n.ID], Distances: n.Distances}
 		for _, cache := range n.Caches {
 			node.Caches = append(node.Caches, cache.Cores)
 		}
-		p.Nodes = append(p.Nodes, node)
+		r.Nodes = append(r.Nodes, node)
 	}
-	return p
+	return r
 }
 
-func (p *Picture) addPod(pod alloc.Pod, pinned map[int]int64) {
+func (r *Report) addPod(pod alloc.Pod, pinned map[int]int64) {
 	add := func(name string, cpus []int, memory *alloc.Grant, idle bool) {
 		if len(cpus) > 0 {
-			p.Holders = append(p.Holders, holder{pod.Name, name, cpuset.New(cpus...).String(), cpuset.New(memory.Mems()...).String(), idle, cpus})
+			r.Holders = append(r.Holders, holder{
+				Pod:       pod.Name,
+				Container: name,
+				CPUs:      cpuset.New(cpus...).String(),
+				Mems:      cpuset.New(memory.Mems()...).String(),
+				Idle:      idle,
+				cpus:      cpus,
+			})
 		}
 	}
 	for name, slot := range pod.Slots {
@@ -122,41 +132,51 @@ func label(i int) string {
 	return label(i/26-1) + label(i%26)
 }
 
-// Draw shows the picture to a person. quote makes a pod's name safe to print.
-func (p *Picture) Draw(w io.Writer, quote func(string) string) {
-	const coresPerLine, gib = 8, float64(1 << 30)
-	for _, node := range p.Nodes {
+// Draw shows the report to a person. quote makes a pod's name safe to print.
+func (r *Report) Draw(w io.Writer, quote func(string) string) {
+	const (
+		coresPerLine = 8
+		gib          = float64(1 << 30)
+	)
+	for _, node := range r.Nodes {
 		place := "socket " + strconv.Itoa(node.Socket)
 		if node.Caches == nil {
 			place = "no CPUs"
 		}
 		fmt.Fprintf(w, "node %d (%s): %.1f of %.1f GiB pinned\n", node.ID, place, float64(node.PinnedMemory)/gib, float64(node.Memory)/gib)
 		for _, cache := range node.Caches {
-			for i, cores := range slices.Collect(slices.Chunk(cache, coresPerLine)) {
-				fmt.Fprintf(w, "  %s %s\n", []string{"L3", "  "}[min(i, 1)], p.drawCores(cores))
+			heading := "L3"
+			for cores := range slices.Chunk(cache, coresPerLine) {
+				fmt.Fprintf(w, "  %2s %s\n", heading, r.drawCores(cores))
+				heading = ""
 			}
 		}
 	}
-	fmt.Fprintf(w, "\n.  shared    %s\n", p.Shared)
-	if p.Reserved != "" {
-		fmt.Fprintf(w, "#  reserved  %s\n", p.Reserved)
+	fmt.Fprintf(w, "\n.  shared    %s\n", r.Shared)
+	if r.Reserved != "" {
+		fmt.Fprintf(w, "#  reserved  %s\n", r.Reserved)
 	}
-	for i, h := range p.Holders {
-		fmt.Fprintf(w, "%-2s %s %s: CPUs %s, memory on %s%s\n", label(i), quote(h.Pod), quote(cmp.Or(h.Container, "(its other containers)")), h.CPUs, h.Mems, map[bool]string{true: ", idle"}[h.Idle])
+	for i, h := range r.Holders {
+		container := cmp.Or(h.Container, "(its other containers)")
+		fmt.Fprintf(w, "%-2s %s %s: CPUs %s, memory on %s", label(i), quote(h.Pod), quote(container), h.CPUs, h.Mems)
+		if h.Idle {
+			fmt.Fprint(w, ", idle")
+		}
+		fmt.Fprintln(w)
 	}
-	if p.StandingDown != "" {
-		fmt.Fprintln(w, "\nPinning is standing down:", p.StandingDown)
-	} else if !p.Connected {
+	if r.StandingDown != "" {
+		fmt.Fprintln(w, "\nPinning is standing down:", r.StandingDown)
+	} else if !r.Connected {
 		fmt.Fprintln(w, "\nPinning is off, or not connected to containerd.")
 	}
 }
 
-func (p *Picture) drawCores(cores []topology.Core) string {
+func (r *Report) drawCores(cores []topology.Core) string {
 	var drawn []string
 	for _, core := range cores {
 		var threads []string
 		for _, cpu := range core {
-			threads = append(threads, fmt.Sprintf("%3d%s", cpu, cmp.Or(p.marks[cpu], ".")))
+			threads = append(threads, fmt.Sprintf("%3d%s", cpu, cmp.Or(r.marks[cpu], ".")))
 		}
 		drawn = append(drawn, "["+strings.Join(threads, "")+" ]")
 	}

@@ -1,0 +1,73 @@
+package pinning
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"google.golang.org/grpc/codes"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
+)
+
+// Release lets every container that was given a cpuset run anywhere again, and
+// returns how many there were. A running plugin stands down until its next start.
+func Release(ctx context.Context, stateDir string, runtime cri.RuntimeServiceClient) (count int, err error) {
+	machine, err := topology.Read(os.DirFS(sysfs))
+	if err != nil {
+		return 0, err
+	}
+	err = os.WriteFile(releasedPath(stateDir), nil, 0o600)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	s, err := readState(stateDir)
+	for _, pod := range s.Pods {
+		for name, slot := range pod.Slots {
+			released, releaseErr := release(ctx, runtime, slot.ID, everywhere(machine))
+			if releaseErr != nil {
+				err = errors.Join(err, fmt.Errorf("release container %q of pod %q: %w", name, pod.Name, releaseErr))
+			} else if released {
+				count++
+			}
+		}
+	}
+	return count, err
+}
+
+func release(ctx context.Context, runtime cri.RuntimeServiceClient, id string, all placement) (bool, error) {
+	if id == "" {
+		return false, nil
+	}
+	resp, err := runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id, Verbose: true})
+	if fault.Code(err) == codes.NotFound || resp.GetStatus().GetState() == cri.ContainerState_CONTAINER_EXITED {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	// The status lacks a cpuset that was given through NRI at creation. The spec has it.
+	var info struct {
+		RuntimeSpec struct {
+			Linux struct {
+				Resources struct{ CPU struct{ CPUs string } }
+			}
+		}
+	}
+	err = json.Unmarshal([]byte(resp.GetInfo()["info"]), &info)
+	cpus := info.RuntimeSpec.Linux.Resources.CPU.CPUs
+	if err != nil || cpus == "" || cpus == all.cpus {
+		return false, err
+	}
+	// An empty cpuset would mean "no change".
+	_, err = runtime.UpdateContainerResources(ctx, &cri.UpdateContainerResourcesRequest{ContainerId: id, Linux: &cri.LinuxContainerResources{CpusetCpus: all.cpus, CpusetMems: all.mems}})
+	return err == nil, err
+}
