@@ -23,7 +23,7 @@ func cpusCommand() *cobra.Command {
 		Args:              cobra.NoArgs,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return s.Load() },
 		RunE: func(*cobra.Command, []string) error {
-			report, err := pinning.Describe(s.StateDir)
+			report, err := pinning.Inspect(s.StateDir)
 			if err != nil {
 				return err
 			}
@@ -40,7 +40,8 @@ func releaseCommand(s *settings.Settings) *cobra.Command {
 	return &cobra.Command{
 		Use:   "release",
 		Short: "Let every pinned container run on all CPUs again",
-		Long: `Give every container that cri-shim has confined all CPUs and memory nodes again.
+		Long: `Give every container that cri-shim has confined all CPUs and memory nodes again,
+and put back the CPU quotas that it has lifted.
 The daemon need not be running. If it is, it pins nothing until it is restarted.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

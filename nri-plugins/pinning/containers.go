@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/cfs"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
 )
 
@@ -31,7 +32,9 @@ func placementOf(r *api.LinuxResources) placement {
 type container struct {
 	id, podID, name string
 	pod             podInfo
-	need            alloc.Need
+	// size is as in containerd's spec.
+	size size
+	need alloc.Need
 	// foreign says that someone else chose its cpuset.
 	foreign bool
 	// unplaced says that the ledger does not have its need.
@@ -42,19 +45,45 @@ type container struct {
 	sentAt      time.Time
 	unconfirmed bool
 	started     bool
+
+	// cgroup and podCgroup are set only in a Guaranteed pod, since no other has its quotas lifted.
+	cgroup, podCgroup cfs.Cgroup
+	// podResizedTo is the pod's CPU limit in thousandths, if kubelet has announced a new one.
+	podResizedTo int64
 }
 
 func (p *Plugin) track(pod *api.PodSandbox, ctr *api.Container) *container {
 	resources := ctr.GetLinux().GetResources()
-	c := &container{id: ctr.GetId(), podID: pod.GetId(), name: ctr.GetName(), pod: podFromNRI(pod), sent: placementOf(resources), unplaced: true}
+	c := &container{
+		id:       ctr.GetId(),
+		podID:    pod.GetId(),
+		name:     ctr.GetName(),
+		pod:      podFromNRI(pod),
+		size:     sizeFromNRI(resources),
+		sent:     placementOf(resources),
+		unplaced: true,
+	}
+	if c.pod.guaranteed() {
+		c.podCgroup = cfs.PodCgroup(c.pod.cgroupParent)
+		c.cgroup = c.podCgroup.Container(ctr.GetLinux().GetCgroupsPath())
+	}
 	if p.config.checkAnnotations(c.pod.annotations) != nil {
 		c.pod.annotations = nil // It exists already, and gets the defaults.
 	}
-	c.need = p.config.need(c.pod, c.name, sizeFromNRI(resources))
+	c.need = p.config.need(c.pod, c.name, c.size)
 	if !c.need.Outside {
 		c.need.Near = deviceNodes(sysfs, ctr)
+		c.need.HugePages = hugePagesOf(resources)
 	}
 	return c
+}
+
+// needAt returns a container's need at another size, and whether that differs. Devices and huge pages cannot be resized.
+func (p *Plugin) needAt(c *container, s size) (need alloc.Need, changed bool) {
+	need = p.config.need(c.pod, c.name, s)
+	need.Near = c.need.Near
+	need.HugePages = c.need.HugePages
+	return need, need.CPUs != c.need.CPUs || need.Memory != c.need.Memory
 }
 
 func (p *Plugin) place(c *container, need alloc.Need) error {
@@ -94,6 +123,7 @@ func (p *Plugin) forget(id string) {
 		p.ledger.Stop(c.podID, c.name, id)
 		delete(p.containers, id)
 		p.podMayHaveEnded = true
+		p.syncQuotasOf(c)
 	}
 }
 
@@ -106,6 +136,9 @@ func (p *Plugin) forgetPod(id string) {
 func (p *Plugin) inactiveReason() string {
 	if isReleased(p.stateDir) {
 		return releasedReason
+	}
+	if p.machine.unusable {
+		return p.machine.warning
 	}
 	for _, c := range p.containers {
 		if c.foreign {

@@ -68,6 +68,7 @@ func (h handlers) CreateContainer(_ context.Context, pod *api.PodSandbox, ctr *a
 		if err := h.config.checkAnnotations(pod.GetAnnotations()); err != nil {
 			return err
 		}
+		h.refreshMachine() // A cpuset with an offline CPU would fail the container's start.
 		c := h.track(pod, ctr)
 		c.foreign = c.sent.cpus != ""
 		if c.foreign || h.inactiveReason() != "" {
@@ -94,14 +95,19 @@ func (h handlers) CreateContainer(_ context.Context, pod *api.PodSandbox, ctr *a
 func (h handlers) PostStartContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if c, ok := h.containers[ctr.GetId()]; ok {
-		c.started = true
-		// An update that came during the start reached the spec and perhaps not the cgroup.
-		if c.unconfirmed {
-			c.sent = unknownPlacement
-		}
+	c, ok := h.containers[ctr.GetId()]
+	if !ok {
+		return nil
 	}
-	return nil
+	c.started = true
+	// An update that came during the start reached the spec and perhaps not the cgroup.
+	if c.unconfirmed {
+		c.sent = unknownPlacement
+	}
+	return fault.Contain(func() error {
+		h.syncQuotasOf(c)
+		return nil
+	})()
 }
 
 func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api.Container, resources *api.LinuxResources) (updates []*api.ContainerUpdate, err error) {
@@ -111,8 +117,7 @@ func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api
 			return nil
 		}
 		// The rest comes from containerd, so a resize that failed after this point is undone by the next repair.
-		need := h.config.need(c.pod, c.name, sizeFromNRI(resources).withDefaults(sizeFromNRI(ctr.GetLinux().GetResources())))
-		need.Near = c.need.Near
+		need, changed := h.needAt(c, sizeFromNRI(resources).withDefaults(sizeFromNRI(ctr.GetLinux().GetResources())))
 		if asked := placementOf(resources); asked.cpus != "" && asked.cpus != c.sent.cpus {
 			c.foreign = true
 			c.sent = asked
@@ -122,7 +127,7 @@ func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api
 			c.unplaced = true
 			return nil
 		}
-		if need.CPUs != c.need.CPUs || need.Memory != c.need.Memory {
+		if changed {
 			if err := h.place(c, need); err != nil {
 				return err
 			}
@@ -131,6 +136,8 @@ func (h handlers) UpdateContainer(_ context.Context, _ *api.PodSandbox, ctr *api
 			c.sent = unknownPlacement // Its own cpuset is always in the reply.
 		}
 		updates = h.updates()
+		// A quota that comes back must do so before runc writes the new one, which it might otherwise overwrite.
+		h.syncQuotasOf(c)
 		return nil
 	})
 	return updates, err
@@ -141,18 +148,21 @@ func (h handlers) PostUpdateContainer(_ context.Context, _ *api.PodSandbox, ctr 
 	// repair that crossed a resize may have gone by the old size, or been overwritten.
 	return h.lockAndSave(func() error {
 		c, ok := h.containers[ctr.GetId()]
-		if !ok || h.inactiveReason() != "" {
+		if !ok {
 			return nil
 		}
 		actual := ctr.GetLinux().GetResources()
+		c.size = sizeFromNRI(actual)
+		if h.inactiveReason() != "" {
+			return nil
+		}
 		c.unconfirmed = c.unconfirmed || placementOf(actual) != c.sent
-		need := h.config.need(c.pod, c.name, sizeFromNRI(actual))
-		if need.CPUs != c.need.CPUs || need.Memory != c.need.Memory {
-			need.Near = c.need.Near
+		if need, changed := h.needAt(c, c.size); changed {
 			c.need = need
 			c.unplaced = true
 			h.placeUnplaced()
 		}
+		h.syncQuotasOf(c)
 		return nil
 	})
 }

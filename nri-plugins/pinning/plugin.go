@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"os"
@@ -13,10 +14,11 @@ import (
 	"github.com/containerd/nri/pkg/stub"
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/cpuset"
 
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
-	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/cfs"
 )
 
 const (
@@ -29,14 +31,22 @@ type Plugin struct {
 	config   Config
 	stateDir string
 	runtime  cri.RuntimeServiceClient
-	// everywhere is the placement of a container that has none.
-	everywhere placement
+	reserved cpuset.CPUSet
+	sys      fs.FS
 
 	// mu is never held during a call to containerd, which may be waiting for a handler.
-	mu         sync.Mutex
+	mu      sync.Mutex
+	machine machineStatus
+	// everywhere is the placement of a container that has none.
+	everywhere placement
+	// ledger is nil until the machine has been read. Until then the plugin does not connect,
+	// and loadedPods has the pins from the state file.
 	ledger     *alloc.Ledger
-	containers map[string]*container
-	connected  bool
+	loadedPods map[string]alloc.Pod
+	// liftedPodQuotas has the quota that kubelet gave to each pod cgroup that now has none.
+	liftedPodQuotas map[cfs.Cgroup]int64
+	containers      map[string]*container
+	connected       bool
 	// podMayHaveEnded asks the repair loop to look.
 	podMayHaveEnded bool
 	saveFailed      bool
@@ -44,26 +54,28 @@ type Plugin struct {
 
 // New returns a plugin with the pins that an earlier one left in stateDir.
 // runtime is containerd itself, and serves for repairs.
+// Only a bad config is an error: the plugin reports what is wrong with the machine, and waits for that to change.
 func New(config Config, stateDir string, runtime cri.RuntimeServiceClient) (*Plugin, error) {
-	machine, err := topology.Read(os.DirFS(sysfs))
-	if err != nil {
-		return nil, err
-	}
-	return newPlugin(config, stateDir, runtime, machine)
+	return newPlugin(config, stateDir, runtime, os.DirFS(sysfs))
 }
 
-func newPlugin(config Config, stateDir string, runtime cri.RuntimeServiceClient, machine *topology.Machine) (*Plugin, error) {
+func newPlugin(config Config, stateDir string, runtime cri.RuntimeServiceClient, sys fs.FS) (*Plugin, error) {
 	if err := config.Check(); err != nil {
 		return nil, err
 	}
 	reserved, _ := parseCPUs(config.Reserved) // Check has parsed it.
-	ledger, err := alloc.NewLedger(machine, reserved.List(), config.FullCoresOnly)
-	if err != nil {
-		return nil, err
+	p := &Plugin{
+		config:          config,
+		stateDir:        stateDir,
+		runtime:         runtime,
+		reserved:        reserved,
+		sys:             sys,
+		machine:         machineStatus{unusable: true},
+		liftedPodQuotas: map[cfs.Cgroup]int64{},
+		containers:      map[string]*container{},
 	}
-	p := &Plugin{config: config, stateDir: stateDir, runtime: runtime, everywhere: everywhere(machine), ledger: ledger, containers: map[string]*container{}}
 	p.load()
-	p.save()
+	p.refreshMachine()
 	return p, nil
 }
 
@@ -72,19 +84,21 @@ func (p *Plugin) Run(ctx context.Context) {
 	if lock, err := lockAsRunning(p.stateDir); err == nil { // Without it, only doctor is misled.
 		defer lock.Close()
 	}
-	var repairs sync.WaitGroup
-	defer repairs.Wait()
-	repairs.Go(func() { p.keepRepairing(ctx) })
+	p.awaitLedger(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { p.keepRepairing(ctx) })
+	background.Go(func() { p.watchMachine(ctx) })
 	for attempt := 1; ctx.Err() == nil; attempt++ {
 		err := p.connect(ctx)
 		wasConnected := p.markDisconnected()
 		if ctx.Err() == nil && (wasConnected || attempt == 1) {
 			slog.Warn("CPU pinning is not connected to containerd; retrying", "socket", p.config.Socket, "error", err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(reconnectInterval):
-		}
+		sleep(ctx, reconnectInterval)
 	}
 }
 
@@ -149,13 +163,20 @@ func (discardLogger) Errorf(context.Context, string, ...any) {}
 type Load struct {
 	Connected         bool
 	Shared, Exclusive int
+	// Degraded says that sysfs cannot be read, or that the online CPUs do not suit the reserved ones.
+	Degraded bool
 }
 
 // Load returns the current counts.
 func (p *Plugin) Load() Load {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return Load{Connected: p.connected, Shared: len(p.ledger.Shared()), Exclusive: p.ledger.Exclusive()}
+	load := Load{Connected: p.connected, Degraded: p.machine.warning != ""}
+	if p.ledger != nil {
+		load.Shared = len(p.ledger.Shared())
+		load.Exclusive = p.ledger.Exclusive()
+	}
+	return load
 }
 
 // CheckCreate refuses a container whose pod has bad annotations and, in strict
@@ -186,9 +207,18 @@ func (p *Plugin) ResizePod(id string, config *cri.PodSandboxConfig, resources *c
 		return nil
 	}
 	pod := podFromCRI(config)
-	total := p.config.need(pod, "", sizeFromCRI(resources).asPodTotal())
+	requested := sizeFromCRI(resources)
+	total := p.config.need(pod, "", requested.asPodTotal())
+	_, lifted := p.liftedPodQuotas[cfs.PodCgroup(pod.cgroupParent)]
+	if lifted && requested.quota <= 0 {
+		// kubelet has read the lifted quota back from the cgroup, which it does when only memory changes.
+		total.CPUs = p.ledger.Pods()[id].Total.CPUs
+	}
 	if err := p.ledger.Resize(id, p.config.pod(pod), total.CPUs, total.Memory, apply); err != nil {
 		return fault.New(codes.ResourceExhausted, "resize pod %q: %w", pod.name, err)
+	}
+	if apply && requested.quota > 0 {
+		p.notePodResize(id, requested)
 	}
 	p.save()
 	return nil

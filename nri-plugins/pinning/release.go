@@ -15,8 +15,8 @@ import (
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
 )
 
-// Release lets every container that was given a cpuset run anywhere again, and
-// returns how many there were. A running plugin stands down until its next start.
+// Release lets every container that was given a cpuset run anywhere again, within its CPU limit,
+// and returns how many there were. A running plugin stands down until its next start.
 func Release(ctx context.Context, stateDir string, runtime cri.RuntimeServiceClient) (count int, err error) {
 	machine, err := topology.Read(os.DirFS(sysfs))
 	if err != nil {
@@ -39,6 +39,10 @@ func Release(ctx context.Context, stateDir string, runtime cri.RuntimeServiceCli
 				count++
 			}
 		}
+	}
+	// The updates have given the containers their quotas back.
+	for pod, quota := range s.LiftedPodQuotas {
+		err = errors.Join(err, unlessGone(pod.RestoreQuota(quota)))
 	}
 	return count, err
 }

@@ -2,6 +2,7 @@ package pinning
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -19,12 +20,14 @@ import (
 // Report is the machine and who holds each CPU.
 type Report struct {
 	// Connected and StandingDown are as the plugin last saved them.
-	Connected    bool         `json:"connected"`
-	StandingDown string       `json:"standingDown,omitempty"`
-	Nodes        []nodeReport `json:"nodes"`
-	Reserved     string       `json:"reserved"`
-	Shared       string       `json:"shared"`
-	Holders      []holder     `json:"holders"`
+	Connected    bool   `json:"connected"`
+	StandingDown string `json:"standingDown,omitempty"`
+	// Warning says what a running plugin finds wrong with the machine.
+	Warning  string       `json:"warning,omitempty"`
+	Nodes    []nodeReport `json:"nodes"`
+	Reserved string       `json:"reserved"`
+	Shared   string       `json:"shared"`
+	Holders  []holder     `json:"holders"`
 
 	// marks has the label of each CPU that is not shared.
 	marks map[int]string
@@ -54,22 +57,34 @@ type holder struct {
 	cpus []int
 }
 
-// Describe reports this machine with the pins saved in stateDir.
-func Describe(stateDir string) (*Report, error) {
+// Inspect reports on this machine and the pins saved in stateDir.
+func Inspect(stateDir string) (*Report, error) {
 	machine, err := topology.Read(os.DirFS(sysfs))
 	if err != nil {
 		return nil, err
 	}
 	s, err := readState(stateDir)
-	s.Connected = s.Connected && isRunning(stateDir)
+	if !isRunning(stateDir) {
+		s.Connected = false
+		s.Warning = ""
+	}
 	if isReleased(stateDir) {
 		s = state{Connected: s.Connected, StandingDown: releasedReason}
 	}
 	return newReport(machine, s), err
 }
 
+// Describe is Inspect for a health check: the report's warning is returned as an error too.
+func Describe(stateDir string) (*Report, error) {
+	report, err := Inspect(stateDir)
+	if err == nil && report.Warning != "" {
+		err = errors.New(report.Warning)
+	}
+	return report, err
+}
+
 func newReport(machine *topology.Machine, s state) *Report {
-	r := &Report{Connected: s.Connected, StandingDown: s.StandingDown, Holders: []holder{}, marks: map[int]string{}}
+	r := &Report{Connected: s.Connected, StandingDown: s.StandingDown, Warning: s.Warning, Holders: []holder{}, marks: map[int]string{}}
 	pinned := map[int]int64{}
 	for _, pod := range s.Pods {
 		r.addPod(pod, pinned)
@@ -163,6 +178,9 @@ func (r *Report) Draw(w io.Writer, quote func(string) string) {
 			fmt.Fprint(w, ", idle")
 		}
 		fmt.Fprintln(w)
+	}
+	if r.Warning != "" && r.Warning != r.StandingDown {
+		fmt.Fprintln(w, "\nWarning:", r.Warning)
 	}
 	if r.StandingDown != "" {
 		fmt.Fprintln(w, "\nPinning is standing down:", r.StandingDown)

@@ -2,6 +2,8 @@ package pinning
 
 import (
 	"cmp"
+	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -9,6 +11,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/cfs"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
 )
 
@@ -45,6 +48,11 @@ func (s size) withDefaults(old size) size {
 		period: cmp.Or(s.period, old.period),
 		memory: cmp.Or(s.memory, old.memory),
 	}
+}
+
+// milliCPUs is the CPU limit, or zero if there is none.
+func (s size) milliCPUs() int64 {
+	return cfs.Limit{Quota: s.quota, Period: cmp.Or(s.period, defaultPeriod)}.MilliCPUs()
 }
 
 // wholeCPUs undoes kubelet's arithmetic. It is zero unless request and limit are one whole number.
@@ -141,4 +149,20 @@ func deviceNodes(sys string, ctr *api.Container) (nodes []int) {
 		}
 	}
 	return nodes
+}
+
+// hugePagesOf returns a container's limits that are not zero. kubelet spells a page size as 64KB, 2MB or 1GB.
+func hugePagesOf(r *api.LinuxResources) topology.HugePages {
+	unitBytes := map[string]int64{"KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}
+	limits := topology.HugePages{}
+	for _, limit := range r.GetHugepageLimits() {
+		var count int64
+		var unit string
+		_, _ = fmt.Sscanf(limit.GetPageSize(), "%d%s", &count, &unit) // Another spelling gives the size zero.
+		// containerd appends the limits again at each update, so they must not be added up.
+		if pageSize := count * unitBytes[unit]; pageSize > 0 && limit.GetLimit() > 0 && limit.GetLimit() <= math.MaxInt64 {
+			limits[pageSize] = int64(limit.GetLimit())
+		}
+	}
+	return limits
 }

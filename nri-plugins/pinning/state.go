@@ -7,10 +7,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
+	"github.com/cri-shim/cri-shim/nri-plugins/internal/cfs"
 )
 
 const releasedReason = "the pins were released; restart cri-shim to pin again"
@@ -24,6 +24,9 @@ type state struct {
 	Connected    bool                 `json:"connected"`
 	StandingDown string               `json:"standingDown,omitempty"`
 	Pods         map[string]alloc.Pod `json:"pods"`
+	// Warning says what is wrong with the machine.
+	Warning         string               `json:"warning,omitempty"`
+	LiftedPodQuotas map[cfs.Cgroup]int64 `json:"liftedPodQuotas,omitempty"`
 }
 
 func statePath(stateDir string) string       { return filepath.Join(stateDir, "cpus.json") }
@@ -65,30 +68,27 @@ func (p *Plugin) load() {
 	if err != nil {
 		slog.Error("could not load the CPU pins", "error", err)
 	}
-	for _, id := range slices.Sorted(maps.Keys(s.Pods)) {
-		pod := s.Pods[id]
-		adopted := p.ledger.Adopt(id, pod)
-		if adopted {
-			continue
-		}
-		slog.Warn("a pod's CPUs are now reserved or offline; it gets others", "pod", pod.Name)
-		// Its containers' IDs still show that their cpusets are ours.
-		pod.Pool = nil
-		for name, slot := range pod.Slots {
-			pod.Slots[name] = alloc.Slot{ID: slot.ID, Need: alloc.Unplaced}
-		}
-		p.ledger.Adopt(id, pod)
+	p.loadedPods = s.Pods
+	maps.Copy(p.liftedPodQuotas, s.LiftedPodQuotas)
+}
+
+func (p *Plugin) pods() map[string]alloc.Pod {
+	if p.ledger == nil {
+		return p.loadedPods
 	}
+	return p.ledger.Pods()
 }
 
 // save never fails a container's creation: a full disk should not stop pods.
 func (p *Plugin) save() {
 	err := stateFile.Write(statePath(p.stateDir), state{
-		Boot:         statefile.BootID(),
-		Reserved:     p.config.Reserved,
-		Connected:    p.connected,
-		StandingDown: p.inactiveReason(),
-		Pods:         p.ledger.Pods(),
+		Boot:            statefile.BootID(),
+		Reserved:        p.config.Reserved,
+		Connected:       p.connected,
+		StandingDown:    p.inactiveReason(),
+		Pods:            p.pods(),
+		Warning:         p.machine.warning,
+		LiftedPodQuotas: p.liftedPodQuotas,
 	})
 	if err != nil && !p.saveFailed {
 		slog.Error("could not save the CPU pins; they may move if cri-shim restarts", "error", err)

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 // Each of these needs the machine that test/vm/numa.sh gives it.
@@ -35,6 +36,24 @@ func TestNUMATwoNodes(t *testing.T) {
 	dir := small.checkpoint()
 	growing.remove()
 	small.clone().guaranteed(4).restore(dir).awaitPlace("app", "4-7", "1")
+}
+
+func TestNUMATwoNodesOfWhichOneHasHugePages(t *testing.T) {
+	const pool = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
+	serveWith(t, "--cpu-pinning", "--reserved-cpus", "0", "--cpu-policy", "single-numa-node")
+	awaitPinning(t)
+	writeFile(t, pool, "4")
+	t.Cleanup(func() { writeFile(t, pool, "0") })
+	withHugePages := func() *pod {
+		p := idlePod(t).guaranteed(2)
+		p.container("app").Linux.Resources.HugepageLimits = []*cri.HugepageLimit{{PageSize: "2MB", Limit: 6 << 20}}
+		return p
+	}
+	withHugePages().run().awaitPlace("app", "4-5", "1")
+
+	second := withHugePages()
+	require.NoError(t, second.runSandbox())
+	require.ErrorContains(t, second.runContainer(second.container("app")), "huge pages")
 }
 
 // The guest has twelve nodes of one CPU, of which each three are close.

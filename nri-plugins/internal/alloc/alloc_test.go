@@ -27,6 +27,15 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+const hugePage = 2 << 20
+
+func hugePages(count int64) topology.HugePages {
+	if count == 0 {
+		return nil
+	}
+	return topology.HugePages{hugePage: count * hugePage}
+}
+
 // oddMachine has at most 12 CPUs, in nodes and caches of unequal size, with gaps in its numbering.
 func oddMachine(t *rapid.T) *topology.Machine {
 	m := topologytest.Machine(rapid.IntRange(1, 4).Draw(t, "nodes"), 0, 0, 0)
@@ -34,6 +43,7 @@ func oddMachine(t *rapid.T) *topology.Machine {
 	next := 0
 	for i := range m.Nodes {
 		m.Nodes[i].ID *= 2
+		m.Nodes[i].HugePages = hugePages(rapid.Int64Range(0, 3).Draw(t, "huge pages"))
 		for range rapid.IntRange(0, 3).Draw(t, "caches") + 1 - min(i, 1) {
 			var cache topology.Cache
 			for cores := rapid.IntRange(1, 3).Draw(t, "cores"); cores > 0 && next+threads <= 12; cores-- {
@@ -105,6 +115,7 @@ func TestPlacementMatchesBruteForce(t *testing.T) {
 func checkInvariants(t *rapid.T, l *Ledger, reserved []int) {
 	owned := slices.Concat(reserved, l.Shared())
 	memory := map[int]int64{}
+	huge := map[int]int64{}
 	require.NotEmpty(t, l.Shared())
 	for id, pod := range l.Pods() {
 		for g := range pod.Grants {
@@ -112,6 +123,10 @@ func checkInvariants(t *rapid.T, l *Ledger, reserved []int) {
 			require.NotEmpty(t, g.Memory)
 			for node, bytes := range g.Memory {
 				memory[node] += bytes
+			}
+			for node, bytes := range g.HugePages[hugePage] {
+				huge[node] += bytes
+				require.Contains(t, g.Mems(), node)
 			}
 			require.True(t, !l.fullCores || shape(l.machine.Machine, g.CPUs)[2]*l.machine.threads == len(g.CPUs), "whole cores")
 		}
@@ -129,7 +144,8 @@ func checkInvariants(t *rapid.T, l *Ledger, reserved []int) {
 	require.Len(t, l.Shared(), l.shared)
 	for i, node := range l.machine.Nodes {
 		require.LessOrEqual(t, memory[node.ID], node.Memory)
-		require.Equal(t, node.Memory-memory[node.ID], l.available.memory[i])
+		require.Equal(t, node.Memory-node.HugePages.Total()-memory[node.ID], l.available.memory[i])
+		require.Equal(t, node.HugePages[hugePage]-huge[node.ID], l.available.hugePagesLeft(hugePage, i))
 	}
 }
 
@@ -142,7 +158,8 @@ func TestRandomOperationsKeepTheInvariants(t *testing.T) {
 		names := rapid.SampledFrom([]string{"a", "b", "c"})
 		needs := rapid.Custom(func(t *rapid.T) Need {
 			return Need{CPUs: rapid.IntRange(0, 5).Draw(t, "cpus"), Memory: rapid.Int64Range(0, 3).Draw(t, "memory") * topologytest.NodeMemory / 2,
-				Policy: rapid.SampledFrom([]Policy{BestEffort, BestEffort, Restricted, SingleNode}).Draw(t, "policy")}
+				HugePages: hugePages(rapid.Int64Range(0, 2).Draw(t, "huge pages")),
+				Policy:    rapid.SampledFrom([]Policy{BestEffort, BestEffort, Restricted, SingleNode}).Draw(t, "policy")}
 		})
 		attempt := func(change func() error) bool {
 			before, _ := json.Marshal(l.Pods())
@@ -231,6 +248,39 @@ func TestPoliciesMemoryAndDevices(t *testing.T) {
 	s.expect(pod, "pair", Need{CPUs: 12, Policy: Restricted}, "4-15 on 0-1")
 	s.expect(pod, "most", Need{CPUs: 7}, "16-22 on 2")
 	s.expect(pod, "split", Need{CPUs: 7, Policy: Restricted}, "restricted policy allows 1")
+}
+
+// newHugePageScenario has four huge pages on node 2, and four on node 3.
+func newHugePageScenario(t *testing.T) scenario {
+	m := topologytest.Machine(4, 2, 2, 2)
+	m.Nodes[2].HugePages = hugePages(4)
+	m.Nodes[3].HugePages = hugePages(4)
+	l, err := NewLedger(m, nil, false)
+	require.NoError(t, err)
+	return scenario{T: t, Ledger: l}
+}
+
+func TestContainersGetNodesThatHaveTheirHugePages(t *testing.T) {
+	s := newHugePageScenario(t)
+	pod := Pod{Name: "p"}
+	s.expect(pod, "first", Need{CPUs: 2, HugePages: hugePages(3)}, "16-17 on 2")
+	s.expect(pod, "second", Need{CPUs: 2, HugePages: hugePages(3)}, "24-25 on 3")
+	s.expect(pod, "strict", Need{CPUs: 2, HugePages: hugePages(2), Policy: SingleNode}, "single-numa-node policy allows 1")
+	s.expect(pod, "too many", Need{CPUs: 2, HugePages: hugePages(3), Policy: Restricted}, "huge pages are more than")
+	s.expect(pod, "split", Need{CPUs: 2, HugePages: hugePages(2)}, "18-19 on 2-3")
+	s.expect(pod, "over", Need{CPUs: 2, HugePages: hugePages(1)}, "20-21 on 2-3")
+
+	s.RemovePod("p")
+	s.expect(pod, "all of a node", Need{CPUs: 2, HugePages: hugePages(4), Policy: SingleNode}, "16-17 on 2")
+	s.expect(pod, "ordinary", Need{CPUs: 2, Memory: topologytest.NodeMemory, Near: []int{3}}, "0-1 on 0")
+}
+
+func TestAPoolHasTheHugePagesOfAllItsContainers(t *testing.T) {
+	s := newHugePageScenario(t)
+	pod := Pod{Name: "p", Scoped: true, Total: Need{CPUs: 4}}
+	s.expect(pod, "own", Need{CPUs: 2, HugePages: hugePages(3)}, "16-17 on 2")
+	s.expect(pod, "fraction", Need{HugePages: hugePages(2)}, "18-19 on 2-3")
+	s.has(pod, "own", "16-17 on 2-3")
 }
 
 func TestPodScope(t *testing.T) {

@@ -53,10 +53,9 @@ func (e *podEdit) place(name, id string, need Need) error {
 	hasPodsSize := need.CPUs == e.Total.CPUs
 	overTotal := need.CPUs > 0 && len(e.containerCPUs())+need.CPUs > e.Total.CPUs
 	showsPodLimit := overTotal && (hasPodsSize || isNew && e.anyHasPodsSize())
-	if e.Pool == nil && e.Total.CPUs > 0 && (e.Scoped && !need.Outside || showsPodLimit) {
-		if err := e.openPool(need.Near); err != nil {
-			return err
-		}
+	wantsPool := e.Total.CPUs > 0 && (e.Scoped && !need.Outside || showsPodLimit)
+	if err := e.fitPool(need, wantsPool); err != nil {
+		return err
 	}
 
 	slot := Slot{ID: id, Need: need}
@@ -74,6 +73,26 @@ func (e *podEdit) place(name, id string, need Need) error {
 	}
 	e.Slots[name] = slot
 	return e.checkRest()
+}
+
+// fitPool opens the pod's pool if one is wanted, and sees that its memory nodes have a new container's huge pages.
+func (e *podEdit) fitPool(added Need, wanted bool) error {
+	if e.Pool == nil && wanted {
+		return e.openPool(added)
+	}
+	if e.Pool == nil {
+		return nil
+	}
+	grown := e.growPoolHugePages(added)
+	if !grown {
+		return nil
+	}
+	pool, err := e.grant(e.outside, e.freeCPUs, e.Total, e.containerCPUs(), e.Pool.CPUs)
+	if err != nil {
+		return fmt.Errorf("the pod's huge pages do not fit with its CPUs: %w", err)
+	}
+	e.Pool = pool
+	return nil
 }
 
 func (e *podEdit) anyHasPodsSize() bool {
@@ -94,9 +113,10 @@ func (e *podEdit) reclaimIdle() []int {
 }
 
 // openPool places the pod's total around the CPUs that its containers already have.
-func (e *podEdit) openPool(near []int) (err error) {
+func (e *podEdit) openPool(added Need) (err error) {
+	e.growPoolHugePages(added)
 	total := e.Total
-	total.Near = near
+	total.Near = added.Near
 	had := e.containerCPUs()
 	for name, slot := range e.Slots {
 		if slot.Need.CPUs == e.Total.CPUs {
@@ -121,6 +141,7 @@ func (e *podEdit) grantContainer(need Need, had []int, own bool) (*Grant, error)
 	if e.Pool != nil {
 		s.free = s.mask(e.Rest())
 		need.Memory = 0
+		need.HugePages = nil
 		g, err := s.resize(need, nil, slices.DeleteFunc(slices.Clone(had), func(cpu int) bool { return !s.free[cpu] }))
 		if err != nil {
 			return nil, fmt.Errorf("it does not fit in the pod's %d CPUs: %w", e.Total.CPUs, err)
@@ -195,7 +216,7 @@ func (e *podEdit) resize(cpus int, memory int64) (err error) {
 		if !e.Scoped || cpus == 0 || len(e.Slots) == 0 {
 			return nil
 		}
-		if err := e.openPool(nil); err != nil {
+		if err := e.openPool(Need{}); err != nil {
 			return err
 		}
 		return e.checkRest()
@@ -229,7 +250,7 @@ func (e *podEdit) closePool() {
 		} else if slot.Grant != nil {
 			s.held = s.mask(slot.Grant.CPUs)
 			// This cannot fail: it asks for what it holds, under the policy that refuses nothing.
-			slot.Grant, _ = s.place(Need{CPUs: len(slot.Grant.CPUs), Memory: slot.Need.Memory, Policy: BestEffort})
+			slot.Grant, _ = s.place(Need{CPUs: len(slot.Grant.CPUs), Memory: slot.Need.Memory, HugePages: slot.Need.HugePages, Policy: BestEffort})
 			s.take(slot.Grant)
 		}
 		e.Slots[name] = slot

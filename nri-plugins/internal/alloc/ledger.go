@@ -69,10 +69,17 @@ func NewLedger(t *topology.Machine, reserved []int, fullCores bool) (*Ledger, er
 		l.shared--
 	}
 	if l.shared == 0 {
-		return nil, errors.New("every CPU is reserved")
+		return nil, errors.New("every online CPU is reserved")
 	}
-	for _, node := range t.Nodes {
-		l.idle.memory = append(l.idle.memory, node.Memory)
+	l.idle.hugePages = map[int64][]int64{}
+	for i, node := range t.Nodes {
+		l.idle.memory = append(l.idle.memory, node.Memory-node.HugePages.Total())
+		for pageSize, bytes := range node.HugePages {
+			if l.idle.hugePages[pageSize] == nil {
+				l.idle.hugePages[pageSize] = make([]int64, len(t.Nodes))
+			}
+			l.idle.hugePages[pageSize][i] = bytes
+		}
 	}
 	l.available = l.idle.clone()
 	return l, nil
@@ -81,6 +88,10 @@ func NewLedger(t *topology.Machine, reserved []int, fullCores bool) (*Ledger, er
 func (s space) clone() space {
 	s.free = slices.Clone(s.free)
 	s.memory = slices.Clone(s.memory)
+	s.hugePages = maps.Clone(s.hugePages)
+	for pageSize, left := range s.hugePages {
+		s.hugePages[pageSize] = slices.Clone(left)
+	}
 	return s
 }
 
@@ -103,6 +114,12 @@ func (s space) giveBack(g *Grant) {
 func (s space) addMemory(g *Grant, sign int64) {
 	for id, bytes := range g.Memory {
 		s.memory[s.index[id]] += sign * bytes
+	}
+	// A page size that the machine no longer has is left out.
+	for pageSize, left := range s.hugePages {
+		for id, bytes := range g.HugePages[pageSize] {
+			left[s.index[id]] += sign * bytes
+		}
 	}
 }
 

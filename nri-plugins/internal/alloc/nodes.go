@@ -18,8 +18,9 @@ type choice struct {
 
 // cost ranks choices by its fields, in order. Less is better in each.
 type cost struct {
-	// shortages counts the kinds of memory that would have to come from other nodes.
-	shortages int
+	// lacksHugePages and lacksMemory are 1 if some would have to come from other nodes.
+	lacksHugePages int
+	lacksMemory    int
 	// missedDevices counts the nodes of the container's devices that are not among the nodes.
 	missedDevices int
 	newCaches     int
@@ -31,7 +32,8 @@ type cost struct {
 
 func (c cost) less(other cost) bool {
 	return cmp.Or(
-		c.shortages-other.shortages,
+		c.lacksHugePages-other.lacksHugePages,
+		c.lacksMemory-other.lacksMemory,
 		c.missedDevices-other.missedDevices,
 		c.newCaches-other.newCaches,
 		c.splitCoreCPUs-other.splitCoreCPUs,
@@ -202,7 +204,10 @@ func (s space) evaluate(c *availability, nodes []int, need Need, extra int) choi
 		}
 	}
 	if memory < max(need.Memory, 1) {
-		total.shortages++
+		total.lacksMemory = 1
+	}
+	if !s.hasHugePages(nodes, need) {
+		total.lacksHugePages = 1
 	}
 	caches = s.fewestCaches(caches, extra)
 	whole := 0

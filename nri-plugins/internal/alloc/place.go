@@ -29,6 +29,8 @@ type Need struct {
 	CPUs   int    `json:"cpus,omitempty"`
 	Memory int64  `json:"memory,omitempty"`
 	Policy Policy `json:"policy,omitempty"`
+	// HugePages are not part of Memory.
+	HugePages topology.HugePages `json:"hugePages,omitempty"`
 	// Near are the nodes of the container's devices.
 	Near []int `json:"near,omitempty"`
 	// Outside keeps a container that shares out of its pod's pool.
@@ -45,6 +47,15 @@ type Grant struct {
 	CPUs []int `json:"cpus"`
 	// Memory has the bytes that are counted against each node in cpuset.mems.
 	Memory map[int]int64 `json:"memory,omitempty"`
+	// HugePages has the same for each page size. Its nodes are all in Memory.
+	HugePages map[int64]map[int]int64 `json:"hugePages,omitempty"`
+}
+
+// allowNode adds a node to cpuset.mems without counting memory against it.
+func (g *Grant) allowNode(id int) {
+	if _, ok := g.Memory[id]; !ok {
+		g.Memory[id] = 0
+	}
 }
 
 // Mems lists the memory nodes.
@@ -56,7 +67,9 @@ type space struct {
 	// free and held are by CPU ID. Held CPUs stay in the result.
 	free, held []bool
 	// memory is what is left on each node, by index.
-	memory    []int64
+	memory []int64
+	// hugePages has the same for each page size that the machine has.
+	hugePages map[int64][]int64
 	fullCores bool
 }
 
@@ -122,7 +135,12 @@ func (s space) place(need Need) (*Grant, error) {
 	if !fits && need.Policy != BestEffort {
 		return nil, fmt.Errorf("its %d bytes of memory are more than the NUMA nodes have left", need.Memory)
 	}
-	return &Grant{CPUs: cpus, Memory: memory}, nil
+	g := &Grant{CPUs: cpus, Memory: memory}
+	fits = s.addHugePages(g, best.nodes, need.HugePages)
+	if !fits && need.Policy != BestEffort {
+		return nil, fmt.Errorf("its %d bytes of huge pages are more than the NUMA nodes have left", need.HugePages.Total())
+	}
+	return g, nil
 }
 
 // spread puts memory on the given nodes, and what does not fit there on the nearest others.

@@ -21,7 +21,9 @@ type Node struct {
 	ID int
 	// Socket is -1 for a node without CPUs.
 	Socket int
-	Memory int64
+	// Memory includes the huge pages.
+	Memory    int64
+	HugePages HugePages
 	// Distances are to each of the machine's nodes, in order.
 	Distances []int
 	// Caches are the node's shares of the L3 caches. A CPU with no L3 shares one with its socket.
@@ -77,14 +79,36 @@ func (s sysfs) list(format string, args ...any) (cpuset.CPUSet, error) {
 	return cpuset.Parse(text)
 }
 
+const (
+	onlineCPUsFile  = "devices/system/cpu/online"
+	onlineNodesFile = "devices/system/node/online"
+)
+
+// Fingerprint is a text that changes when CPUs, nodes or huge pages come or go.
+// It is never empty, and takes a few reads for each node where Read takes several for each CPU.
+func Fingerprint(sys fs.FS) string {
+	s := sysfs{FS: sys}
+	cpus, _ := s.text(onlineCPUsFile) // Read reports the errors.
+	nodes, _ := s.list(onlineNodesFile)
+	withMemory, _ := s.text("devices/system/node/has_memory")
+	var hugePages []HugePages
+	for _, id := range nodes.List() {
+		hugePages = append(hugePages, s.hugePages(id))
+	}
+	return fmt.Sprintf("CPUs %s, nodes %s, memory on %s, huge pages %v", cpus, nodes, withMemory, hugePages)
+}
+
 // Read reads the machine from a file system that is /sys.
 func Read(sys fs.FS) (*Machine, error) {
 	s := sysfs{FS: sys}
-	online, err := s.list("devices/system/cpu/online")
+	online, err := s.list(onlineCPUsFile)
 	if err != nil {
 		return nil, fmt.Errorf("read the online CPUs: %w", err)
 	}
-	ids, err := s.list("devices/system/node/online")
+	if online.IsEmpty() {
+		return nil, errors.New("read the online CPUs: sysfs lists none")
+	}
+	ids, err := s.list(onlineNodesFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		// A kernel without NUMA has one node, whose memory needs no accounting.
 		node := Node{Memory: 1 << 60, Distances: []int{10}}
@@ -119,6 +143,7 @@ func (s sysfs) node(id int, online cpuset.CPUSet, count int) (Node, error) {
 		return node, fmt.Errorf("read MemTotal: %w", err)
 	}
 	node.Memory <<= 10
+	node.HugePages = s.hugePages(id)
 	for field := range strings.FieldsSeq(distances) {
 		distance, _ := strconv.Atoi(field)
 		node.Distances = append(node.Distances, distance)

@@ -20,13 +20,16 @@ import (
 	"github.com/cri-shim/cri-shim/server"
 )
 
-const httpLimit = 10 * time.Second
+const httpTimeout = 10 * time.Second
 
 // monitor tells the outside how the daemon is doing.
 type monitor struct {
-	self, containerd *runtime.Client
-	server           *server.Server
-	plugin           *pinning.Plugin
+	// self is a client of the daemon's own socket.
+	self       *runtime.Client
+	containerd *runtime.Client
+	server     *server.Server
+	// plugin is nil unless CPU pinning is on.
+	plugin *pinning.Plugin
 }
 
 // healthy does not depend on containerd: restarting cri-shim would not bring that back.
@@ -41,7 +44,8 @@ func (m *monitor) reachable() bool { return m.containerd.Conn.GetState() == conn
 
 // logReachability also redials, which gRPC would leave to the next call.
 func (m *monitor) logReachability(ctx context.Context) {
-	conn, away := m.containerd.Conn, false
+	conn := m.containerd.Conn
+	away := false
 	for state := conn.GetState(); ; state = conn.GetState() {
 		switch {
 		case state == connectivity.Idle:
@@ -69,7 +73,7 @@ func (m *monitor) listen(ctx context.Context, address string) (stop func(), err 
 	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.DefaultGatherer, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.Handle("GET /healthz", probe(m.healthy))
 	mux.Handle("GET /readyz", probe(m.ready))
-	web := &http.Server{Handler: mux, ReadTimeout: httpLimit, WriteTimeout: 2 * httpLimit}
+	web := &http.Server{Handler: mux, ReadTimeout: httpTimeout, WriteTimeout: 2 * httpTimeout}
 	// Its clients must not be able to use up the descriptors that the CRI needs.
 	const maxConnections = 64
 	go func() { _ = web.Serve(netutil.LimitListener(listener, maxConnections)) }()
@@ -78,7 +82,7 @@ func (m *monitor) listen(ctx context.Context, address string) (stop func(), err 
 
 func probe(check func(context.Context) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), httpLimit)
+		ctx, cancel := context.WithTimeout(r.Context(), httpTimeout)
 		defer cancel()
 		if err := check(ctx); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -89,17 +93,36 @@ func probe(check func(context.Context) error) http.HandlerFunc {
 }
 
 func (m *monitor) registerGauges() {
-	gauge := func(name, help string, labels prometheus.Labels, value func() int) {
-		promauto.NewGaugeFunc(prometheus.GaugeOpts{Namespace: "cri_shim", Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })
-	}
-	bit := map[bool]int{true: 1}
-	gauge("containerd_up", "Whether cri-shim is connected to containerd.", nil, func() int { return bit[m.reachable()] })
-	gauge("pulls_running", "Image pulls that hold a slot.", nil, func() int { running, _ := m.server.PullLoad(); return running })
-	gauge("pulls_waiting", "Image pulls that wait for a slot.", nil, func() int { _, waiting := m.server.PullLoad(); return waiting })
+	registerFlag("containerd_up", "Whether cri-shim is connected to containerd.", m.reachable)
+	registerGauge("pulls_running", "Image pulls that hold a slot.", nil, func() int {
+		running, _ := m.server.PullLoad()
+		return running
+	})
+	registerGauge("pulls_waiting", "Image pulls that wait for a slot.", nil, func() int {
+		_, waiting := m.server.PullLoad()
+		return waiting
+	})
 	if m.plugin == nil {
 		return
 	}
-	gauge("cpu_pinning_up", "Whether the pinning plugin is connected.", nil, func() int { return bit[m.plugin.Load().Connected] })
-	gauge("cpus", "CPUs by pool.", prometheus.Labels{"pool": "shared"}, func() int { return m.plugin.Load().Shared })
-	gauge("cpus", "CPUs by pool.", prometheus.Labels{"pool": "exclusive"}, func() int { return m.plugin.Load().Exclusive })
+	registerFlag("cpu_pinning_up", "Whether the pinning plugin is connected.", func() bool { return m.plugin.Load().Connected })
+	registerFlag("cpu_pinning_degraded", "Whether sysfs cannot be read, a reserved CPU is offline, or every online CPU is reserved.",
+		func() bool { return m.plugin.Load().Degraded })
+	registerGauge("cpus", "CPUs by pool.", prometheus.Labels{"pool": "shared"}, func() int { return m.plugin.Load().Shared })
+	registerGauge("cpus", "CPUs by pool.", prometheus.Labels{"pool": "exclusive"}, func() int { return m.plugin.Load().Exclusive })
+}
+
+func registerGauge(name, help string, labels prometheus.Labels, value func() int) {
+	options := prometheus.GaugeOpts{Namespace: "cri_shim", Name: name, Help: help, ConstLabels: labels}
+	promauto.NewGaugeFunc(options, func() float64 { return float64(value()) })
+}
+
+// registerFlag adds a gauge that is 1 or 0.
+func registerFlag(name, help string, isSet func() bool) {
+	registerGauge(name, help, nil, func() int {
+		if isSet() {
+			return 1
+		}
+		return 0
+	})
 }
