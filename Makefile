@@ -157,6 +157,7 @@ test-vm-e2e:
 test-vm-numa:
 	test/vm/numa.sh
 
+test-vm-units: ARCHES = amd64
 test-vm-units: root package
 	@$(TOOLS) $(GUEST)
 	CGO_ENABLED=0 go test -tags e2e,units -c -o bin/units.test ./test/e2e
