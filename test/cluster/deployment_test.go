@@ -35,15 +35,38 @@ func shim(args ...string) (string, error) {
 	return string(out), nil
 }
 
+// storedNames lists the checkpoints in the store.
+func storedNames() (names []string, err error) {
+	out, err := exec.Command(node.Binary(), "checkpoints", "ls", "-o", "json").Output()
+	if err != nil {
+		return nil, fmt.Errorf("list checkpoints: %w", err)
+	}
+	var entries []struct{ Name string }
+	err = json.Unmarshal(out, &entries)
+	for _, entry := range entries {
+		names = append(names, entry.Name)
+	}
+	return names, err
+}
+
+// emptyStore fails while a checkpoint is in use.
+func emptyStore(context.Context) error {
+	names, err := storedNames()
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	_, err = shim(append([]string{"checkpoints", "rm"}, names...)...)
+	return err
+}
+
 // awaitStored waits until the store has that many checkpoints.
 func awaitStored(t testing.TB, count int) {
 	t.Helper()
 	require.NoError(t, node.Await(t.Context(), func(context.Context) error {
 		time.Sleep(node.Patience() / 100) // Each look starts a process.
-		var entries []json.RawMessage
-		out, err := shim("checkpoints", "ls", "-o", "json")
-		if err = errors.Join(err, json.Unmarshal([]byte(out), &entries)); err == nil && len(entries) != count {
-			err = fmt.Errorf("the store has %s", out)
+		names, err := storedNames()
+		if err == nil && len(names) != count {
+			err = fmt.Errorf("the store has %q", names)
 		}
 		return err
 	}))
@@ -53,6 +76,7 @@ func awaitStored(t testing.TB, count int) {
 type deployment struct {
 	t    testing.TB
 	name string
+	// seen has the sandbox IDs of the pods so far, in order.
 	seen []string
 }
 
@@ -62,7 +86,8 @@ func deploy(t testing.TB, name, annotations, spec string) *deployment {
 		template: {metadata: {labels: {app: %[1]s}, annotations: {%s}}, spec: {nodeName: test, terminationGracePeriodSeconds: 1, %s}}}}`, name, annotations, spec))
 	t.Cleanup(func() {
 		_, err := tryKubectl(context.Background(), "", "delete", "deployment", name, "--cascade=foreground")
-		require.NoError(t, errors.Join(err, exec.Command("rm", "-rf", node.StateDir+"/checkpoints/default").Run()))
+		require.NoError(t, err)
+		require.NoError(t, node.Await(context.Background(), emptyStore))
 	})
 	return &deployment{t: t, name: name}
 }
@@ -94,25 +119,30 @@ func (d *deployment) nextPod() (a answer) {
 		sandbox = list.GetItems()[i]
 		return nil
 	}))
-	d.seen, a.pod = append(d.seen, sandbox.GetId()), sandbox.GetMetadata().GetName()
+	d.seen = append(d.seen, sandbox.GetId())
+	a.pod = sandbox.GetMetadata().GetName()
 	pod, err := n.InspectPod(d.t.Context(), sandbox.GetId())
 	require.NoError(d.t, err)
 	err = node.Await(d.t.Context(), func(context.Context) (err error) {
 		a.text, err = get(pod.IPs()[0])
 		return err
 	})
-	if answered := time.Now(); err == nil {
-		list, err := n.ListContainers(d.t.Context(), &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: sandbox.GetId()}})
-		require.NoError(d.t, err)
-		var created int64
-		for _, c := range list.GetContainers() {
-			created = max(created, c.GetCreatedAt())
-		}
-		a.took = answered.Sub(time.Unix(0, created))
-		return a
+	answered := time.Now()
+	if err != nil {
+		require.FailNow(d.t, "the pod does not answer", "%v\n%s", err, logsOf(pod.Config))
 	}
-	require.FailNow(d.t, "the pod does not answer", "%v\n%s", err, logsOf(pod.Config))
+	a.took = answered.Sub(d.lastContainerCreated(sandbox.GetId()))
 	return a
+}
+
+func (d *deployment) lastContainerCreated(podID string) time.Time {
+	list, err := n.ListContainers(d.t.Context(), &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: podID}})
+	require.NoError(d.t, err)
+	var created int64
+	for _, c := range list.GetContainers() {
+		created = max(created, c.GetCreatedAt())
+	}
+	return time.Unix(0, created)
 }
 
 func logsOf(pod *cri.PodSandboxConfig) []byte {

@@ -15,12 +15,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 	"syscall"
 	"testing"
-	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
@@ -67,6 +63,11 @@ exec "$@"`
 const dualStack = `{"cniVersion": "1.0.0", "name": "dual", "plugins": [{"type": "bridge", "bridge": "cni1", "isGateway": true,
 	"ipam": {"type": "host-local", "ranges": [[{"subnet": "10.89.0.0/16"}], [{"subnet": "fd00:89::/64"}]]}}]}`
 
+const addNodeAddresses = `ip link add node type bridge
+ip link set node up
+ip address add 10.90.0.1/24 dev node
+ip address add fd00:90::1/64 dev node nodad`
+
 func TestMain(m *testing.M) {
 	if err := start(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "start the cluster:", err)
@@ -80,134 +81,114 @@ func TestMain(m *testing.M) {
 }
 
 func start(ctx context.Context) (err error) {
-	if n, err = node.Start(ctx, "2.4"); err != nil {
+	n, err = node.Start(ctx, "2.4")
+	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(dir, 0o700), prepare(ctx)); err != nil {
+	if err := writeConfigFiles(); err != nil {
 		return err
 	}
-	// A copy, so that a test can replace it as an upgrade does.
-	n.Shim.Command = []string{dir + "/cri-shim", "serve", "--cpu-pinning", "--max-parallel-pulls", "2", "--metrics-address", node.MetricsAddress,
-		"--warm-start-namespace", "default", "--config", dir + "/cri-shim.toml"}
-	if err := n.Shim.Restart(ctx, syscall.SIGTERM); err != nil {
+	if out, err := exec.CommandContext(ctx, "sh", "-ec", addNodeAddresses).CombinedOutput(); err != nil {
+		return fmt.Errorf("add the node's addresses: %w: %s", err, out)
+	}
+	if err := restartShimForKubelet(ctx); err != nil {
 		return err
 	}
-	answers := func(args ...string) func(context.Context) error {
-		return func(ctx context.Context) error {
-			_, err := tryKubectl(ctx, "", args...)
-			return err
-		}
-	}
-	kubelet = &node.Daemon{Name: "kubelet", Ready: answers("wait", "--for=condition=Ready", "node/test"), Command: []string{
-		"unshare", "--mount", "--propagation", "unchanged", "sh", "-ec", withSysctls, "sh", node.Tool("kubernetes", "kubelet"),
-		"--config", dir + "/kubelet.yaml", "--hostname-override", "test", "--node-ip", "10.90.0.1,fd00:90::1",
-		"--container-runtime-endpoint", "unix://" + node.ShimSocket,
-	}}
 	if node.InGuest() {
-		kubelet.Command = append(kubelet.Command, "--pod-manifest-path", dir+"/pods")
+		kubelet = newKubelet("--pod-manifest-path", dir+"/pods")
 		return errors.Join(os.Mkdir(dir+"/pods", 0o700), kubelet.Launch())
 	}
-	kubelet.Command = append(kubelet.Command, "--kubeconfig", dir+"/kubeconfig")
+	if err := startControlPlane(ctx); err != nil {
+		return err
+	}
+	kubelet = newKubelet("--kubeconfig", dir+"/kubeconfig")
+	return kubelet.Start(ctx)
+}
+
+func writeConfigFiles() error {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		return err
+	}
+	files := map[string]string{
+		dir + "/kubeconfig":    kubeconfig,
+		dir + "/kubelet.yaml":  kubeletConfig,
+		dir + "/tokens":        "test,test,test,system:masters\n",
+		dir + "/cri-shim.toml": "store-min-free-percent = 0",
+		dir + "/key":           string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
+		node.CNIConfig:         dualStack,
+	}
+	err = os.MkdirAll(dir, 0o700)
+	for path, content := range files {
+		err = errors.Join(err, os.WriteFile(path, []byte(content), 0o600))
+	}
+	return err
+}
+
+// restartShimForKubelet runs a copy of the binary, so that a test can replace it as an upgrade does.
+func restartShimForKubelet(ctx context.Context) error {
+	if out, err := exec.CommandContext(ctx, "install", node.Binary(), dir+"/cri-shim").CombinedOutput(); err != nil {
+		return fmt.Errorf("copy cri-shim: %w: %s", err, out)
+	}
+	n.Shim.Command = []string{
+		dir + "/cri-shim", "serve",
+		"--cpu-pinning",
+		"--max-parallel-pulls", "2",
+		"--metrics-address", node.MetricsAddress,
+		"--warm-start-namespace", "default",
+		"--config", dir + "/cri-shim.toml",
+	}
+	return n.Shim.Restart(ctx, syscall.SIGTERM)
+}
+
+func newKubelet(flags ...string) *node.Daemon {
+	command := []string{
+		"unshare", "--mount", "--propagation", "unchanged", "sh", "-ec", withSysctls, "sh",
+		node.Tool("kubernetes", "kubelet"),
+		"--config", dir + "/kubelet.yaml",
+		"--hostname-override", "test",
+		"--node-ip", "10.90.0.1,fd00:90::1",
+		"--container-runtime-endpoint", "unix://" + node.ShimSocket,
+	}
+	return &node.Daemon{Name: "kubelet", Command: append(command, flags...), Ready: kubectlSucceeds("wait", "--for=condition=Ready", "node/test")}
+}
+
+func startControlPlane(ctx context.Context) error {
 	etcd := &node.Daemon{Name: "etcd", Command: []string{node.Tool("etcd", "etcd"), "--data-dir", dir + "/etcd", "--unsafe-no-fsync"}}
-	apiserver := &node.Daemon{Name: "kube-apiserver", Ready: answers("get", "--raw", "/readyz"), Command: []string{
-		node.Tool("kubernetes", "kube-apiserver"), "--etcd-servers", "http://127.0.0.1:2379", "--cert-dir", dir, "--advertise-address", "10.90.0.1",
-		"--token-auth-file", dir + "/tokens", "--service-account-issuer", "test", "--service-account-key-file", dir + "/key", "--service-account-signing-key-file", dir + "/key",
-		"--service-cluster-ip-range", "10.96.0.0/24", "--kubelet-preferred-address-types", "InternalIP",
-		"--feature-gates", "UserNamespacesHostNetworkSupport=true",
-	}}
-	controllers := &node.Daemon{Name: "kube-controller-manager", Ready: answers("get", "serviceaccount/default", "configmap/kube-root-ca.crt"), Command: []string{
-		node.Tool("kubernetes", "kube-controller-manager"), "--kubeconfig", dir + "/kubeconfig", "--leader-elect=false", "--secure-port", "0", "--root-ca-file", dir + "/apiserver.crt",
-		"--controllers", "deployment,replicaset,serviceaccount,root-ca-cert-publisher,garbagecollector",
-	}}
+	apiserver := &node.Daemon{
+		Name:  "kube-apiserver",
+		Ready: kubectlSucceeds("get", "--raw", "/readyz"),
+		Command: []string{
+			node.Tool("kubernetes", "kube-apiserver"),
+			"--etcd-servers", "http://127.0.0.1:2379",
+			"--cert-dir", dir,
+			"--advertise-address", "10.90.0.1",
+			"--token-auth-file", dir + "/tokens",
+			"--service-account-issuer", "test",
+			"--service-account-key-file", dir + "/key",
+			"--service-account-signing-key-file", dir + "/key",
+			"--service-cluster-ip-range", "10.96.0.0/24",
+			"--kubelet-preferred-address-types", "InternalIP",
+			"--feature-gates", "UserNamespacesHostNetworkSupport=true",
+		},
+	}
+	controllers := &node.Daemon{
+		Name:  "kube-controller-manager",
+		Ready: kubectlSucceeds("get", "serviceaccount/default", "configmap/kube-root-ca.crt"),
+		Command: []string{
+			node.Tool("kubernetes", "kube-controller-manager"),
+			"--kubeconfig", dir + "/kubeconfig",
+			"--leader-elect=false",
+			"--secure-port", "0",
+			"--root-ca-file", dir + "/apiserver.crt",
+			"--controllers", "deployment,replicaset,serviceaccount,root-ca-cert-publisher,garbagecollector",
+		},
+	}
 	if err := etcd.Launch(); err != nil {
 		return err
 	}
 	if err := apiserver.Start(ctx); err != nil {
 		return err
 	}
-	return errors.Join(controllers.Start(ctx), kubelet.Start(ctx))
-}
-
-func prepare(ctx context.Context) error {
-	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	for path, content := range map[string]string{
-		dir + "/kubeconfig": kubeconfig, dir + "/kubelet.yaml": kubeletConfig, dir + "/tokens": "test,test,test,system:masters\n", node.CNIConfig: dualStack,
-		dir + "/cri-shim.toml": "store-min-free-percent = 0",
-		dir + "/key":           string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
-	} {
-		err = errors.Join(err, os.WriteFile(path, []byte(content), 0o600))
-	}
-	const script = `cp "$0" ` + dir + `/cri-shim; ip link add node type bridge; ip link set node up
-		ip address add 10.90.0.1/24 dev node; ip address add fd00:90::1/64 dev node nodad`
-	if out, runErr := exec.CommandContext(ctx, "sh", "-ec", script, node.Binary()).CombinedOutput(); runErr != nil {
-		return fmt.Errorf("%w: %s", runErr, out)
-	}
-	return err
-}
-
-func kubectlCommand(ctx context.Context, args ...string) *exec.Cmd {
-	return exec.CommandContext(ctx, node.Tool("kubernetes", "kubectl"), append([]string{"--kubeconfig", dir + "/kubeconfig", "--cache-dir", dir + "/cache"}, args...)...)
-}
-
-func tryKubectl(ctx context.Context, stdin string, args ...string) (string, error) {
-	var stderr strings.Builder
-	cmd := kubectlCommand(ctx, args...)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("kubectl %q: %w: %s", args, err, stderr.String())
-	}
-	return strings.TrimSpace(string(out)), err
-}
-
-func kubectl(t testing.TB, args ...string) string {
-	t.Helper()
-	out, err := tryKubectl(t.Context(), "", args...)
-	require.NoError(t, err)
-	return out
-}
-
-// await repeats a kubectl command until its output has the wanted text.
-func await(t testing.TB, want string, args ...string) {
-	t.Helper()
-	var out string
-	var err error
-	for deadline := time.Now().Add(2 * node.Patience()); time.Now().Before(deadline); time.Sleep(time.Second) {
-		if out, err = tryKubectl(t.Context(), "", args...); strings.Contains(out, want) {
-			return
-		}
-	}
-	events, _ := tryKubectl(t.Context(), "", "get", "events", "--field-selector", "type=Warning")
-	require.FailNow(t, "it never came", "kubectl %q gave %q, not %q: %v\n%s", args, out, want, err, events)
-}
-
-func field(path string) string { return "--output=jsonpath={" + path + "}" }
-
-// create makes a pod from the lines of its spec. BUSYBOX stands for the image, and IDLE for that and a command.
-func create(t *testing.T, name, spec string) {
-	t.Helper()
-	spec = strings.NewReplacer("IDLE", "image: "+node.Image("busybox")+", command: [sleep, inf]", "BUSYBOX", node.Image("busybox")).Replace(spec)
-	_, err := tryKubectl(t.Context(), fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: test, terminationGracePeriodSeconds: 1, %s}}", name, spec), "create", "-f", "-")
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		_, err := tryKubectl(context.Background(), "", "delete", "--ignore-not-found", "pod", name)
-		require.NoError(t, err)
-	})
-}
-
-func run(t *testing.T, name, spec string) {
-	t.Helper()
-	create(t, name, spec)
-	await(t, "True", "get", "pod", name, field(`.status.conditions[?(@.type=="Ready")].status`))
-}
-
-func metric(t testing.TB, series string) float64 {
-	t.Helper()
-	value, err := node.Metric(series)
-	require.NoError(t, err)
-	return value
-}
-
-func succeeded(method string) string {
-	return `cri_shim_calls_total{code="OK",method="` + method + `"}`
+	return controllers.Start(ctx)
 }

@@ -75,7 +75,8 @@ func BenchmarkWarmStartOfTomcat(b *testing.B) {
 		clone := warm.addPod()
 		require.Equal(b, captured.text, clone.text)
 		time.Sleep(3 * time.Second) // Neither shares the CPUs with the other's start.
-		colds, warms = append(colds, cold.addPod().took), append(warms, clone.took)
+		warms = append(warms, clone.took)
+		colds = append(colds, cold.addPod().took)
 		time.Sleep(3 * time.Second)
 	}
 	slices.Sort(colds)
@@ -94,7 +95,8 @@ const (
 // share has the node use the registry, and returns the flags for that.
 func share(t *testing.T, shared string) []string {
 	require.NoError(t, node.Relay(t.Context(), "tcp", registryAddress, shared+"/registry.sock"))
-	flags, usual := []string{"--checkpoint-repository", "http://" + registryAddress + "/checkpoints", "--checkpoint-keys", shared + "/keys"}, n.Shim.Command
+	flags := []string{"--checkpoint-repository", "http://" + registryAddress + "/checkpoints", "--checkpoint-keys", shared + "/keys"}
+	usual := n.Shim.Command
 	n.Shim.Command = slices.Concat(usual, flags)
 	require.NoError(t, n.Shim.Restart(t.Context(), syscall.SIGTERM))
 	t.Cleanup(func() {

@@ -15,15 +15,15 @@ import (
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
 
-// luckyServer serves a number that it draws as it starts.
-const luckyServer = `command: [sh, -c, "cat /proc/sys/kernel/random/uuid >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"]`
+// randomServer serves a random ID that it makes as it starts.
+const randomServer = `command: [sh, -c, "cat /proc/sys/kernel/random/uuid >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"]`
 
 func TestChangesLeadToANewCapture(t *testing.T) {
 	pushVersion := func(version string) {
 		busybox, err := node.Busybox()
 		require.NoError(t, err)
 		image, err := node.NewImage(v1.Config{}, busybox, node.Layer(node.File{Name: version}))
-		require.NoError(t, errors.Join(err, n.Registry.Push("lucky", image)))
+		require.NoError(t, errors.Join(err, n.Registry.Push("random", image)))
 	}
 	setSecret := func(value string) {
 		apply(t, `{apiVersion: v1, kind: Secret, metadata: {name: password}, stringData: {password: `+value+`}}`)
@@ -31,21 +31,27 @@ func TestChangesLeadToANewCapture(t *testing.T) {
 	pushVersion("one")
 	setSecret("one")
 	mounts := `volumeMounts: [{name: secret, mountPath: /secret}, {name: work, mountPath: /work}]`
-	d := deploy(t, "lucky", warmStart+", cri-shim/may-differ: POD_NAME", fmt.Sprintf(`volumes: [{name: secret, secret: {secretName: password}}, {name: work, emptyDir: {}}],
+	d := deploy(t, "random", warmStart+", cri-shim/may-differ: POD_NAME", fmt.Sprintf(`volumes: [{name: secret, secret: {secretName: password}}, {name: work, emptyDir: {}}],
 		initContainers: [
 			{name: sidecar, image: %q, imagePullPolicy: Always, restartPolicy: Always, command: [sleep, inf], %s},
 			{name: init, image: %[1]q, command: [sh, -c, "touch /work/$(hostname)"], %[2]s}],
 		containers: [{name: app, image: %[1]q, %[3]s, %[2]s, env: [{name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]}]`,
-		node.Image("lucky"), mounts, luckyServer))
+		node.Image("random"), mounts, randomServer))
 
 	texts := map[string]bool{}
 	for i, next := range []func() answer{
 		d.addPod,
-		func() answer { setSecret("two"); return d.addPod() },
-		func() answer { pushVersion("two"); return d.addPod() },
 		func() answer {
-			kubectl(t, "scale", "deployment", "lucky", "--replicas", "1")
-			kubectl(t, "rollout", "restart", "deployment", "lucky")
+			setSecret("two")
+			return d.addPod()
+		},
+		func() answer {
+			pushVersion("two")
+			return d.addPod()
+		},
+		func() answer {
+			kubectl(t, "scale", "deployment", "random", "--replicas", "1")
+			kubectl(t, "rollout", "restart", "deployment", "random")
 			return d.nextPod()
 		},
 	} {
@@ -61,11 +67,11 @@ func TestChangesLeadToANewCapture(t *testing.T) {
 }
 
 func TestRestoreByNameAppliesOnce(t *testing.T) {
-	spec := fmt.Sprintf(`containers: [{name: app, image: %q, %s}]`, node.Image("busybox"), luckyServer)
+	spec := fmt.Sprintf(`containers: [{name: app, image: %q, %s}]`, node.Image("busybox"), randomServer)
 	source := deploy(t, "source", "", spec).addPod()
-	_, err := shim("checkpoint", "default/"+source.pod, "--name", "lucky", "--config", dir+"/cri-shim.toml")
+	_, err := shim("checkpoint", "default/"+source.pod, "--name", "random", "--config", dir+"/cri-shim.toml")
 	require.NoError(t, err)
-	clone := deploy(t, "clone", "cri-shim/restore-from: lucky", spec).addPod()
+	clone := deploy(t, "clone", "cri-shim/restore-from: random", spec).addPod()
 	require.Equal(t, source.text, clone.text)
 
 	await(t, "true", "get", "pod", clone.pod, field(".status..started"))

@@ -60,30 +60,41 @@ func (p *pod) holdCheckpointAt(container, dir string, share float64) *heldCheckp
 	pattern := fmt.Sprintf("%s/containers/%d/checkpoint/pages-*.img", dir, index)
 	for range 20 {
 		c, cancel := context.WithCancel(ctx(p.t))
-		h := &heldCheckpoint{dir: dir, cancel: cancel, result: async(func() error {
+		held := &heldCheckpoint{dir: dir, cancel: cancel}
+		held.result = async(func() error {
 			_, err := n.CheckpointPod(c, p.checkpointRequest(dir))
 			return err
-		})}
+		})
 		var pages string
-		for ; len(h.result) == 0 && sizeOf(pages) < int64(share*heapSize); time.Sleep(time.Millisecond) {
-			if files, _ := filepath.Glob(pattern); len(files) > 0 {
-				pages = slices.MaxFunc(files, func(a, b string) int { return cmp.Compare(sizeOf(a), sizeOf(b)) })
-			}
+		for len(held.result) == 0 && sizeOf(pages) < int64(share*heapSize) {
+			time.Sleep(time.Millisecond)
+			pages = largestFile(pattern)
 		}
-		if h.criu = stopWriterOf(pages); h.criu != 0 {
-			if sizeOf(pages) < heapSize {
-				p.t.Cleanup(func() { _ = syscall.Kill(h.criu, syscall.SIGCONT) })
-				return h
-			}
-			require.NoError(p.t, syscall.Kill(h.criu, syscall.SIGCONT))
+		held.criu = stopWriterOf(pages)
+		if held.criu != 0 && sizeOf(pages) < heapSize {
+			p.t.Cleanup(func() { _ = syscall.Kill(held.criu, syscall.SIGCONT) })
+			return held
 		}
-		require.NoError(p.t, <-h.result)
+		if held.criu != 0 {
+			require.NoError(p.t, syscall.Kill(held.criu, syscall.SIGCONT))
+		}
+		require.NoError(p.t, <-held.result)
 		mustRun(p.t, "find", dir, "-mindepth", "1", "-delete")
 	}
 	require.FailNow(p.t, "CRIU was never caught", "at %v of the heap", share)
 	return nil
 }
 
+// largestFile returns "" if no file matches.
+func largestFile(pattern string) string {
+	files, _ := filepath.Glob(pattern)
+	if len(files) == 0 {
+		return ""
+	}
+	return slices.MaxFunc(files, func(a, b string) int { return cmp.Compare(sizeOf(a), sizeOf(b)) })
+}
+
+// sizeOf returns -1 for a file that does not exist.
 func sizeOf(path string) int64 {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -92,23 +103,37 @@ func sizeOf(path string) int64 {
 	return info.Size()
 }
 
-// stopWriterOf stops the CRIU, run by this node's cri-shim, that has a file open.
+// stopWriterOf stops the CRIU, run by this node's cri-shim, that has a file open. It returns its ID, or 0.
 func stopWriterOf(path string) int {
 	procs, _ := procfs.AllProcs()
 	for _, p := range slices.Backward(procs) {
-		if cwd, _ := p.Cwd(); !strings.HasPrefix(cwd, node.StateDir+"/") {
+		cwd, _ := p.Cwd()
+		if !strings.HasPrefix(cwd, node.StateDir+"/") {
 			continue
 		}
-		if files, _ := p.FileDescriptorTargets(); slices.Contains(files, path) && syscall.Kill(p.PID, syscall.SIGSTOP) == nil {
-			for stat, err := p.Stat(); err == nil && stat.State != "T" && stat.State != "Z"; stat, err = p.Stat() {
-				time.Sleep(time.Millisecond)
-			}
+		files, _ := p.FileDescriptorTargets()
+		if !slices.Contains(files, path) {
+			continue
+		}
+		if err := syscall.Kill(p.PID, syscall.SIGSTOP); err == nil {
+			awaitStoppedOrGone(p)
 			return p.PID
 		}
 	}
 	return 0
 }
 
+func awaitStoppedOrGone(p procfs.Proc) {
+	for {
+		stat, err := p.Stat()
+		if err != nil || stat.State == "T" || stat.State == "Z" {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// requireWaiting gives calls time to end, and asserts that none has.
 func requireWaiting(t *testing.T, calls ...<-chan error) {
 	t.Helper()
 	time.Sleep(300 * time.Millisecond)
@@ -136,9 +161,9 @@ func TestCallsDuringTheFreezeWaitForTheThaw(t *testing.T) {
 		_, err := n.UpdateContainerResources(ctx(t), &cri.UpdateContainerResourcesRequest{ContainerId: id[:12], Linux: &cri.LinuxContainerResources{CpuShares: 512}})
 		return err
 	})
-	impatient, cancel := context.WithTimeout(ctx(t), 3*time.Second)
+	short, cancel := context.WithTimeout(ctx(t), 3*time.Second)
 	defer cancel()
-	_, err = n.ExecSync(impatient, &cri.ExecSyncRequest{ContainerId: id, Cmd: []string{"true"}})
+	_, err = n.ExecSync(short, &cri.ExecSyncRequest{ContainerId: id, Cmd: []string{"true"}})
 	refused(t, err, codes.Unavailable, "frozen")
 	other.requireRunning()
 	other.checkpoint()
@@ -201,7 +226,8 @@ func (p *pod) containerStates() (states []cri.ContainerState) {
 
 func TestCheckpointWaitsForARunningProbe(t *testing.T) {
 	t.Parallel()
-	p, flags := idlePod(t), t.TempDir()
+	p := idlePod(t)
+	flags := t.TempDir()
 	p.mount("app", flags, "/flags")
 	p.run()
 	probe := async(func() error {
@@ -220,7 +246,8 @@ func TestCheckpointWaitsForARunningProbe(t *testing.T) {
 func TestCheckpointsPerNodeAreBounded(t *testing.T) {
 	serveWith(t, "--max-parallel-checkpoints", "1")
 	first, second := newPod(t, "app").run(), idlePod(t).run()
-	held, dir := first.holdCheckpoint("app"), t.TempDir()
+	held := first.holdCheckpoint("app")
+	dir := t.TempDir()
 	waiting := async(func() error { return second.tryCheckpoint(dir) })
 	requireWaiting(t, waiting)
 	second.requireRunning()

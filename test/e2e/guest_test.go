@@ -13,7 +13,9 @@ import (
 
 func (p *pod) asUser(container string) *pod {
 	sc := p.security(container)
-	sc.RunAsUser, sc.RunAsGroup, sc.NoNewPrivs = &cri.Int64Value{Value: 1000}, &cri.Int64Value{Value: 1000}, true
+	sc.RunAsUser = &cri.Int64Value{Value: 1000}
+	sc.RunAsGroup = &cri.Int64Value{Value: 1000}
+	sc.NoNewPrivs = true
 	sc.Capabilities = &cri.Capability{DropCapabilities: []string{"ALL"}}
 	return p
 }

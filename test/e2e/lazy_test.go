@@ -50,8 +50,10 @@ func (p *pod) awaitLoaded() {
 // loading is a lazily restored pod whose page server has been stopped part-way.
 type loading struct {
 	*pod
+	// dir is its checkpoint, and sum the CRC of its heap.
 	dir, sum string
-	server   int
+	// server is the process ID of the page server.
+	server int
 }
 
 // stallLoading saves an agent with a heap of 256 MiB, after it has run the setup, and restores it lazily.
@@ -84,7 +86,7 @@ func stallLoading(t *testing.T, setup ...string) *loading {
 	return nil
 }
 
-// stopOnceLoading stops a page server when it has begun to load pages unasked, which it does
+// stopOnceLoading stops a page server when it has begun to load pages in the background, which it does
 // only after CRIU has finished. It returns false if the server ends first.
 func stopOnceLoading(server int) bool {
 	const moreThanCRIUAsksFor = 16 << 20
@@ -140,7 +142,7 @@ func TestLazyRestoreSurvivesARestartAndTheLossOfItsCheckpoint(t *testing.T) {
 	restart(t, n.Containerd, syscall.SIGKILL)
 	l.resume()
 	l.awaitLoaded()
-	require.Greater(t, l.resident(), 256<<20, "the pages came unasked")
+	require.Greater(t, l.resident(), 256<<20, "the pages were loaded in the background")
 	l.expect("app", "zlib.crc32(heap)", l.sum)
 }
 
@@ -213,7 +215,7 @@ def churn():
         os._exit(0)
     return int(os.read(r, 20)) == zlib.crc32(heap) == wanted
 wanted = zlib.crc32(heap[:250 << 20] + bytes(1 << 20) + heap[251 << 20:254 << 20])`)
-	// The request is already waiting when the server wakes, so most pages are still owed.
+	// The request is already waiting when the server wakes, so most pages are still to be loaded.
 	conn, err := l.dial(l.agentPort("app"))
 	require.NoError(t, err)
 	defer conn.Close()
@@ -228,7 +230,9 @@ wanted = zlib.crc32(heap[:250 << 20] + bytes(1 << 20) + heap[251 << 20:254 << 20
 
 // CRIU marks none of such a process's pages as lazy.
 func TestLazyRestoreOfAThreadWhoseStackPointerStartsAPage(t *testing.T) {
-	const align, pauseForever = "4881e400f0ffff", "b8220000000f05ebf7" // x86-64
+	// Both are x86-64 code.
+	const align = "4881e400f0ffff"
+	const pauseForever = "b8220000000f05ebf7"
 	l := stallLoading(t, `
 code = mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE, prot=7)
 code.write(bytes.fromhex('`+align+pauseForever+`'))

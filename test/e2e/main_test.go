@@ -34,7 +34,8 @@ var (
 
 func TestMain(m *testing.M) {
 	var err error
-	if n, err = node.Start(context.Background(), containerdVersion); err != nil {
+	n, err = node.Start(context.Background(), containerdVersion)
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "start the node:", err)
 		os.Exit(1)
 	}
@@ -60,6 +61,7 @@ func ctx(t testing.TB) context.Context {
 	return c
 }
 
+// pulled has a func() error for each image, which pulls it the first time.
 var pulled sync.Map
 
 func pull(t testing.TB, image string) {

@@ -20,10 +20,10 @@ func TestWhatCRIUCannotSaveIsNamed(t *testing.T) {
 	p.container("app").Devices = []*cri.Device{{HostPath: "/dev/fuse", ContainerPath: "/dev/gpu", Permissions: "w"}}
 	p.run()
 	for _, c := range []struct{ open, close, word string }{
-		{"s = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 262); s.listen()", "s.close()", "GODEBUG=multipathtcp=0"},
-		{"fd = libc.syscall(425, 4, ctypes.create_string_buffer(120)); assert fd > 0", "os.close(fd)", "io_uring"},
-		{"fd = os.open('/dev/gpu', os.O_WRONLY)", "os.close(fd)", "device"},
-		{"fd = libc.mq_open(b'/jobs', os.O_CREAT | os.O_RDWR, 0o600, None); assert fd > 0", "os.close(fd); libc.mq_unlink(b'/jobs')", `POSIX message queue "jobs"`},
+		{open: "s = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 262); s.listen()", close: "s.close()", word: "GODEBUG=multipathtcp=0"},
+		{open: "fd = libc.syscall(425, 4, ctypes.create_string_buffer(120)); assert fd > 0", close: "os.close(fd)", word: "io_uring"},
+		{open: "fd = os.open('/dev/gpu', os.O_WRONLY)", close: "os.close(fd)", word: "device"},
+		{open: "fd = libc.mq_open(b'/jobs', os.O_CREAT | os.O_RDWR, 0o600, None); assert fd > 0", close: "os.close(fd); libc.mq_unlink(b'/jobs')", word: `POSIX message queue "jobs"`},
 	} {
 		p.eval("app", c.open)
 		p.refusesCheckpoint(codes.FailedPrecondition, `container "app"`, c.word)

@@ -240,7 +240,8 @@ func TestCloneReadsItsOwnMountedFiles(t *testing.T) {
 
 func TestPersistentVolumeIsNeitherSavedNorWritten(t *testing.T) {
 	t.Parallel()
-	source, volume := newPod(t, "app"), t.TempDir()
+	source := newPod(t, "app")
+	volume := t.TempDir()
 	writeFile(t, volume+"/table", "rows")
 	source.mount("app", volume, "/data")
 	source.run().eval("app", "table = open('/data/table', 'r+')")

@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// expected has the only specs that need not pass, by a part of their name. Without a reason here, critest's own is shown.
-var expected = map[string]string{
+// exemptions has the only specs that need not pass, by a part of their name. Without a reason here, critest's own is shown.
+var exemptions = map[string]string{
 	"public image with digest":                         "it pulls a fixed digest, which only the public registry has",
 	"AppArmor":                                         "it would load profiles into the machine's kernel",
 	" benchmark about ":                                "critest runs it only when asked for benchmarks",
@@ -21,8 +21,8 @@ var expected = map[string]string{
 	"without the race condition during initialization": "",
 }
 
-// specs is how many critest has, so that a run which ends early does not pass.
-const specs = 142
+// specCount is how many critest has, so that a run which ends early does not pass.
+const specCount = 142
 
 type result struct{ state, reason string }
 
@@ -46,7 +46,7 @@ func readReport(path string) (map[string]result, error) {
 		for _, spec := range suite.SpecReports {
 			if spec.LeafNodeType == "It" {
 				name := strings.Join(append(spec.ContainerHierarchyTexts, spec.LeafNodeText), " ")
-				results[name] = result{spec.State, strings.Join(strings.Fields(spec.Failure.Message), " ")}
+				results[name] = result{state: spec.State, reason: strings.Join(strings.Fields(spec.Failure.Message), " ")}
 			}
 		}
 	}
@@ -63,20 +63,25 @@ func compare(paths []string) error {
 		}
 		reports = append(reports, report)
 	}
-	shim, totals := reports[len(reports)-1], map[string]int{}
-	fmt.Println([]string{"", "bare    "}[len(reports)-1] + "cri-shim")
+	shim := reports[len(reports)-1]
+	totals := map[string]int{}
+	if len(reports) > 1 {
+		fmt.Print("bare    ")
+	}
+	fmt.Println("cri-shim")
 	for _, name := range slices.Sorted(maps.Keys(shim)) {
 		for _, report := range reports {
 			fmt.Printf("%-8s", report[name].state)
 		}
 		verdict, reason := judge(name, reports[0][name], shim[name])
 		totals[verdict]++
-		if fmt.Println(" " + name); reason != "" {
+		fmt.Println(" " + name)
+		if reason != "" {
 			fmt.Printf("%*s   %.400s\n", 8*len(reports), "", reason)
 		}
 	}
 	fmt.Printf("conformance: %d passed, %d failed, %d skipped\n", totals["passed"], totals["failed"], totals["skipped"])
-	if totals["failed"] > 0 || len(shim) < specs {
+	if totals["failed"] > 0 || len(shim) < specCount {
 		return errors.New("a spec is missing, or did not pass and has no known reason")
 	}
 	return nil
@@ -90,7 +95,7 @@ func judge(name string, bare, shim result) (verdict, reason string) {
 	case bare.state == "passed" && (shim.state != "skipped" || !strings.HasPrefix(shim.reason, "spec discrepancy")):
 		return "failed", "it passes on bare containerd: " + shim.reason
 	}
-	for part, why := range expected {
+	for part, why := range exemptions {
 		if strings.Contains(name, part) {
 			return "skipped", cmp.Or(why, shim.reason)
 		}

@@ -24,7 +24,8 @@ func serveStandIns() error {
 	)
 	registry, err := node.StartRegistry("127.0.0.1:0", func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if repository, tag, ok := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v2/"), "/manifests/"); ok && !strings.Contains(tag, ":") {
+			repository, tag, isManifest := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v2/"), "/manifests/")
+			if isDigest := strings.Contains(tag, ":"); isManifest && !isDigest {
 				push, _ := made.LoadOrStore(r.URL.Path, sync.OnceValue(func() error { return pushStandIn(registry, repository, tag) }))
 				if err := push.(func() error)(); err != nil {
 					http.Error(w, err.Error(), http.StatusNotFound)
@@ -63,20 +64,35 @@ const (
 	groups = "root:x:0:\nwheel:x:10:root\nwww-data:x:33:\nnogroup:x:65534:\n"
 )
 
+// imageUsers has the user that critest expects of an image, by the image's name.
+var imageUsers = map[string]string{
+	"test-image-user-uid":            "1002",
+	"test-image-user-username":       "www-data",
+	"test-image-user-uid-group":      "1003:1003",
+	"test-image-user-username-group": "www-data:1004",
+	"test-image-predefined-group":    "1000",
+}
+
+// standIn returns an image that does what critest expects of the public one with that name.
 func standIn(name string) (config v1.Config, layers [][]byte, err error) {
 	busybox, err := node.Busybox()
 	if err != nil {
 		return config, nil, err
 	}
-	files := []node.File{{Name: "etc/passwd", Content: users}, {Name: "etc/group", Content: groups}, {Name: "busybox/ipcs", Content: "#!/busybox/sh\ncat /proc/sysvipc/shm\n"}}
-	config.Cmd, config.User = []string{"sh"}, map[string]string{
-		"test-image-user-uid": "1002", "test-image-user-username": "www-data", "test-image-user-uid-group": "1003:1003",
-		"test-image-user-username-group": "www-data:1004", "test-image-predefined-group": "1000",
-	}[name]
+	files := []node.File{
+		{Name: "etc/passwd", Content: users},
+		{Name: "etc/group", Content: groups},
+		{Name: "busybox/ipcs", Content: "#!/busybox/sh\ncat /proc/sysvipc/shm\n"},
+	}
+	config.Cmd = []string{"sh"}
+	config.User = imageUsers[name]
 	switch {
 	case strings.Contains(name, "nginx"):
 		nginx, err := node.Tree("nginx")
-		port := map[bool]string{true: "80", false: "12003"}[name == "nginx"]
+		port := "80"
+		if name != "nginx" {
+			port = "12003" // That of the image for the host network.
+		}
 		config.Cmd = []string{"nginx", "-e", "stderr", "-c", "/stand-in.conf"}
 		files = append(files, node.File{Name: "usr/bin/sh", Symlink: "/busybox/sh"}, node.File{
 			Name: "stand-in.conf", Content: "daemon off; user www-data; pid /var/run/nginx.pid; events {} http { access_log off; server { listen " + port + "; return 200 ok; } }",
@@ -87,7 +103,8 @@ func standIn(name string) (config v1.Config, layers [][]byte, err error) {
 	case name == "nonewprivs":
 		var self []byte
 		self, err = os.ReadFile("/proc/self/exe")
-		config.Cmd, files = []string{"/" + setuidProgram}, append(files, node.File{Name: setuidProgram, Content: string(self), Mode: 0o4755})
+		config.Cmd = []string{"/" + setuidProgram}
+		files = append(files, node.File{Name: setuidProgram, Content: string(self), Mode: 0o4755})
 	case name == "test-image-predefined-group":
 		files[0].Content += "default-user:x:1000:1000::/home:/bin/sh\n"
 		files[1].Content += "default-user:x:1000:\ngroup-defined-in-image:x:50000:default-user\n"

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -26,17 +27,18 @@ type demo struct {
 }
 
 func main() {
-	d, ctx := &demo{}, context.Background()
+	d := &demo{}
+	ctx := context.Background()
 	for _, step := range []struct {
 		title string
 		run   func(context.Context) error
 	}{
-		{"Start a throwaway node: containerd, runc, CNI, CRIU and cri-shim", d.startNode},
-		{"Run a pod: Redis, with its data in memory only, and a sidecar that counts", d.runPod},
-		{"Checkpoint the pod", d.checkpoint},
-		{"Delete the pod", d.deletePod},
-		{"Restore the pod", func(ctx context.Context) error { return command(ctx, "restore", checkpointDir) }},
-		{"Look inside", d.compare},
+		{title: "Start a throwaway node: containerd, runc, CNI, CRIU and cri-shim", run: d.startNode},
+		{title: "Run a pod: Redis, with its data in memory only, and a sidecar that counts", run: d.runPod},
+		{title: "Checkpoint the pod", run: d.checkpoint},
+		{title: "Delete the pod", run: d.deletePod},
+		{title: "Restore the pod", run: func(ctx context.Context) error { return command(ctx, "restore", checkpointDir) }},
+		{title: "Look inside", run: d.compare},
 	} {
 		fmt.Printf("\n== %s\n", step.title)
 		if err := step.run(ctx); err != nil {
@@ -55,7 +57,8 @@ func command(ctx context.Context, args ...string) error {
 }
 
 func (d *demo) startNode(ctx context.Context) (err error) {
-	if d.Node, err = node.Start(ctx, "2.4"); err != nil {
+	d.Node, err = node.Start(ctx, "2.4")
+	if err != nil {
 		return err
 	}
 	version, err := d.Version(ctx, &cri.VersionRequest{})
@@ -85,7 +88,8 @@ func (d *demo) runPod(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if d.digest, err = d.showData(ctx); err != nil {
+	d.digest, err = d.showData(ctx)
+	if err != nil {
 		return err
 	}
 	_, err = d.showCount(ctx)
@@ -147,7 +151,7 @@ func (d *demo) showData(ctx context.Context) (string, error) {
 	return digest, errors.Join(keysErr, digestErr)
 }
 
-// counts waits for a few lines in the counter's log.
+// counts waits for a few lines in the counter's log, apart from cri-shim's own.
 func (d *demo) counts(ctx context.Context) (counts []int, err error) {
 	id, err := d.container(ctx, "counter")
 	if err != nil {
@@ -155,9 +159,11 @@ func (d *demo) counts(ctx context.Context) (counts []int, err error) {
 	}
 	err = node.Await(ctx, func(ctx context.Context) error {
 		lines, err := d.LogLines(ctx, id)
-		if counts = nil; err != nil || len(lines) < 5 {
+		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "cri-shim:") })
+		if err != nil || len(lines) < 5 {
 			return errors.Join(err, errors.New("the counter is silent"))
 		}
+		counts = nil
 		for _, line := range lines {
 			n, err := strconv.Atoi(line)
 			if err != nil {

@@ -15,8 +15,8 @@ import (
 
 // cgroup is the node's own group in one hierarchy.
 type cgroup struct {
-	*mountinfo.Info
-	dir string
+	mount *mountinfo.Info
+	dir   string
 }
 
 type cgroups []cgroup
@@ -44,7 +44,7 @@ func findCgroups(name string) (cgroups, error) {
 				parent = strings.TrimPrefix(path, m.Root)
 			}
 		}
-		groups = append(groups, cgroup{m, filepath.Join(m.Mountpoint, parent, name)})
+		groups = append(groups, cgroup{mount: m, dir: filepath.Join(m.Mountpoint, parent, name)})
 	}
 	return groups, nil
 }
@@ -58,16 +58,31 @@ func makeCgroups(name string) (cgroups, error) {
 		if err := os.Mkdir(g.dir, 0o755); err != nil {
 			return groups, err
 		}
-		// A new v1 cpuset is empty, and takes no process until it is filled.
-		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
-			if value, err := os.ReadFile(filepath.Join(g.dir, "..", file)); err == nil && g.FSType == "cgroup" {
-				if err := os.WriteFile(filepath.Join(g.dir, file), value, 0); err != nil {
-					return groups, err
-				}
-			}
+		if err := g.inheritCpuset(); err != nil {
+			return groups, err
 		}
 	}
 	return groups, nil
+}
+
+// inheritCpuset fills a new v1 cpuset, which is empty and so takes no process.
+func (g cgroup) inheritCpuset() error {
+	if g.mount.FSType != "cgroup" {
+		return nil
+	}
+	for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
+		value, err := os.ReadFile(filepath.Join(g.dir, "..", file))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // This is another controller's hierarchy.
+		}
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(g.dir, file), value, 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // dirs lists the groups and all below them, children first.

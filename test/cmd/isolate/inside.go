@@ -35,7 +35,8 @@ func inside(command []string) (int, error) {
 		pid, err := unix.Wait4(-1, &status, 0, nil)
 		if pid == child.Process.Pid {
 			return status.ExitStatus() & 0xff, nil
-		} else if err != nil && !errors.Is(err, unix.EINTR) {
+		}
+		if err != nil && !errors.Is(err, unix.EINTR) {
 			return 0, err
 		}
 	}
@@ -80,15 +81,15 @@ func mountCgroups(name string) error {
 		return fmt.Errorf("make a cgroup namespace: %w", err)
 	}
 	for _, g := range groups {
-		if err := unix.Unmount(g.Mountpoint, unix.MNT_DETACH); err != nil {
-			return fmt.Errorf("unmount %s: %w", g.Mountpoint, err)
+		if err := unix.Unmount(g.mount.Mountpoint, unix.MNT_DETACH); err != nil {
+			return fmt.Errorf("unmount %s: %w", g.mount.Mountpoint, err)
 		}
-		options := strings.TrimPrefix(strings.TrimPrefix(g.VFSOptions, "rw"), ",")
+		options := strings.TrimPrefix(strings.TrimPrefix(g.mount.VFSOptions, "rw"), ",")
 		options, _, _ = strings.Cut(options, ",release_agent=")
-		if err := mount("cgroup", g.Mountpoint, g.FSType, 0, strings.Replace(options, "clone_children,", "", 1)); err != nil {
+		if err := mount("cgroup", g.mount.Mountpoint, g.mount.FSType, 0, strings.Replace(options, "clone_children,", "", 1)); err != nil {
 			return err
 		}
-		if g.Mountpoint == "/sys/fs/cgroup" {
+		if g.mount.Mountpoint == "/sys/fs/cgroup" {
 			// Under cgroup v2 our root must be empty for containers to get controllers.
 			return errors.Join(os.Mkdir("/sys/fs/cgroup/init", 0o755), os.WriteFile("/sys/fs/cgroup/init/cgroup.procs", []byte("0"), 0))
 		}

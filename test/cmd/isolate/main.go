@@ -47,36 +47,36 @@ func outside(command []string) (code int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	init := exec.Command("/proc/self/exe", command...)
-	init.Stdin, init.Stdout, init.Stderr = os.Stdin, os.Stdout, os.Stderr
-	init.Env = append(os.Environ(), scratchVariable+"="+scratch)
-	init.SysProcAttr = &syscall.SysProcAttr{
+	first := exec.Command("/proc/self/exe", command...)
+	first.Stdin, first.Stdout, first.Stderr = os.Stdin, os.Stdout, os.Stderr
+	first.Env = append(os.Environ(), scratchVariable+"="+scratch)
+	first.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS,
 		Pdeathsig:  syscall.SIGKILL,
 	}
-	if err := init.Start(); err != nil {
+	if err := first.Start(); err != nil {
 		return 0, err
 	}
-	return wait(init, groups, signals), nil
+	return wait(first, groups, signals), nil
 }
 
 // wait keeps thawing once the node is dying: under cgroup v1 a frozen process
 // cannot be killed, and the namespace's first process waits for all the others.
-func wait(init *exec.Cmd, groups cgroups, signals <-chan os.Signal) int {
+func wait(first *exec.Cmd, groups cgroups, signals <-chan os.Signal) int {
 	done := make(chan struct{})
 	go func() {
-		_ = init.Wait()
+		_ = first.Wait()
 		close(done)
 	}()
 	for {
 		select {
 		case <-done:
-			return init.ProcessState.ExitCode() & 0xff
+			return first.ProcessState.ExitCode() & 0xff
 		case <-signals:
-			_ = init.Process.Kill()
+			_ = first.Process.Kill()
 		case <-time.After(time.Second):
 			// An exiting process has let go of its executable.
-			if _, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", init.Process.Pid)); err != nil {
+			if _, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", first.Process.Pid)); err != nil {
 				groups.thaw()
 			}
 		}

@@ -60,7 +60,9 @@ const cniConfig = `{
 
 func writeConfig() error {
 	// AppArmor profiles are the whole machine's, so only the guest loads any.
-	config := fmt.Sprintf(containerdConfig, Image("busybox"), ConfigDir, Tool("cni", "usr/lib/cni"), InGuest(), !InGuest())
+	disableAppArmor := !InGuest()
+	systemdCgroup := InGuest()
+	config := fmt.Sprintf(containerdConfig, Image("busybox"), ConfigDir, Tool("cni", "usr/lib/cni"), systemdCgroup, disableAppArmor)
 	err := errors.Join(
 		writeFile(ContainerdConfig, config),
 		writeFile(CNIConfig, cniConfig),

@@ -36,7 +36,9 @@ func (d *Daemon) Launch() error {
 	}
 	defer log.Close()
 	d.cmd = exec.Command(d.Command[0], d.Command[1:]...)
-	d.cmd.Stdout, d.cmd.Stderr, d.cmd.Env = log, log, append(os.Environ(), d.Env...)
+	d.cmd.Stdout = log
+	d.cmd.Stderr = log
+	d.cmd.Env = append(os.Environ(), d.Env...)
 	return d.cmd.Start()
 }
 
@@ -72,10 +74,11 @@ func (d *Daemon) Pid() int { return d.cmd.Process.Pid }
 
 // Log returns all that the daemon has logged.
 func (d *Daemon) Log() string {
-	data, _ := os.ReadFile(d.logPath())
 	if underSystemd() {
-		data, _ = exec.Command("journalctl", "--boot", "--unit", d.Name).Output()
+		journal, _ := exec.Command("journalctl", "--boot", "--unit", d.Name).Output()
+		return string(journal)
 	}
+	data, _ := os.ReadFile(d.logPath())
 	return string(data)
 }
 

@@ -41,6 +41,13 @@ func Patience() time.Duration {
 	return time.Minute
 }
 
+func pollInterval() time.Duration {
+	if InGuest() {
+		return time.Second
+	}
+	return 20 * time.Millisecond
+}
+
 // Tool returns a path in the tool cache.
 func Tool(path ...string) string {
 	return filepath.Join(append([]string{os.Getenv("CRI_SHIM_TOOLS")}, path...)...)
@@ -89,7 +96,8 @@ func Start(ctx context.Context, version string) (n *Node, err error) {
 	if err := errors.Join(collectRaceReports(), n.UseContainerd(version), n.dial()); err != nil {
 		return nil, err
 	}
-	if n.Registry, err = StartRegistry(DefaultRegistry, nil); err != nil {
+	n.Registry, err = StartRegistry(DefaultRegistry, nil)
+	if err != nil {
 		return nil, err
 	}
 	if err := errors.Join(n.Registry.Add("busybox"), writeConfig(), n.WriteDropIn(ctx)); err != nil {
@@ -110,11 +118,13 @@ var systemPath = os.Getenv("PATH") + ":/usr/sbin:/sbin"
 
 // UseContainerd chooses the version that the next start of containerd runs.
 func (n *Node) UseContainerd(version string) error {
-	return os.Setenv("PATH", strings.Join([]string{Tool("containerd-" + version), RuncDir(), Tool("criu"), Tool("cri-tools"), systemPath}, ":"))
+	path := []string{Tool("containerd-" + version), RuncDir(), Tool("criu"), Tool("cri-tools"), systemPath}
+	return os.Setenv("PATH", strings.Join(path, ":"))
 }
 
 func (n *Node) dial() (err error) {
-	if n.Client, err = runtime.Dial(ShimSocket); err != nil {
+	n.Client, err = runtime.Dial(ShimSocket)
+	if err != nil {
 		return err
 	}
 	n.Images = cri.NewImageServiceClient(n.Conn)
@@ -129,7 +139,7 @@ func ready(client *runtime.Client) func(context.Context) error {
 	}
 }
 
-// WriteDropIn does what an operator does.
+// WriteDropIn installs the output of `cri-shim containerd-config`, for containerd's next start.
 func (n *Node) WriteDropIn(ctx context.Context) error {
 	out, err := exec.CommandContext(ctx, Binary(), "containerd-config", "--containerd-config", ContainerdConfig).Output()
 	if err != nil {
@@ -159,7 +169,7 @@ func Await(ctx context.Context, check func(context.Context) error) error {
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(map[bool]time.Duration{false: 20 * time.Millisecond, true: time.Second}[InGuest()]):
+		case <-time.After(pollInterval()):
 		}
 	}
 }

@@ -57,7 +57,7 @@ func StartRegistry(address string, wrap func(http.Handler) http.Handler) (*Regis
 	return r, writeFile(ConfigDir+"/hosts/"+r.Address+"/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+r.Address))
 }
 
-// StandInForAll has containerd ask this registry in place of any that it has no other word on.
+// StandInForAll has containerd ask this registry in place of any that has no configuration of its own.
 func (r *Registry) StandInForAll() error {
 	return writeFile(ConfigDir+"/hosts/_default/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+r.Address))
 }
@@ -158,8 +158,13 @@ var Busybox = sync.OnceValues(func() ([]byte, error) {
 	binary, readErr := os.ReadFile(path)
 	applets, listErr := exec.Command(path, "--list").Output()
 	files := []File{
-		{Name: "busybox/"}, {Name: "busybox/busybox", Content: string(binary)}, {Name: "tmp/", Mode: 0o1777}, {Name: "etc/"},
-		{Name: "run/"}, {Name: "var/"}, {Name: "var/run", Symlink: "/run"},
+		{Name: "busybox/"},
+		{Name: "busybox/busybox", Content: string(binary)},
+		{Name: "tmp/", Mode: 0o1777},
+		{Name: "etc/"},
+		{Name: "run/"},
+		{Name: "var/"},
+		{Name: "var/run", Symlink: "/run"},
 		{Name: "etc/passwd", Mode: 0o644, Content: "root:x:0:0::/root:/busybox/sh\napp:x:1000:1000::/tmp:/busybox/sh\nnobody:x:65534:65534::/:/busybox/false\n"},
 		{Name: "etc/group", Mode: 0o644, Content: "root:x:0:\napp:x:1000:\nnogroup:x:65534:\n"},
 	}

@@ -14,15 +14,29 @@ func Relay(ctx context.Context, network, address, socket string) error {
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	go func() {
-		for front, err := listener.Accept(); err == nil; front, err = listener.Accept() {
-			back, err := net.Dial("unix", socket)
+		for {
+			client, err := listener.Accept()
 			if err != nil {
-				_ = front.Close()
-				continue
+				return
 			}
-			go func() { _, _ = io.Copy(back, front); _ = back.Close() }()
-			go func() { _, _ = io.Copy(front, back); _ = front.Close() }()
+			connect(client, socket)
 		}
 	}()
 	return nil
+}
+
+func connect(client net.Conn, socket string) {
+	server, err := net.Dial("unix", socket)
+	if err != nil {
+		_ = client.Close()
+		return
+	}
+	go copyAndClose(server, client)
+	go copyAndClose(client, server)
+}
+
+// copyAndClose reports no error: each end sees its connection close.
+func copyAndClose(to, from net.Conn) {
+	_, _ = io.Copy(to, from)
+	_ = to.Close()
 }
