@@ -87,7 +87,8 @@ func (c *call) setMetadata(header, trailer metadata.MD) {
 
 func (c *call) send(reply *frame) (err error) {
 	if c.filter != nil {
-		if reply, err = c.filter(reply); err != nil {
+		reply, err = c.filter(reply)
+		if err != nil {
 			return err
 		}
 	}

@@ -73,7 +73,8 @@ func (f *checkpointFlags) run(ctx context.Context, client *runtime.Client, ref s
 		return err
 	}
 	req := &cri.CheckpointPodRequest{PodSandboxId: pod.GetId(), Options: f.options}
-	if req.ContainerIds, err = pods.Running(ctx, client, pod, f.containers); err != nil {
+	req.ContainerIds, err = pods.Running(ctx, client, pod, f.containers)
+	if err != nil {
 		return err
 	}
 	save := func(dir string) error {

@@ -54,13 +54,15 @@ func ThisNode(criu runtime.CRIU) (format.Node, error) {
 // Node refuses a checkpoint that this machine or its CRIU cannot run.
 func Node(saved, here format.Node) error {
 	if saved.Architecture != here.Architecture {
-		return fault.New(codes.FailedPrecondition, "the checkpoint is for the %q architecture and this node is %s; restore it on a matching node", saved.Architecture, here.Architecture)
+		return fault.New(codes.FailedPrecondition, "the checkpoint is for the %q architecture and this node is %s; restore it on a matching node",
+			saved.Architecture, here.Architecture)
 	}
 	missing := slices.DeleteFunc(slices.Clone(saved.CPUFeatures), func(f string) bool { return slices.Contains(here.CPUFeatures, f) })
 	if len(missing) > 0 {
-		return fault.New(codes.FailedPrecondition, "this node's CPU lacks %.100q, which the saved processes may use; restore on a CPU that has them", missing[:min(len(missing), 20)])
+		shown := missing[:min(len(missing), 20)]
+		return fault.New(codes.FailedPrecondition, "this node's CPU lacks %.100q, which the saved processes may use; restore on a CPU that has them", shown)
 	}
-	// Patch releases do not change the images.
+	// The last two digits are the patch release, which does not change the images.
 	if saved.CRIUVersion/100 > here.CRIUVersion/100 {
 		return fault.New(codes.FailedPrecondition, "the checkpoint was written by CRIU %s and this node has %s; upgrade CRIU",
 			runtime.FormatCRIUVersion(saved.CRIUVersion), runtime.FormatCRIUVersion(here.CRIUVersion))

@@ -42,16 +42,19 @@ type Set struct {
 // Open reads the images that describe the container as a whole.
 func Open(dir string) (s *Set, err error) {
 	s = &Set{dir: dir}
-	if s.inventory, err = readOne[inventory.InventoryEntry](dir, "inventory.img", "INVENTORY"); err != nil {
+	s.inventory, err = readOne[inventory.InventoryEntry](dir, "inventory.img", "INVENTORY")
+	if err != nil {
 		return nil, err
 	}
-	if s.tree, err = read[pstree.PstreeEntry](dir, "pstree.img", "PSTREE"); err != nil {
+	s.tree, err = read[pstree.PstreeEntry](dir, "pstree.img", "PSTREE")
+	if err != nil {
 		return nil, err
 	}
 	if len(s.tree) == 0 || s.inventory.GetRootIds() == nil || !s.inventory.GetNsPerId() {
 		return nil, errors.New("CRIU's images describe no process")
 	}
-	if s.ids, err = readOne[core.TaskKobjIdsEntry](dir, idsImage(s.tree[0].GetPid()), "IDS"); err != nil {
+	s.ids, err = readOne[core.TaskKobjIdsEntry](dir, idsImage(s.tree[0].GetPid()), "IDS")
+	if err != nil {
 		return nil, err
 	}
 	s.files, err = read[fdinfo.FileEntry](dir, "files.img", "FILES")

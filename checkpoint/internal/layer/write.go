@@ -79,7 +79,8 @@ func WriteRootfs(ctx context.Context, dest string, overlay Overlay, maxBytes int
 }
 
 func write(ctx context.Context, dest, dir string, w *writer) (err error) {
-	if w.content, err = os.OpenRoot(dir); err != nil {
+	w.content, err = os.OpenRoot(dir)
+	if err != nil {
 		return err
 	}
 	defer w.content.Close()

@@ -52,10 +52,12 @@ func (d Dir) Serve(memory Memory) error {
 
 func serve(memory Memory) (err error) {
 	s := &server{memory: memory}
-	if s.buffer, err = unix.Mmap(-1, 0, backgroundChunkBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
+	s.buffer, err = unix.Mmap(-1, 0, backgroundChunkBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
 		return err
 	}
-	if s.criu, err = acceptCRIU(); err != nil {
+	s.criu, err = acceptCRIU()
+	if err != nil {
 		return err
 	}
 	for s.criuIsRunning() || len(s.spaces) > 0 {
@@ -112,7 +114,7 @@ func (s *server) serveOnce() error {
 	}
 	s.turn++
 	sp := s.spaces[s.turn%len(s.spaces)]
-	err := sp.dropTransient(sp.fillNext(s.buffer))
+	err := sp.ignoreTransient(sp.fillNext(s.buffer))
 	s.spaces = slices.DeleteFunc(s.spaces, (*addressSpace).closeIfLoaded)
 	return err
 }
@@ -124,11 +126,11 @@ func (s *server) handleEvents(sp *addressSpace, readable bool) error {
 			return err
 		}
 	}
-	return sp.dropTransient(sp.answerFaults(s.buffer))
+	return sp.ignoreTransient(sp.answerFaults(s.buffer))
 }
 
-// dropTransient ignores the errors that only mean that a copy must be tried again, or that the process is gone.
-func (s *addressSpace) dropTransient(err error) error {
+// ignoreTransient returns nil if a copy need only be tried again, or if the process is gone.
+func (s *addressSpace) ignoreTransient(err error) error {
 	switch {
 	case errors.Is(err, unix.ESRCH): // The process has exited or called exec.
 		s.pending = nil

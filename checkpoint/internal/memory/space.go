@@ -57,7 +57,7 @@ func (s *addressSpace) unmap(start, end uint64) {
 	}
 }
 
-// readEvents reads until there are no more. It calls onFork with the descriptor of each forked child.
+// readEvents reads every event that is waiting. It calls onFork with the descriptor of each forked child.
 func (s *addressSpace) readEvents(onFork func(child uffd) error) error {
 	for {
 		e, err := s.uffd.next()
@@ -119,19 +119,20 @@ func (s *addressSpace) fill(run images.Run, buffer []byte) error {
 	if _, err := s.pages.ReadAt(buffer[:run.Length], int64(run.Offset)); err != nil {
 		return fmt.Errorf("read saved pages: %w", err)
 	}
-	return s.put(run.Address, buffer[:run.Length])
+	return s.copyIn(run.Address, buffer[:run.Length])
 }
 
-// put halves a copy that the kernel refuses for spanning several memory areas.
-func (s *addressSpace) put(address uint64, data []byte) error {
+// copyIn gives pages to the process. The kernel refuses a copy that spans several
+// memory areas with ENOENT, and each half is then tried alone.
+func (s *addressSpace) copyIn(address uint64, data []byte) error {
 	copied, err := s.uffd.copy(address, data)
 	pages := uint64(len(data)) / pageSize
 	if errors.Is(err, unix.ENOENT) && pages > 1 {
 		half := pages / 2 * pageSize
-		if err := s.put(address, data[:half]); err != nil {
+		if err := s.copyIn(address, data[:half]); err != nil {
 			return err
 		}
-		return s.put(address+half, data[half:])
+		return s.copyIn(address+half, data[half:])
 	}
 	if errors.Is(err, unix.ENOENT) {
 		// If the page was moved just now, a second try gives EAGAIN. Otherwise it is unmapped, and is dropped.
