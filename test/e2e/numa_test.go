@@ -66,7 +66,8 @@ func TestNUMATwelveNodes(t *testing.T) {
 	scoped := idlePod(t)
 	scoped.add("helper", "busybox", "sleep", "10000")
 	scoped.guaranteed(0.5).container("app").Linux.Resources = cpus(1)
-	scoped.config.Linux.Resources, scoped.config.Annotations = cpus(3), map[string]string{"cri-shim/cpu-scope": "pod"}
+	scoped.config.Linux.Resources = cpus(3)
+	scoped.config.Annotations = map[string]string{"cri-shim/cpu-scope": "pod"}
 	scoped.run().awaitPlace("app", "6", "6-8")
 	scoped.awaitPlace("helper", "7-8", "6-8")
 	require.NoError(t, scoped.resize(cpus(6)))

@@ -49,9 +49,9 @@ func TestMetricsAndHealth(t *testing.T) {
 	pinOnTwoCPUs(t, "--config", config)
 	awaitPinning(t)
 
-	quiet := n.Shim.Log()
+	logBefore := n.Shim.Log()
 	source := idlePod(t).guaranteed(1).run()
-	require.Equal(t, quiet, n.Shim.Log(), "an ordinary pod logs nothing")
+	require.Equal(t, logBefore, n.Shim.Log(), "an ordinary pod logs nothing")
 	source.clone().guaranteed(0.5).restore(source.checkpoint())
 	refused(t, n.Conn.Invoke(ctx(t), "/made.up/Method", &cri.VersionRequest{}, &cri.VersionResponse{}), codes.Unimplemented)
 	for _, series := range []string{
@@ -82,11 +82,15 @@ func (s *spanSink) Export(_ context.Context, req *collector.ExportTraceServiceRe
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, resource := range req.GetResourceSpans() {
+		service := "containerd"
+		if strings.Contains(resource.GetResource().String(), `"cri-shim"`) {
+			service = "cri-shim"
+		}
 		for _, scope := range resource.GetScopeSpans() {
 			for _, span := range scope.GetSpans() {
 				id := hex.EncodeToString(span.GetSpanId())
 				s.parents[id] = hex.EncodeToString(span.GetParentSpanId())
-				s.service[id] = map[bool]string{true: "cri-shim", false: "containerd"}[strings.Contains(resource.GetResource().String(), `"cri-shim"`)]
+				s.service[id] = service
 			}
 		}
 	}
@@ -106,7 +110,8 @@ func (s *spanSink) below(id string) []string {
 func TestTracesJoinTheCallersToContainerds(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	sink, server := &spanSink{parents: map[string]string{}, service: map[string]string{}}, grpc.NewServer()
+	sink := &spanSink{parents: map[string]string{}, service: map[string]string{}}
+	server := grpc.NewServer()
 	collector.RegisterTraceServiceServer(server, sink)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
@@ -135,14 +140,18 @@ func relay(t *testing.T, path string, uid int) {
 }
 
 func TestRootlessForwardsAndSaysWhatItCannotDo(t *testing.T) {
-	const uid, home = 1000, "/run/user/1000"
+	const (
+		uid  = 1000
+		home = "/run/user/1000"
+	)
 	mustRun(t, "install", "-D", node.Binary(), home+"/cri-shim")
 	require.NoError(t, os.Chown(home, uid, uid))
 	relay(t, home+"/containerd.sock", uid)
 	rootless := func(verb string) *exec.Cmd {
 		cmd := exec.CommandContext(ctx(t), home+"/cri-shim", verb, "--listen", home+"/cri.sock", "--containerd", home+"/containerd.sock", "--state-dir", home+"/state")
 		ids := []syscall.SysProcIDMap{{HostID: uid, Size: 1}}
-		cmd.Dir, cmd.SysProcAttr = home, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: ids, GidMappings: ids, Credential: &syscall.Credential{NoSetGroups: true}}
+		cmd.Dir = home
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: ids, GidMappings: ids, Credential: &syscall.Credential{NoSetGroups: true}}
 		return cmd
 	}
 	daemon := rootless("serve")
@@ -169,7 +178,8 @@ func TestRootlessForwardsAndSaysWhatItCannotDo(t *testing.T) {
 // threeKinds runs an ordinary, a pinned and a restored pod.
 func threeKinds(t *testing.T) (ordinary, pinned, restored *pod) {
 	awaitPinning(t)
-	ordinary, pinned = newPod(t, "app").run(), newPod(t, "app").guaranteed(1).run()
+	ordinary = newPod(t, "app").run()
+	pinned = newPod(t, "app").guaranteed(1).run()
 	return ordinary, pinned, ordinary.clone().restore(ordinary.checkpoint())
 }
 
@@ -179,10 +189,10 @@ func TestRollBackToBareContainerd(t *testing.T) {
 	require.Contains(t, runJSON[doctorReport](t, "doctor").status("twins"), restored.config.GetMetadata().GetName())
 
 	require.NoError(t, n.Shim.Stop(syscall.SIGTERM))
-	through := n.Client
+	shimClient := n.Client
 	n.Client = n.Direct
 	defer func() {
-		n.Client = through
+		n.Client = shimClient
 		require.NoError(t, errors.Join(n.WriteDropIn(ctx(t)), n.Containerd.Restart(ctx(t), syscall.SIGTERM), n.Shim.Start(ctx(t))))
 	}()
 	require.Contains(t, mustRun(t, node.Binary(), "cpus", "release"), "Released 3 containers")

@@ -135,7 +135,8 @@ func TestPinnedAndSharedContainers(t *testing.T) {
 func TestEachResizeHoldsWhenItReturns(t *testing.T) {
 	first, second, both := pinOnTwoCPUs(t)
 	awaitPinning(t)
-	shared, pinned := idlePod(t).run(), idlePod(t).guaranteed(1).run()
+	shared := idlePod(t).run()
+	pinned := idlePod(t).guaranteed(1).run()
 	for range 30 {
 		require.NoError(t, pinned.resizeApp(cpus(0.5)))
 		require.Equal(t, []string{both, both}, []string{pinned.cpus("app"), shared.cpus("app")})
@@ -145,7 +146,8 @@ func TestEachResizeHoldsWhenItReturns(t *testing.T) {
 }
 
 func TestPluginRepairsWhatItMissedAndReleases(t *testing.T) {
-	missed, shared := idlePod(t).guaranteed(1).run(), idlePod(t).run()
+	missed := idlePod(t).guaranteed(1).run()
+	shared := idlePod(t).run()
 	everywhere := shared.cpus("app")
 	first, second, _ := pinOnTwoCPUs(t)
 	missed.awaitCPUs("app", first)
@@ -241,7 +243,8 @@ func TestConcurrentChangesNeverGiveACPUTwoOwners(t *testing.T) {
 		group.Go(func() error {
 			for round := range 8 {
 				// Only one can have the spare CPU, so refusals are expected.
-				if err := p.resizeApp(cpus(0.5 + float64((i+round)%2)/2)); err != nil && !strings.Contains(err.Error(), "shared pool") {
+				err := p.resizeApp(cpus(0.5 + float64((i+round)%2)/2))
+				if err != nil && !strings.Contains(err.Error(), "shared pool") {
 					return err
 				}
 				extra := node.ContainerConfig(fmt.Sprint("extra", round), "busybox", "sleep", "1000")
@@ -265,7 +268,11 @@ func TestConcurrentChangesNeverGiveACPUTwoOwners(t *testing.T) {
 	holders := runJSON[picture](t, "cpus").Holders
 	require.Len(t, holders, 1)
 	for _, p := range pods {
-		p.awaitCPUs("app", map[bool]string{true: first, false: second}[holders[0].Pod == "default/"+p.config.GetMetadata().GetName()])
+		want := second
+		if holders[0].Pod == "default/"+p.config.GetMetadata().GetName() {
+			want = first
+		}
+		p.awaitCPUs("app", want)
 		p.awaitCPUs("extra7", second)
 	}
 }

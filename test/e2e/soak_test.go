@@ -12,17 +12,30 @@ import (
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
 
+// footprint is what the daemon holds while the node has no pods.
+type footprint struct {
+	goroutines    float64
+	descriptors   float64
+	residentBytes float64
+	stateFiles    int
+}
+
+func measureFootprint(t *testing.T) footprint {
+	eventually(t, func() error {
+		return unless(len(leftoverState())+len(runJSON[picture](t, "cpus").Holders) == 0, "state is left")
+	})
+	return footprint{
+		goroutines:    metric(t, "go_goroutines"),
+		descriptors:   metric(t, "process_open_fds"),
+		residentBytes: metric(t, "process_resident_memory_bytes"),
+		stateFiles:    strings.Count(mustRun(t, "find", node.StateDir, "/run/containerd/cri-shim"), "\n"),
+	}
+}
+
 // cri-shim is restarted only in the first part, so that a leak has the rest to show itself.
 func TestSoak(t *testing.T) {
 	pinOnTwoCPUs(t, "--metrics-address", node.MetricsAddress)
-	measure := func() (goroutines, descriptors, resident, state float64) {
-		eventually(t, func() error {
-			return unless(len(leftoverState())+len(runJSON[picture](t, "cpus").Holders) == 0, "state is left")
-		})
-		files := strings.Count(mustRun(t, "find", node.StateDir, "/run/containerd/cri-shim"), "\n")
-		return metric(t, "go_goroutines"), metric(t, "process_open_fds"), metric(t, "process_resident_memory_bytes"), float64(files)
-	}
-	var goroutines, descriptors, resident, state float64
+	var early footprint
 	for i := range 500 {
 		if i%50 == 25 {
 			restart(t, n.Containerd, syscall.SIGKILL)
@@ -41,13 +54,15 @@ func TestSoak(t *testing.T) {
 		})
 		require.False(t, t.Failed())
 		if i == 199 {
-			goroutines, descriptors, resident, state = measure()
+			early = measureFootprint(t)
 		}
 	}
-	g, d, r, s := measure()
-	t.Logf("after 200 and 500 pods: goroutines %v, %v; descriptors %v, %v; resident MiB %.0f, %.0f; files %v, %v", goroutines, g, descriptors, d, resident/(1<<20), r/(1<<20), state, s)
-	require.LessOrEqual(t, g, goroutines+3)
-	require.LessOrEqual(t, d, descriptors+2)
-	require.Less(t, r, resident+8<<20)
-	require.Equal(t, state, s)
+	late := measureFootprint(t)
+	t.Logf("after 200 and 500 pods: goroutines %v, %v; descriptors %v, %v; resident MiB %.0f, %.0f; files %v, %v",
+		early.goroutines, late.goroutines, early.descriptors, late.descriptors,
+		early.residentBytes/(1<<20), late.residentBytes/(1<<20), early.stateFiles, late.stateFiles)
+	require.LessOrEqual(t, late.goroutines, early.goroutines+3)
+	require.LessOrEqual(t, late.descriptors, early.descriptors+2)
+	require.Less(t, late.residentBytes, early.residentBytes+8<<20)
+	require.Equal(t, early.stateFiles, late.stateFiles)
 }

@@ -20,6 +20,8 @@ import (
 // Run serves until ctx ends.
 func Run(ctx context.Context, s *settings.Settings, version string) error {
 	procs.Narrow()
+	// Every daemon takes the socket and then the state directory, and waits for neither,
+	// so of several that start together one serves and the others exit.
 	listener, err := listen(ctx, s.Listen)
 	if err != nil {
 		return err
@@ -47,44 +49,55 @@ func Run(ctx context.Context, s *settings.Settings, version string) error {
 	}
 	defer checkpoints.Close()
 	slog.Info("serving", "version", version, "listen", listener.Addr().String(), "containerd", s.Containerd)
-	return serve(ctx, s, listener, server.Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: s.StateDir, Pulls: s.Pulls, WarmStarts: s.WarmStarts, Options: tracing.serve})
+	return serve(ctx, s, listener, server.Config{
+		Containerd:  containerd,
+		Checkpoints: checkpoints,
+		StateDir:    s.StateDir,
+		Pulls:       s.Pulls,
+		WarmStarts:  s.WarmStarts,
+		Options:     tracing.serve,
+	})
 }
 
+// listen prefers a socket that systemd has passed.
 func listen(ctx context.Context, path string) (net.Listener, error) {
-	if listener, err := systemd.Listener(); listener != nil || err != nil {
+	listener, err := systemd.Listener()
+	if listener != nil || err != nil {
 		return listener, err
 	}
 	return server.Listen(ctx, path)
 }
 
-// serve runs the server and its helpers, which outlast it so that draining calls still have them.
+// serve runs the server and its background tasks, which outlast it so that draining calls still have them.
 func serve(ctx context.Context, s *settings.Settings, listener net.Listener, config server.Config) error {
 	self, err := runtime.Dial(listener.Addr().String())
 	if err != nil {
 		return err
 	}
 	defer self.Close()
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	helping, stopHelpers := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopHelpers()
+	var background sync.WaitGroup
+	defer background.Wait()
+	backgroundCtx, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopBackground()
 	monitor := &monitor{self: self, containerd: config.Containerd}
 	if s.CPUPinning {
-		if monitor.plugin, err = pinning.New(s.Pinning, s.StateDir, config.Containerd); err != nil {
+		monitor.plugin, err = pinning.New(s.Pinning, s.StateDir, config.Containerd)
+		if err != nil {
 			return err
 		}
 		config.Pinner = monitor.plugin
-		helpers.Go(func() { monitor.plugin.Run(helping) })
+		background.Go(func() { monitor.plugin.Run(backgroundCtx) })
 	}
 	monitor.server = server.New(config)
 	if s.MetricsAddress != "" {
-		if stop, err := monitor.listen(ctx, s.MetricsAddress); err != nil {
+		stop, err := monitor.serveHTTP(ctx, s.MetricsAddress)
+		if err != nil {
 			slog.Error("going on without metrics, since the node needs its CRI more", "error", err)
 		} else {
 			defer stop()
 		}
 	}
-	helpers.Go(func() { systemd.Supervise(ctx, monitor.healthy) })
-	helpers.Go(func() { monitor.logReachability(helping) })
+	background.Go(func() { systemd.Supervise(ctx, monitor.healthy) })
+	background.Go(func() { monitor.logReachability(backgroundCtx) })
 	return monitor.server.Serve(ctx, listener)
 }

@@ -63,7 +63,7 @@ func (m *monitor) logReachability(ctx context.Context) {
 	}
 }
 
-func (m *monitor) listen(ctx context.Context, address string) (stop func(), err error) {
+func (m *monitor) serveHTTP(ctx context.Context, address string) (stop func(), err error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("serve metrics: %w", err)
