@@ -175,6 +175,42 @@ func TestRootlessForwardsAndSaysWhatItCannotDo(t *testing.T) {
 	require.Contains(t, string(out), "in a user namespace")
 }
 
+// raceDaemons starts several daemons at once, checks that exactly one serves, and kills it so that its socket is stale.
+func raceDaemons(t *testing.T, socket string, stateDirs []string) {
+	running, killAll := context.WithCancel(ctx(t))
+	var daemons sync.WaitGroup
+	defer daemons.Wait()
+	defer killAll()
+	exits := make(chan string, len(stateDirs))
+	for _, stateDir := range stateDirs {
+		daemons.Go(func() {
+			out, _ := exec.CommandContext(running, node.Binary(), "serve", "--listen", socket, "--state-dir", stateDir).CombinedOutput()
+			exits <- string(out)
+		})
+	}
+	for range len(stateDirs) - 1 {
+		require.Regexp(t, "another (cri-shim is starting|process is listening) on "+socket, <-exits)
+	}
+	client, err := runtime.Dial(socket)
+	require.NoError(t, err)
+	defer client.Close()
+	eventually(t, func() error {
+		_, err := client.Version(ctx(t), &cri.VersionRequest{})
+		return err
+	})
+	require.Empty(t, exits)
+}
+
+func TestExactlyOneOfSeveralDaemonsServes(t *testing.T) {
+	const socket = "/run/racing/cri.sock"
+	shared := t.TempDir()
+	for range 5 {
+		raceDaemons(t, socket, []string{shared, shared, t.TempDir(), t.TempDir()})
+	}
+	_, err := command(t, node.Binary(), "serve", "--listen", socket)
+	require.ErrorContains(t, err, "another cri-shim is using "+node.StateDir)
+}
+
 // threeKinds runs an ordinary, a pinned and a restored pod.
 func threeKinds(t *testing.T) (ordinary, pinned, restored *pod) {
 	awaitPinning(t)
