@@ -51,6 +51,10 @@ func (s *Settings) apply(data []byte) (line int, err error) {
 	err = toml.Unmarshal(data, &struct{}{})
 	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
+		// Text that was copied from a web page has these, and they look like any other space.
+		if lines := bytes.Split(data, []byte("\n")); line <= len(lines) && bytes.ContainsRune(lines[max(line, 1)-1], '\u00A0') {
+			return line, errors.New("the line has a no-break space (U+00A0); replace it with an ordinary space")
+		}
 		return line, fmt.Errorf("%w; each line is key = value, with text, sizes and durations in double quotes", syntax)
 	}
 	var parser unstable.Parser

@@ -117,6 +117,7 @@ func TestErrorsHaveALineAndASuggestion(t *testing.T) {
 	for line, suggestion := range map[string]string{
 		"max_parallel_pull = 3":      "did you mean max-parallel-pulls?",
 		"cpuPinning = true":          "did you mean cpu-pinning?",
+		"cpu-pinning =\u00A0true":    "no-break space",
 		"[pulls]":                    "at the top",
 		`cpu-pinning = "yes"`:        "true or false",
 		"max-parallel-pulls = -1":    "use 0",
