@@ -159,7 +159,7 @@ func (e *podEdit) grantContainer(need Need, had []int, own bool) (*Grant, error)
 	}
 	fresh, freshErr := e.grant(s, freeCPUs, need, nil, nil)
 	if freshErr == nil && (err != nil || s.span(fresh) < s.span(kept)) {
-		return fresh, nil
+		return fresh, freshErr
 	}
 	return kept, err
 }

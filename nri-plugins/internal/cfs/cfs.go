@@ -29,14 +29,14 @@ func PodCgroup(parent string) Cgroup {
 	return Cgroup(dir)
 }
 
-// Container returns the cgroup of one of a pod's containers, given the cgroupsPath of its OCI spec.
-func (pod Cgroup) Container(cgroupsPath string) Cgroup {
+// Container returns the cgroup of one of this pod's containers, given the cgroupsPath of its OCI spec.
+func (c Cgroup) Container(cgroupsPath string) Cgroup {
 	name := path.Base(cgroupsPath)
 	// The systemd driver spells it SLICE:PREFIX:ID.
 	if parts := strings.Split(name, ":"); len(parts) == 3 {
 		name = parts[1] + "-" + parts[2] + ".scope"
 	}
-	return Cgroup(path.Join(string(pod), name))
+	return Cgroup(path.Join(string(c), name))
 }
 
 // Unlimited is the quota of a cgroup that is never throttled.
