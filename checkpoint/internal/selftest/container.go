@@ -124,8 +124,10 @@ func libraryMounts() []specs.Mount {
 	}
 	var mounts []specs.Mount
 	for _, dir := range []string{"/lib", "/lib64", "/usr/lib", "/usr/lib64"} {
-		if _, err := os.Stat(dir); err == nil {
-			mounts = append(mounts, readOnlyBind(dir, dir))
+		// CRIU does not follow a source that is a symbolic link, as /lib often is.
+		source, err := filepath.EvalSymlinks(dir)
+		if err == nil {
+			mounts = append(mounts, readOnlyBind(source, dir))
 		}
 	}
 	return mounts
