@@ -27,12 +27,12 @@ func apply(t testing.TB, manifest string) {
 	require.NoError(t, err)
 }
 
-func shim(args ...string) (string, error) {
-	out, err := exec.Command(node.Binary(), args...).CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("cri-shim %q: %w: %s", args, err, out)
+// shim runs a command of cri-shim's. An error has its output.
+func shim(args ...string) error {
+	if out, err := exec.Command(node.Binary(), args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("cri-shim %q: %w: %s", args, err, out)
 	}
-	return string(out), nil
+	return nil
 }
 
 // storedNames lists the checkpoints in the store.
@@ -55,8 +55,7 @@ func emptyStore(context.Context) error {
 	if err != nil || len(names) == 0 {
 		return err
 	}
-	_, err = shim(append([]string{"checkpoints", "rm"}, names...)...)
-	return err
+	return shim(append([]string{"checkpoints", "rm"}, names...)...)
 }
 
 // awaitStored waits until the store has that many checkpoints.

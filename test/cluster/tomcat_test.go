@@ -128,7 +128,7 @@ func TestWarmStartOnASecondNode(t *testing.T) {
 		return
 	}
 	shared := os.Getenv("CRI_SHIM_ISOLATED") + "/shared"
-	_, err := shim("checkpoints", "keygen", "--checkpoint-keys", shared+"/keys")
+	err := shim("checkpoints", "keygen", "--checkpoint-keys", shared+"/keys")
 	require.NoError(t, err)
 	startRegistry(t, shared)
 	flags := share(t, shared)
@@ -154,12 +154,11 @@ func requireRefusals(t *testing.T, shared string, flags []string) {
 	tags, _ := filepath.Glob(repositories + "default/_manifests/tags/*")
 	require.Len(t, tags, 1)
 	pull := func(namespace string, more ...string) error {
-		_, err := shim(slices.Concat([]string{"checkpoints", "pull", namespace + "/" + filepath.Base(tags[0]), "--state-dir", t.TempDir(), "--store-min-free-percent", "0"}, flags, more)...)
-		return err
+		return shim(slices.Concat([]string{"checkpoints", "pull", namespace + "/" + filepath.Base(tags[0]), "--state-dir", t.TempDir(), "--store-min-free-percent", "0"}, flags, more)...)
 	}
 	require.NoError(t, pull("default"))
 
-	_, err := shim("checkpoints", "keygen", "--checkpoint-keys", shared+"/foreign")
+	err := shim("checkpoints", "keygen", "--checkpoint-keys", shared+"/foreign")
 	require.NoError(t, errors.Join(err, exec.Command("cp", "-r", repositories+"default", repositories+"other").Run()))
 	require.ErrorContains(t, pull("default", "--checkpoint-keys", shared+"/foreign"), "no key in trusted.pem has signed it")
 	require.ErrorContains(t, pull("other"), `it was signed as "default/`)

@@ -69,7 +69,7 @@ func TestChangesLeadToANewCapture(t *testing.T) {
 func TestRestoreByNameAppliesOnce(t *testing.T) {
 	spec := fmt.Sprintf(`containers: [{name: app, image: %q, %s}]`, node.Image("busybox"), randomServer)
 	source := deploy(t, "source", "", spec).addPod()
-	_, err := shim("checkpoint", "default/"+source.pod, "--name", "random", "--config", dir+"/cri-shim.toml")
+	err := shim("checkpoint", "default/"+source.pod, "--name", "random", "--config", dir+"/cri-shim.toml")
 	require.NoError(t, err)
 	clone := deploy(t, "clone", "cri-shim/restore-from: random", spec).addPod()
 	require.Equal(t, source.text, clone.text)
