@@ -127,6 +127,17 @@ func (h *Handlers) Twin(name string, v Variant, stateDir string) (string, error)
 	return name + v.suffix(), nil
 }
 
+// HasRuncBefore13 reports whether a handler, or the default one if name is empty,
+// is known to run a runc that is older than 1.3.
+func (h *Handlers) HasRuncBefore13(name string) bool {
+	binary, ok := h.Runc()[cmp.Or(name, h.Default)]
+	if !ok {
+		return false
+	}
+	features, err := probeRunc(h.runcProbes, binary)
+	return err == nil && !features.hasLinkRemapFlag
+}
+
 func (h *Handlers) refuseOldRunc(binary string) error {
 	features, err := probeRunc(h.runcProbes, binary)
 	if err != nil {

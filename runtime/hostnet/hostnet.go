@@ -83,8 +83,11 @@ func (s Support) containerdHasSupport(ctx context.Context) (bool, error) {
 // twin returns the twin for a handler, or "" if containerd needs none.
 func (s Support) twin(ctx context.Context, handler string) (string, error) {
 	supported, err := s.containerdHasSupport(ctx)
-	if err != nil || supported {
+	if err != nil {
 		return "", err
+	}
+	if supported {
+		return "", s.refuseOldRunc(ctx, handler)
 	}
 	handlers, err := s.Client.Handlers(ctx)
 	if err != nil {
@@ -98,6 +101,17 @@ func (s Support) twin(ctx context.Context, handler string) (string, error) {
 		return "", fmt.Errorf("containerd before 2.3 needs cri-shim's help with a user namespace on the host network: %w", err)
 	}
 	return twin, nil
+}
+
+// refuseOldRunc is for pods that containerd runs unaided. It has each container join
+// the node's network namespace by path. runc before 1.3 enters the user namespace
+// first, is then denied that, and reports only an EOF.
+func (s Support) refuseOldRunc(ctx context.Context, handler string) error {
+	handlers, err := s.Client.Handlers(ctx)
+	if err == nil && handlers.HasRuncBefore13(handler) {
+		return fault.New(codes.FailedPrecondition, "with containerd 2.3 and later, a user namespace on the host network needs runc 1.3 or later; upgrade runc")
+	}
+	return nil
 }
 
 // Check says why such pods cannot run on the default handler, given containerd's own status.

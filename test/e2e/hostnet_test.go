@@ -30,7 +30,17 @@ func requireHostNetworkStatus(t *testing.T, status *cri.PodSandboxStatus) {
 	require.Empty(t, status.GetAnnotations())
 }
 
+// runcIsTooOldForHostNetwork is true on the one test node that cannot run such pods.
+func runcIsTooOldForHostNetwork() bool {
+	return containerdVersion != "2.2" && node.RuncVersion() == "1.2"
+}
+
 func TestHostNetworkWithAUserNamespace(t *testing.T) {
+	if runcIsTooOldForHostNetwork() {
+		refused(t, idlePod(t).onHostNetwork().withUserNamespace(2<<20).runSandbox(), codes.FailedPrecondition, "runc 1.3 or later")
+		require.Regexp(t, "^warning: .*runc 1.3 or later", runJSON[doctorReport](t, "doctor").status("userns"))
+		return
+	}
 	idlePod(t).run().remove() // The node now has a bridge to lose.
 	network := func() string {
 		return mustRun(t, "sh", "-c", "ip -brief address show dev cni0 | cut -c 20- | tr -d A-Z' '; ip -brief address show lo; ls /var/lib/cni/networks/test")
@@ -83,9 +93,12 @@ func TestHostNetworkFeatureFollowsTheDropIn(t *testing.T) {
 	restart(t, n.Containerd, syscall.SIGTERM)
 	err := idlePod(t).onHostNetwork().withUserNamespace(2 << 20).runSandbox()
 	require.Equal(t, containerdVersion != "2.2", reportsHostNetworkUserNamespaces(t))
-	if containerdVersion == "2.2" {
+	switch {
+	case containerdVersion == "2.2":
 		refused(t, err, codes.FailedPrecondition, "cri-shim containerd-config")
-	} else {
+	case runcIsTooOldForHostNetwork():
+		refused(t, err, codes.FailedPrecondition, "runc 1.3 or later")
+	default:
 		require.NoError(t, err)
 	}
 }
