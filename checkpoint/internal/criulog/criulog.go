@@ -50,7 +50,7 @@ var diagnoses = []diagnosis{
 	{
 		pattern: regexp.MustCompile(`\(chr \d+|unknown device|Can't handle non-regular mapping|Unsupported mapping found|of that type \[[26]0\d\d\d\]`),
 		code:    codes.FailedPrecondition,
-		advice:  "a GPU or other device is open, and CRIU cannot save it; close it first, or install CRIU's plugin for it",
+		advice:  "a GPU or other device is open, and CRIU cannot save it; close it first",
 	},
 	{
 		pattern: regexp.MustCompile(`External socket is used|Can't dump half of stream unix`),

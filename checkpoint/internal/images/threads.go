@@ -158,10 +158,13 @@ const (
 // which containerd makes only under cgroup v2, it leaves one nameless group at the
 // root of such a namespace; runc has CRIU replace its path by the new container's.
 func (s *Set) AdaptCgroups(hasNamespace bool) error {
-	s.inventory.RootCgSet = new(uint32(criuCgroupSet))
 	if !hasNamespace {
+		// Threads in CRIU's own set stay where runc put CRIU. That holds even under
+		// runc 1.2, which cannot make CRIU ignore cgroups.
+		s.inventory.RootCgSet = new(uint32(containerCgroupSet))
 		return remove(s.dir, "cgroup.img")
 	}
+	s.inventory.RootCgSet = new(uint32(criuCgroupSet))
 	const placeholder = "container"
 	return write(s.dir, "cgroup.img", "CGROUP", &cgroup.CgroupEntry{
 		Sets: []*cgroup.CgSetEntry{{
