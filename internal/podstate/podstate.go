@@ -1,0 +1,246 @@
+// Package podstate is the state machine of one pod's restore, and of its capture if it starts cold.
+//
+// It does no I/O. The daemon and the wrapper change a Pod only through its methods, which
+// refuse what the state does not allow, and checkpoint/internal/transaction keeps it on disk.
+// docs/architecture.md has the diagrams.
+package podstate
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Origin is the call that began a transaction.
+type Origin string
+
+const (
+	// WarmStart is a pod of kubelet's, whose containers become known one at a time.
+	WarmStart Origin = "warm-start"
+	// RestorePod has all its containers prepared at once, and is never started cold.
+	RestorePod Origin = "restore-pod"
+)
+
+// Phase is how far a pod has come.
+type Phase string
+
+const (
+	// Admitted pods have a sandbox, or soon will. No container has been prepared.
+	Admitted Phase = "admitted"
+	// Restoring pods have had a container prepared.
+	Restoring Phase = "restoring"
+	// Warm pods have had every saved container restored.
+	Warm Phase = "warm"
+	// Mixed pods have had some restored, and start the rest cold.
+	Mixed Phase = "mixed"
+	// Cold pods start every container from its image.
+	Cold Phase = "cold"
+	// AwaitingReady pods are cold, and are watched for their ready signal.
+	AwaitingReady Phase = "awaiting-ready"
+	// Capturing pods have given the signal.
+	Capturing Phase = "capturing"
+	// Captured pods have been saved for later ones.
+	Captured Phase = "captured"
+	// Closed pods are cold and are never captured, since they may have served clients.
+	Closed Phase = "closed-to-capture"
+)
+
+// ContainerPhase is how far a container has come.
+type ContainerPhase string
+
+const (
+	// Prepared containers have a plan. Nothing of the pod has been touched for them.
+	Prepared ContainerPhase = "prepared"
+	// Unpacking containers are being restored by the wrapper's create.
+	Unpacking ContainerPhase = "unpacking"
+	// Created containers have their processes back, stopped.
+	Created ContainerPhase = "created"
+	// Resumed containers may have run, but containerd has not confirmed their start.
+	Resumed ContainerPhase = "resumed"
+	// Running containers were restored, and containerd has confirmed their start.
+	Running ContainerPhase = "running"
+	// Failed containers were refused, or their restore failed or was interrupted.
+	Failed ContainerPhase = "failed"
+	// FellBack containers are starting cold within the call whose restore failed.
+	FellBack ContainerPhase = "fell-back"
+	// StartingCold containers are being started from their image.
+	StartingCold ContainerPhase = "starting-cold"
+	// RunningCold containers were started from their image, and containerd has confirmed that.
+	RunningCold ContainerPhase = "running-cold"
+	// Restarted containers have run before. Every such start is cold.
+	Restarted ContainerPhase = "restarted"
+)
+
+// Pod is the state of one transaction.
+type Pod struct {
+	ID      string    `json:"id"`
+	Boot    string    `json:"boot"`
+	Created time.Time `json:"created"`
+	Origin  Origin    `json:"origin"`
+	// Name is the pod's namespace/name.
+	Name string `json:"name"`
+	// UIDDigest is from DigestUID.
+	UIDDigest string `json:"uidDigest"`
+	// Sandbox is empty until containerd has answered.
+	Sandbox string `json:"sandbox"`
+
+	Phase Phase `json:"phase"`
+	// Reason is why the pod is cold or mixed.
+	Reason *Reason `json:"reason,omitempty"`
+	// Checkpoint is the one that was last found for the pod. Once a container has been restored it cannot change.
+	Checkpoint *Checkpoint `json:"checkpoint,omitempty"`
+	// Template is set for a pod that asks for an automatic checkpoint.
+	Template *Template `json:"template,omitempty"`
+	// Containers has the latest attempt at each container, by name.
+	Containers map[string]*Container `json:"containers"`
+	// Interruptions counts the restores that were cut short.
+	Interruptions int `json:"interruptions,omitempty"`
+
+	Shared Shared `json:"shared"`
+	// Undo has the steps of the restores that containerd has not confirmed, oldest first.
+	Undo []UndoStep `json:"undo,omitempty"`
+	// Abandoned has the IDs of containers whose restore was given up. Their root file system may be half unpacked.
+	Abandoned []string `json:"abandoned,omitempty"`
+	// Events are the transitions that the daemon has yet to report.
+	Events []Event `json:"events,omitempty"`
+}
+
+// Checkpoint identifies what a pod is restored from.
+type Checkpoint struct {
+	// Name is namespace/name in the store, or else a directory.
+	Name       string    `json:"name"`
+	ID         string    `json:"id"`
+	Created    time.Time `json:"created"`
+	Containers []string  `json:"containers"`
+}
+
+// Has reports whether a container was saved. A nil checkpoint has none.
+func (c *Checkpoint) Has(container string) bool {
+	return c != nil && slices.Contains(c.Containers, container)
+}
+
+// Key has a digest for each named part of a container's settings.
+type Key map[string]string
+
+// Template is what decides which automatic checkpoint a pod is restored from or saved as.
+type Template struct {
+	// CheckpointName is the name in the store, within the pod's namespace.
+	CheckpointName string `json:"checkpointName"`
+	// PodDir is kubelet's directory for the pod, and MountedDigest sums up the Secrets and ConfigMaps there.
+	PodDir        string `json:"podDir"`
+	MountedDigest string `json:"mountedDigest"`
+	// Keys has one for each container so far, by name.
+	Keys map[string]Key `json:"keys"`
+}
+
+// Attempt is one of kubelet's tries at a container. Each has an ID of its own, unless containerd died during the last.
+type Attempt struct {
+	Name    string    `json:"name"`
+	ID      string    `json:"id"`
+	LogPath string    `json:"logPath,omitempty"`
+	Began   time.Time `json:"began"`
+	// OrCold allows a cold start if the restore fails.
+	OrCold bool `json:"orCold,omitempty"`
+}
+
+// Container is the state of one container.
+type Container struct {
+	Attempt Attempt        `json:"attempt"`
+	Phase   ContainerPhase `json:"phase"`
+	// Reason is why it failed or started cold. One that the checkpoint does not have needs none.
+	Reason *Reason `json:"reason,omitempty"`
+	// WasRestored stays set after a restart.
+	WasRestored bool `json:"wasRestored,omitempty"`
+	// Pid is its first process, from Created on.
+	Pid int `json:"pid,omitempty"`
+}
+
+// HasRun reports whether containerd has ever confirmed a start of the container, which may be nil.
+func (c *Container) HasRun() bool {
+	return c.Is(Running, RunningCold, Restarted)
+}
+
+// Is reports whether the container, which may be nil, is in one of the phases.
+func (c *Container) Is(phases ...ContainerPhase) bool {
+	return c != nil && slices.Contains(phases, c.Phase)
+}
+
+// IsCold reports whether the latest attempt is from the image.
+func (c *Container) IsCold() bool { return c.Is(FellBack, StartingCold, RunningCold, Restarted) }
+
+// IsBeingRestored reports whether the wrapper has begun a restore that is neither confirmed nor given up.
+func (c *Container) IsBeingRestored() bool { return c.Is(Unpacking, Created, Resumed) }
+
+// Shared is what the pod's containers have in common. The first container that needs a part restores it.
+type Shared struct {
+	// Volumes are the directories that have been unpacked.
+	Volumes     []string `json:"volumes,omitempty"`
+	IPCRestored bool     `json:"ipcRestored,omitempty"`
+	// Holds keep connections inside the pod waiting for their other end.
+	Holds []Hold `json:"holds,omitempty"`
+}
+
+// New returns an admitted pod.
+func New(id, boot string, origin Origin, metadata *cri.PodSandboxMetadata, now time.Time) *Pod {
+	p := &Pod{
+		ID:         id,
+		Boot:       boot,
+		Created:    now,
+		Origin:     origin,
+		Name:       metadata.GetNamespace() + "/" + metadata.GetName(),
+		UIDDigest:  DigestUID(metadata.GetUid()),
+		Containers: map[string]*Container{},
+	}
+	p.setPhase(Admitted, nil)
+	if origin == RestorePod {
+		p.Undo = []UndoStep{{Kind: RemoveSandbox}}
+	}
+	return p
+}
+
+// DigestUID stands for a pod's UID. It must stay as it is: version 1 of the records has nothing else.
+func DigestUID(uid string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{uid}))
+	return hex.EncodeToString(sum[:16])
+}
+
+// Is reports whether the pod is in one of the phases.
+func (p *Pod) Is(phases ...Phase) bool { return slices.Contains(phases, p.Phase) }
+
+// MayRestore reports whether more containers can be restored.
+func (p *Pod) MayRestore() bool { return p.Is(Admitted, Restoring) }
+
+// All returns the containers in the order of their names.
+func (p *Pod) All() (all []*Container) {
+	for _, name := range slices.Sorted(maps.Keys(p.Containers)) {
+		all = append(all, p.Containers[name])
+	}
+	return all
+}
+
+// ByID returns the container whose latest attempt has the ID, or nil.
+func (p *Pod) ByID(id string) *Container {
+	for _, c := range p.Containers {
+		if c.Attempt.ID == id {
+			return c
+		}
+	}
+	return nil
+}
+
+// HasRestored reports whether the pod has, or had, a container with processes from the checkpoint.
+func (p *Pod) HasRestored() bool {
+	return slices.ContainsFunc(p.All(), func(c *Container) bool { return c.WasRestored || c.Is(Created, Resumed) })
+}
+
+// IsSettled reports whether nothing is under way or waits to be undone.
+func (p *Pod) IsSettled() bool {
+	return len(p.DueUndo()) == 0 && !slices.ContainsFunc(p.All(), func(c *Container) bool {
+		return c.IsBeingRestored() || c.Is(FellBack, StartingCold)
+	})
+}
