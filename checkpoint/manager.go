@@ -1,15 +1,16 @@
-// Package checkpoint saves pods and restores them.
+// Package checkpoint saves pods and restores them. It is the front of the packages below it,
+// which are split by the process that they run in:
 //
-// The daemon's Manager takes checkpoints and prepares restores. The restore itself
-// happens when containerd starts a container, in a process of its own: see Wrap.
+//	capture      the daemon freezes and saves a pod
+//	prepare      the daemon checks a checkpoint against a new pod, and writes plans
+//	wrapper      containerd runs it in place of runc, and it restores from the plans: see Wrap
+//	transaction  both keep each pod's state here, with the steps that undo a restore
 package checkpoint
 
 import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -18,113 +19,109 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/capture"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// maxParallelRestores bounds the RestorePod calls that read checkpoints at once.
-const maxParallelRestores = 16
-
-// Directories within the state directory.
 const (
-	journalDir  = "journal"
-	workDir     = "work"
-	restoresDir = "restores"
-	lazyDir     = "lazy"
+	// maxParallelRestores bounds the calls that read checkpoints at once.
+	maxParallelRestores = 16
+	// tidyInterval is short, so that the store gives way before kubelet evicts pods.
+	tidyInterval = 30 * time.Second
 )
 
 // Manager serves CheckpointPod and RestorePod for one node.
 type Manager struct {
-	client   *runtime.Client
-	stateDir string
-	limits   Limits
-	store    *store.Store
-	gate     gate.Gate
-	capturer *capture.Capturer
-	restores *semaphore.Weighted
+	containerd   *runtime.Client
+	stateDir     string
+	limits       Limits
+	store        *store.Store
+	gate         gate.Gate
+	capturer     *capture.Capturer
+	transactions *transaction.Journal
+	restoreSlots *semaphore.Weighted
 
-	// Roll-backs that wait for containerd outlive their calls, and end with life.
-	life       context.Context
-	end        context.CancelFunc
+	stop       context.CancelFunc
 	background sync.WaitGroup
 }
 
-// NewManager returns a manager, after undoing whatever an earlier one left half done in stateDir.
-// The caller must make sure that no other manager uses that directory.
+// NewManager returns a manager, after thawing the pods that an earlier one left frozen. It does not wait
+// for containerd. The caller must make sure that no other manager uses the state directory.
 func NewManager(client *runtime.Client, stateDir string, limits Limits) (*Manager, error) {
-	for _, name := range []string{journalDir, workDir, restoresDir} {
-		if err := os.MkdirAll(filepath.Join(stateDir, name), 0o700); err != nil {
-			return nil, fmt.Errorf("create the state directory: %w", err)
-		}
+	journal, err := capture.OpenJournal(stateDir)
+	if err != nil {
+		return nil, fmt.Errorf("create the state directory: %w", err)
+	}
+	if err := journal.Recover(); err != nil {
+		// The node needs its CRI more.
+		slog.Error("could not undo an interrupted checkpoint", "error", err)
 	}
 	m := &Manager{
-		client:   client,
-		stateDir: stateDir,
-		limits:   limits,
-		store:    store.New(stateDir, limits.Store),
-		restores: semaphore.NewWeighted(maxParallelRestores),
+		containerd:   client,
+		stateDir:     stateDir,
+		limits:       limits,
+		store:        store.New(stateDir, limits.Store),
+		transactions: transaction.OpenJournal(stateDir, client),
+		restoreSlots: semaphore.NewWeighted(maxParallelRestores),
 	}
-	m.capturer = &capture.Capturer{
-		Client: client, StateDir: stateDir, Store: m.store, Gate: &m.gate, Slots: semaphore.NewWeighted(int64(limits.Parallel)),
-		Requirements: m.requirements, AwaitMemory: m.AwaitMemory,
-	}
-	m.life, m.end = context.WithCancel(context.Background())
-	m.recover()
-	m.background.Go(m.keepTidy)
+	m.capturer = capture.New(capture.Config{
+		Containerd:  client,
+		StateDir:    stateDir,
+		Store:       m.store,
+		Gate:        &m.gate,
+		MaxParallel: limits.Parallel,
+		CheckHandler: func(ctx context.Context, handler string) (runtime.CRIU, error) {
+			_, criu, err := m.requirements(ctx, handler)
+			return criu, err
+		},
+	}, journal)
+
+	ctx, stop := context.WithCancel(context.Background())
+	m.stop = stop
+	m.background.Go(func() { m.keepStoreTidy(ctx) })
+	m.background.Go(func() { journal.RetryUndos(ctx) })
+	m.background.Go(func() { m.transactions.Run(ctx) })
 	return m, nil
+}
+
+// Recover undoes the checkpoints that a cri-shim left unfinished in stateDir.
+// It needs no containerd. The caller must make sure that no manager uses the directory.
+func Recover(stateDir string) error {
+	journal, err := capture.OpenJournal(stateDir)
+	if err != nil {
+		return err
+	}
+	return journal.Recover()
+}
+
+// Close ends background work. The state directory keeps it for the next start.
+func (m *Manager) Close() {
+	m.stop()
+	m.background.Wait()
 }
 
 // Store returns the node's named checkpoints.
 func (m *Manager) Store() *store.Store { return m.store }
 
-// keepTidy looks often, so that the store gives way before kubelet evicts pods.
-func (m *Manager) keepTidy() {
+// Transactions returns the pods' state machines, for the server's warm starts. Its type is internal.
+func (m *Manager) Transactions() *transaction.Journal { return m.transactions }
+
+// ForgetRemoved drops what is kept about pods and containers that containerd no longer has.
+func (m *Manager) ForgetRemoved(ctx context.Context) { m.transactions.Collect(ctx) }
+
+func (m *Manager) keepStoreTidy(ctx context.Context) {
 	for {
 		if err := fault.Contain(m.store.Tidy)(); err != nil {
 			slog.Warn("could not evict from the store of checkpoints", "error", err)
 		}
 		select {
-		case <-m.life.Done():
+		case <-ctx.Done():
 			return
-		case <-time.After(30 * time.Second):
+		case <-time.After(tidyInterval):
 		}
 	}
-}
-
-// Close ends background work. The journal keeps it for the next start.
-func (m *Manager) Close() {
-	m.end()
-	m.background.Wait()
-}
-
-// Enter is for a call that must not act on a frozen pod or container, given its
-// ID or ID prefix. It waits for the thaw, and delays any freeze until leave is called.
-func (m *Manager) Enter(ctx context.Context, id string) (leave func(), err error) {
-	ctx, cancel := beforeDeadline(ctx)
-	defer cancel()
-	leave, err = m.gate.Enter(ctx, id)
-	if err != nil {
-		// kubelet counts a timeout against an exec probe, and ignores other errors.
-		return nil, fault.New(codes.Unavailable, "the pod is frozen for a checkpoint; try again")
-	}
-	return leave, nil
-}
-
-// EnterDump is Enter for CheckpointContainer, which is refused instead of delayed.
-func (m *Manager) EnterDump(id string) (leave func(), err error) { return m.gate.EnterDump(id) }
-
-// beforeDeadline ends a context somewhat early. The caller stops waiting at its
-// deadline, and by then the pod must run again and the clean-up be done.
-func beforeDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return context.WithCancel(ctx)
-	}
-	const maxReserve = 3 * time.Second
-	return context.WithDeadlineCause(ctx, deadline.Add(-min(time.Until(deadline)/5, maxReserve)),
-		fault.New(codes.DeadlineExceeded, "the call's deadline is too close to finish; allow more time"))
 }
 
 // requirements returns the twin of a handler and the CRIU to use with it.
@@ -133,7 +130,7 @@ func (m *Manager) requirements(ctx context.Context, handler string) (string, run
 	if err != nil {
 		return "", criu, err
 	}
-	handlers, err := m.client.Handlers(ctx)
+	handlers, err := m.containerd.Handlers(ctx)
 	if err != nil {
 		return "", runtime.CRIU{}, err
 	}
@@ -141,15 +138,14 @@ func (m *Manager) requirements(ctx context.Context, handler string) (string, run
 	return twin, criu, err
 }
 
-// recover never stops the daemon from starting: the node needs its CRI more.
-func (m *Manager) recover() {
-	if err := Recover(m.stateDir); err != nil {
-		slog.Error("could not undo an interrupted checkpoint; the next start tries again", "error", err)
+// beforeDeadline ends a context somewhat early. The caller stops waiting at its
+// deadline, and by then the pod must run again and the clean-up be done.
+func beforeDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithCancel(ctx)
 	}
-	m.recoverRestores()
-	plan.DropStale(m.stateDir)
+	const maxMargin = 3 * time.Second
+	margin := min(time.Until(deadline)/5, maxMargin)
+	return context.WithDeadlineCause(ctx, deadline.Add(-margin), fault.New(codes.DeadlineExceeded, "the call's deadline is too close to finish; allow more time"))
 }
-
-// Recover undoes the checkpoints that a cri-shim left unfinished in stateDir.
-// It needs no containerd. The caller must make sure that no manager uses the directory.
-func Recover(stateDir string) error { return capture.Recover(stateDir) }

@@ -2,6 +2,8 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -9,75 +11,42 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/capture"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/prepare"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-// options are those of both calls.
-type options struct {
-	// closeTCP drops the connections inside the pod too.
-	closeTCP    bool
-	volumeLimit Size
-	preCopy     bool
-	lazy        bool
+const maxOptionBytes = 64
 
-	// The rest belongs to automatic captures.
-	automatic bool
-	keys      map[string]format.Key
-	onFrozen  func() error
-}
+// optionParsers has, for each option of a call, a function that takes its value. An error says what the value must be.
+type optionParsers map[string]func(value string) error
 
-type optionParser func(o *options, value string) (want string)
-
-var (
-	checkpointOptions = map[string]optionParser{"tcp": parseTCP, "max-volume-size": parseVolumeLimit, "pre-copy": parsePreCopy}
-	restoreOptions    = map[string]optionParser{"tcp": parseTCP, "memory": parseMemory}
-)
-
-func parseTCP(o *options, value string) string {
-	if o.closeTCP = value == "close"; !o.closeTCP && value != "keep" {
-		return `"keep" or "close"`
+// either makes the parser of an option that has two values.
+func either(off, on string, flag *bool) func(string) error {
+	return func(value string) error {
+		if value != off && value != on {
+			return fmt.Errorf("%q or %q", off, on)
+		}
+		*flag = value == on
+		return nil
 	}
-	return ""
 }
 
-func parseVolumeLimit(o *options, value string) string {
-	if o.volumeLimit.Set(value) != nil {
-		return "a size such as 8Gi"
-	}
-	return ""
-}
-
-func parsePreCopy(o *options, value string) string {
-	if o.preCopy = value == "true"; !o.preCopy && value != "false" {
-		return `"true" or "false"`
-	}
-	return ""
-}
-
-func parseMemory(o *options, value string) string {
-	if o.lazy = value == "lazy"; !o.lazy && value != "eager" {
-		return `"eager" or "lazy"`
-	}
-	return ""
-}
-
-// with returns the options, changed as a request asks.
-func (o options) with(given map[string]string, known map[string]optionParser) (options, error) {
-	const maxValue = 64
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		parse, ok := known[key]
+func (parsers optionParsers) parse(options map[string]string) error {
+	for _, key := range slices.Sorted(maps.Keys(options)) {
+		parse, ok := parsers[key]
 		if !ok {
-			return o, fault.Invalid("option %.64q is not supported; the options are %s", key, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+			return fault.Invalid("option %.64q is not supported; the options are %s", key, strings.Join(slices.Sorted(maps.Keys(parsers)), ", "))
 		}
-		if len(given[key]) > maxValue {
-			return o, fault.Invalid("option %s is longer than %d bytes", key, maxValue)
+		if len(options[key]) > maxOptionBytes {
+			return fault.Invalid("option %s is longer than %d bytes", key, maxOptionBytes)
 		}
-		if want := parse(&o, given[key]); want != "" {
-			return o, fault.Invalid("option %s is %q, and must be %s", key, given[key], want)
+		if err := parse(options[key]); err != nil {
+			return fault.Invalid("option %s is %q, and must be %w", key, options[key], err)
 		}
 	}
-	return o, nil
+	return nil
 }
 
 func checkCall(ctx context.Context, field, path string, containers int) error {
@@ -93,30 +62,46 @@ func checkCall(ctx context.Context, field, path string, containers int) error {
 	return nil
 }
 
-func parseCheckpointRequest(ctx context.Context, req *cri.CheckpointPodRequest, limits Limits) (options, error) {
+func parseCheckpointRequest(ctx context.Context, req *cri.CheckpointPodRequest, limits Limits) (capture.Options, error) {
+	options := capture.Options{MaxVolumeBytes: int64(limits.Volumes)}
 	if err := checkCall(ctx, "output_path", req.GetOutputPath(), len(req.GetContainerIds())); err != nil {
-		return options{}, err
+		return options, err
 	}
 	if req.GetPodSandboxId() == "" || slices.Contains(req.GetContainerIds(), "") {
-		return options{}, fault.Invalid("the request has an empty pod or container ID")
+		return options, fault.Invalid("the request has an empty pod or container ID")
 	}
-	return options{volumeLimit: limits.Volumes}.with(req.GetOptions(), checkpointOptions)
+	err := optionParsers{
+		"tcp":      either("keep", "close", &options.CloseTCP),
+		"pre-copy": either("false", "true", &options.PreCopy),
+		"max-volume-size": func(value string) error {
+			if (*Size)(&options.MaxVolumeBytes).Set(value) != nil {
+				return errors.New("a size such as 8Gi")
+			}
+			return nil
+		},
+	}.parse(req.GetOptions())
+	return options, err
 }
 
-func parseRestoreRequest(ctx context.Context, req *cri.RestorePodRequest) (options, error) {
+func parseRestoreRequest(ctx context.Context, req *cri.RestorePodRequest) (prepare.Options, error) {
+	var options prepare.Options
 	if err := checkCall(ctx, "checkpoint_path", req.GetCheckpointPath(), len(req.GetContainerConfigs())); err != nil {
-		return options{}, err
+		return options, err
 	}
 	if req.GetConfig().GetMetadata() == nil {
-		return options{}, fault.Invalid("the request has no pod configuration with metadata")
+		return options, fault.Invalid("the request has no pod configuration with metadata")
 	}
 	names := map[string]bool{}
 	for _, config := range req.GetContainerConfigs() {
 		name := config.GetMetadata().GetName()
 		if name == "" || names[name] {
-			return options{}, fault.Invalid("container name %q is empty or repeated", name)
+			return options, fault.Invalid("container name %q is empty or repeated", name)
 		}
 		names[name] = true
 	}
-	return options{}.with(req.GetOptions(), restoreOptions)
+	err := optionParsers{
+		"tcp":    either("keep", "close", &options.CloseTCP),
+		"memory": either("eager", "lazy", &options.Lazy),
+	}.parse(req.GetOptions())
+	return options, err
 }

@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -14,129 +13,133 @@ import (
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/prepare"
 	"github.com/cri-shim/cri-shim/internal/fault"
-	"github.com/cri-shim/cri-shim/internal/procs"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// createLimit bounds the creation of a pod or container, which is not cancelled
+// createTimeout bounds the creation of a pod and its containers, which is not cancelled
 // with the call: a roll-back could miss what containerd finished a moment later.
-const createLimit = 2 * time.Minute
+const createTimeout = 2 * time.Minute
+
+var restoredBytes = promauto.NewHistogram(prometheus.HistogramOpts{
+	Name:    "cri_shim_restore_size_bytes",
+	Help:    "Sizes of the checkpoints that were restored.",
+	Buckets: prometheus.ExponentialBuckets(1<<20, 4, 10),
+})
 
 // Restore creates a pod and its containers from the request alone, and checks the
 // checkpoint against them. Starting a container then resumes its processes.
 // On any failure the pod is removed.
 func (m *Manager) Restore(ctx context.Context, req *cri.RestorePodRequest) (*cri.RestorePodResponse, error) {
-	opts, err := parseRestoreRequest(ctx, req)
+	options, err := parseRestoreRequest(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	defer procs.Widen()()
 	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
-	resp, err := m.restore(ctx, req, opts)
+	state := podstate.New(rand.Text(), statefile.BootID(), podstate.RestorePod, req.GetConfig().GetMetadata(), time.Now())
+	resp, err := m.restore(ctx, req, state, options)
 	if err != nil {
-		return nil, fmt.Errorf("restore pod %q: %w", podName(req.GetConfig()), fault.Interrupted(ctx, err))
+		return nil, fmt.Errorf("restore pod %q: %w", state.Name, fault.Interrupted(ctx, err))
 	}
-	slog.Info("restored pod", "pod", podName(req.GetConfig()), "id", resp.GetPodSandboxId(), "checkpoint", req.GetCheckpointPath())
+	slog.Info("restored pod", "pod", state.Name, "id", resp.GetPodSandboxId(), "checkpoint", req.GetCheckpointPath())
 	return resp, nil
 }
 
-func (m *Manager) restore(ctx context.Context, req *cri.RestorePodRequest, opts options) (*cri.RestorePodResponse, error) {
+func (m *Manager) restore(ctx context.Context, req *cri.RestorePodRequest, state *podstate.Pod, options prepare.Options) (*cri.RestorePodResponse, error) {
 	twin, criu, err := m.requirements(ctx, req.GetRuntimeHandler())
 	if err != nil {
 		return nil, err
 	}
-	if err := m.restores.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer m.restores.Release(1)
-	cp, err := format.Open(req.GetCheckpointPath())
+	options.CRIU = criu
+	options.MaxBackupBytes = int64(m.limits.Volumes)
+
+	end, err := m.transactions.Begin(state)
 	if err != nil {
 		return nil, err
 	}
-	defer cp.Close()
-	p := &prepare.Preparation{Checkpoint: cp, CRIU: criu, Lazy: opts.lazy, CloseTCP: opts.closeTCP}
-	if err := cmp.Or(checkNames(cp, req.GetContainerConfigs()), p.CheckNode(ctx)); err != nil {
-		return nil, err
-	}
-	return m.restoreOrRollBack(ctx, req, twin, p)
-}
+	defer end()
 
-func checkNames(cp *format.Checkpoint, configs []*cri.ContainerConfig) error {
-	var saved, asked []string
-	for _, c := range cp.Containers {
-		saved = append(saved, c.Name)
+	creator := &podCreator{
+		containerd: m.containerd,
+		sandbox:    runtime.OnTwin(&cri.RunPodSandboxRequest{Config: req.GetConfig(), RuntimeHandler: req.GetRuntimeHandler()}, twin, state.ID),
+		containers: req.GetContainerConfigs(),
 	}
-	for _, c := range configs {
-		asked = append(asked, c.GetMetadata().GetName())
-	}
-	slices.Sort(saved)
-	if slices.Sort(asked); !slices.Equal(saved, asked) {
-		return fault.New(codes.InvalidArgument, "the checkpoint has the containers %.64q and the request has %.64q; name exactly the saved ones", saved, asked)
-	}
-	return nil
-}
-
-func (m *Manager) restoreOrRollBack(ctx context.Context, req *cri.RestorePodRequest, twin string, p *prepare.Preparation) (*cri.RestorePodResponse, error) {
-	token := rand.Text()
-	if err := restoreJournal.Write(m.restoreIntentPath(token), restoreIntent{token, statefile.BootID()}); err != nil {
-		return nil, fmt.Errorf("write the journal: %w", err)
-	}
-	run := runtime.OnTwin(&cri.RunPodSandboxRequest{Config: req.GetConfig(), RuntimeHandler: req.GetRuntimeHandler()}, twin, token)
-	// The large files are read while containerd works.
-	err := parallel.Run(ctx, 2, []parallel.Task{
-		p.CheckBulk,
-		func(ctx context.Context) error { return m.createAll(ctx, p, run, req.GetContainerConfigs()) },
-	})
-	if err == nil {
-		err = fault.Contain(p.Commit)()
-	}
-	if err == nil {
-		err = context.Cause(ctx) // The caller would never learn of the pod.
-	}
-	if err == nil {
-		err = restoreJournal.Remove(m.restoreIntentPath(token))
-	}
-	if err != nil {
-		m.rollBack(token, p.Unanswered)
-		return nil, err
-	}
-	restoredBytes.Observe(float64(p.Checkpoint.Size()))
-	resp := &cri.RestorePodResponse{PodSandboxId: p.Pod.Status.GetId()}
-	resp.RestoredContainers = p.Restored()
-	return resp, nil
-}
-
-func (m *Manager) createAll(ctx context.Context, p *prepare.Preparation, run *cri.RunPodSandboxRequest, configs []*cri.ContainerConfig) error {
-	whole, cancel := context.WithTimeout(context.WithoutCancel(ctx), createLimit)
-	defer cancel()
-	created, err := m.client.RunPodSandbox(whole, run)
-	if err != nil {
-		p.Unanswered = isUnanswered(err)
-		return fmt.Errorf("create the sandbox: %w", err)
-	}
-	if p.Pod, err = m.client.InspectPod(ctx, created.GetPodSandboxId()); err != nil {
+	var size int64
+	err = fault.Contain(func() (err error) {
+		size, err = m.prepare(ctx, preparation{
+			transactionID: state.ID,
+			dir:           req.GetCheckpointPath(),
+			options:       options,
+			began:         state.Created,
+			check:         creator.checkNames,
+			containers:    creator.names(),
+			create:        creator.create,
+		})
 		return err
+	})()
+	if err != nil {
+		m.transactions.RollBack(state.ID, !creator.unanswered)
+		return nil, err
 	}
-	p.Records = plan.For(m.stateDir, created.GetPodSandboxId())
-	for _, config := range configs {
-		ctr, err := m.client.CreateContainer(whole, &cri.CreateContainerRequest{PodSandboxId: created.GetPodSandboxId(), Config: config, SandboxConfig: p.Pod.Config})
-		if err == nil {
-			err = p.AddTarget(ctx, m.client, ctr.GetContainerId())
-		}
-		if err != nil {
-			return fault.InContainer(config.GetMetadata().GetName(), err)
-		}
+	restoredBytes.Observe(float64(size))
+	return &creator.response, nil
+}
+
+// podCreator has containerd make what a RestorePod request describes.
+type podCreator struct {
+	containerd *runtime.Client
+	sandbox    *cri.RunPodSandboxRequest
+	containers []*cri.ContainerConfig
+
+	response cri.RestorePodResponse
+	// unanswered is set if containerd may have made the sandbox without saying so.
+	unanswered bool
+}
+
+func (c *podCreator) names() (names []string) {
+	for _, config := range c.containers {
+		names = append(names, config.GetMetadata().GetName())
+	}
+	return names
+}
+
+func (c *podCreator) checkNames(checkpoint podstate.Checkpoint) error {
+	saved := slices.Sorted(slices.Values(checkpoint.Containers))
+	requested := slices.Sorted(slices.Values(c.names()))
+	if !slices.Equal(saved, requested) {
+		return fault.Invalid("the checkpoint has the containers %.64q and the request has %.64q; name exactly the saved ones", saved, requested)
 	}
 	return nil
 }
 
-var restoredBytes = promauto.NewHistogram(prometheus.HistogramOpts{
-	Name: "cri_shim_restore_size_bytes", Help: "Sizes of the checkpoints that were restored.", Buckets: prometheus.ExponentialBuckets(1<<20, 4, 10),
-})
+func (c *podCreator) create(ctx context.Context) (_ *runtime.Pod, ids []string, _ error) {
+	uncancelled, cancel := context.WithTimeout(context.WithoutCancel(ctx), createTimeout)
+	defer cancel()
+	created, err := c.containerd.RunPodSandbox(uncancelled, c.sandbox)
+	if err != nil {
+		c.unanswered = slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Canceled}, fault.Code(err))
+		return nil, nil, fmt.Errorf("create the sandbox: %w", err)
+	}
+	c.response.PodSandboxId = created.GetPodSandboxId()
+	pod, err := c.containerd.InspectPod(ctx, created.GetPodSandboxId())
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, config := range c.containers {
+		if ctx.Err() != nil {
+			return nil, nil, context.Cause(ctx)
+		}
+		name := config.GetMetadata().GetName()
+		container, err := c.containerd.CreateContainer(uncancelled, &cri.CreateContainerRequest{PodSandboxId: created.GetPodSandboxId(), Config: config, SandboxConfig: pod.Config})
+		if err != nil {
+			return nil, nil, fault.InContainer(name, err)
+		}
+		ids = append(ids, container.GetContainerId())
+		c.response.RestoredContainers = append(c.response.RestoredContainers, &cri.RestoredContainer{Name: name, ContainerId: container.GetContainerId()})
+	}
+	return pod, ids, nil
+}

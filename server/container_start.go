@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 
-	"github.com/cri-shim/cri-shim/server/internal/pulls"
 	"github.com/cri-shim/cri-shim/server/internal/warm"
 )
 
@@ -20,9 +19,4 @@ func (s *Server) startContainer(ctx context.Context, c *call) (reply *frame, _ e
 		return err
 	})
 	return reply, err
-}
-
-func (s *Server) pullCheckpoint(ctx context.Context, req pulls.Request, pull func(context.Context) error) error {
-	_, err := s.pulls.Do(ctx, req, func(ctx context.Context) (pulled, error) { return pulled{}, pull(ctx) })
-	return err
 }

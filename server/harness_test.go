@@ -73,7 +73,7 @@ func newHarness(t *testing.T, adjust ...func(*Server)) *harness {
 func (h *harness) startBackend(serve backendFunc) *grpc.Server {
 	listener, err := net.Listen("unix", filepath.Join(h.dir, "backend"))
 	require.NoError(h.t, err)
-	backend := grpc.NewServer(grpc.ForceServerCodecV2(frameCodec{}), grpc.MaxRecvMsgSize(maxRequestSize),
+	backend := grpc.NewServer(grpc.ForceServerCodecV2(frameCodec{}), grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 			if method, _ := grpc.MethodFromServerStream(stream); method != "/test/Ping" {
 				return serve(method, stream)

@@ -14,24 +14,17 @@ import (
 // sweepInterval is how often to look for pods that were removed behind cri-shim's back.
 const sweepInterval = 10 * time.Minute
 
-func (s *Server) stopPod(ctx context.Context, c *call) (*frame, error) {
-	if id, _ := c.target(); id != "" {
-		s.warm.Stopped(id)
-	}
-	return c.forward(ctx)
-}
-
 func (s *Server) removePod(ctx context.Context, c *call) (*frame, error) {
 	prefix, err := c.target()
 	if err != nil {
 		return nil, err
 	}
+	s.warm.PodStopping(prefix)
 	if s.pinner != nil {
 		_ = s.containerd.EmptyPod(ctx, prefix) // The caller gets containerd's own word on any failure.
 	}
 	reply, err := c.forward(ctx)
 	if err == nil {
-		s.warm.Stopped(prefix)
 		s.forgetRemoved(ctx, prefix)
 	}
 	return reply, err
@@ -40,6 +33,7 @@ func (s *Server) removePod(ctx context.Context, c *call) (*frame, error) {
 // forgetRemoved drops what is kept about the pods, among those with an ID prefix, that containerd no longer has.
 func (s *Server) forgetRemoved(ctx context.Context, prefix string) {
 	s.checkpoints.ForgetRemoved(ctx)
+	s.warm.ForgetRemoved(ctx, prefix)
 	for _, id := range s.sizes.IDs() {
 		if !strings.HasPrefix(id, prefix) {
 			continue
@@ -54,7 +48,6 @@ func (s *Server) sweep(ctx context.Context) {
 	for ctx.Err() == nil {
 		s.forgetRemoved(ctx, "")
 		s.offerRecordedSizes(ctx)
-		s.warm.Sweep(ctx)
 		select {
 		case <-ctx.Done():
 		case <-time.After(sweepInterval):

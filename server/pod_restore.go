@@ -8,12 +8,11 @@ import (
 )
 
 func (s *Server) restorePod(ctx context.Context, req *cri.RestorePodRequest) (*cri.RestorePodResponse, error) {
-	for _, config := range req.GetContainerConfigs() {
-		if s.pinner == nil {
-			break
-		}
-		if err := s.pinner.CheckCreate(req.GetConfig(), config); err != nil {
-			return nil, err
+	if s.pinner != nil {
+		for _, config := range req.GetContainerConfigs() {
+			if err := s.pinner.CheckCreate(req.GetConfig(), config); err != nil {
+				return nil, err
+			}
 		}
 	}
 	resp, err := s.checkpoints.Restore(ctx, req)

@@ -6,6 +6,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
+	"github.com/cri-shim/cri-shim/server/internal/warm"
 )
 
 func (s *Server) runPodSandbox(ctx context.Context, c *call) (reply *frame, err error) {
@@ -16,17 +17,19 @@ func (s *Server) runPodSandbox(ctx context.Context, c *call) (reply *frame, err 
 	if err := refuseTwin(req.GetRuntimeHandler()); err != nil {
 		return nil, err
 	}
-	if !s.warm.Wants(req.GetConfig()) {
+	if !warm.IsAsked(req.GetConfig()) {
 		if !hostnet.Wanted(req.GetConfig()) {
 			return c.forward(ctx)
 		}
 		return s.runEdited(ctx, c, req)
 	}
 	err = s.warm.RunPod(ctx, req, func(req *cri.RunPodSandboxRequest) (id string, err error) {
-		var created cri.RunPodSandboxResponse
-		if reply, err = s.runEdited(ctx, c, req); err == nil {
-			err = reply.decode(&created)
+		reply, err = s.runEdited(ctx, c, req)
+		if err != nil {
+			return "", err
 		}
+		var created cri.RunPodSandboxResponse
+		err = reply.decode(&created)
 		return created.GetPodSandboxId(), err
 	})
 	return reply, err
@@ -34,12 +37,14 @@ func (s *Server) runPodSandbox(ctx context.Context, c *call) (reply *frame, err 
 
 func (s *Server) runEdited(ctx context.Context, c *call, req *cri.RunPodSandboxRequest) (_ *frame, err error) {
 	if hostnet.Wanted(req.GetConfig()) {
-		if req, err = s.hostnet.Prepare(ctx, req); err != nil {
+		req, err = s.hostnet.Prepare(ctx, req)
+		if err != nil {
 			return nil, err
 		}
 	}
 	c.request.free()
-	if c.request, err = encode(req); err != nil {
+	c.request, err = encode(req)
+	if err != nil {
 		return nil, err
 	}
 	return c.forward(ctx)

@@ -15,7 +15,7 @@ import (
 	"github.com/moby/locker"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	_ "google.golang.org/grpc/encoding/gzip" // A caller may compress.
+	_ "google.golang.org/grpc/encoding/gzip"
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -29,16 +29,16 @@ import (
 )
 
 const (
-	// maxRequestSize is well above the 16 MiB that kubelet and containerd allow.
-	maxRequestSize = 64 << 20
-	windowSize     = 16 << 20
+	// maxRequestBytes is well above the 16 MiB that kubelet and containerd allow.
+	maxRequestBytes = 64 << 20
+	windowSize      = 16 << 20
 	// streamWorkers keep their grown stacks from call to call.
 	streamWorkers = 16
 
-	// drainLimit is how long calls may go on after the order to stop, and
-	// undoLimit how long those that are then cancelled may take to clean up.
-	drainLimit = 10 * time.Second
-	undoLimit  = 20 * time.Second
+	// drainTimeout is how long calls may go on after the order to stop, and
+	// undoTimeout how long those that are then cancelled may take to clean up.
+	drainTimeout = 10 * time.Second
+	undoTimeout  = 20 * time.Second
 )
 
 // Config has the parts of a Server.
@@ -85,25 +85,26 @@ func New(config Config) *Server {
 		hostnet:     hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},
 	}
 	s.hostnet.Install()
-	s.warm = warm.New(config.WarmStarts, warm.Node{Containerd: s.containerd, Checkpoints: s.checkpoints, Pull: s.pullCheckpoint}, config.StateDir)
-	s.handlers, s.filters = s.routes(), s.replyFilters()
+	s.warm = warm.New(config.WarmStarts, s.containerd, s.checkpoints, config.StateDir)
+	s.handlers = s.routes()
+	s.filters = s.replyFilters()
 	return s
 }
 
 // Serve answers on listener until ctx ends, then lets calls finish for a bounded time.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer s.warm.Close()
-	var chores sync.WaitGroup
-	defer chores.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	chores.Go(func() { s.sizes.Retry(ctx) })
-	chores.Go(func() { s.sweep(ctx) })
+	background.Go(func() { s.sizes.Retry(ctx) })
+	background.Go(func() { s.sweep(ctx) })
 	s.stopping = ctx
 	front := grpc.NewServer(append(slices.Clone(s.options),
 		grpc.ForceServerCodecV2(frameCodec{}),
 		grpc.UnknownServiceHandler(s.handle),
-		grpc.MaxRecvMsgSize(maxRequestSize),
+		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.StaticStreamWindowSize(windowSize),
 		grpc.StaticConnWindowSize(windowSize),
 		grpc.NumStreamWorkers(streamWorkers),
@@ -129,14 +130,14 @@ func shutDown(front *grpc.Server) error {
 	select {
 	case <-stopped:
 		return nil
-	case <-time.After(drainLimit):
+	case <-time.After(drainTimeout):
 	}
 	slog.Warn("cancelling the calls that are still under way")
 	go front.Stop()
 	select {
 	case <-stopped:
 		return nil
-	case <-time.After(undoLimit):
+	case <-time.After(undoTimeout):
 		return errors.New("cancelled calls did not end in time; the next start cleans up after them")
 	}
 }

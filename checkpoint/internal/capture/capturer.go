@@ -1,146 +1,140 @@
-// Package capture takes checkpoints.
+// Package capture takes checkpoints, in the daemon. capture.go has the list of
+// steps, and journal.go undoes them after a failure or a crash.
 package capture
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/sys/unix"
-	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/procs"
-	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-const journalDir, workDir = "journal", "work"
-
-// Options say how to take one checkpoint.
-type Options struct {
-	CloseTCP, PreCopy, Automatic bool
-	MaxVolumeBytes               int64
-	Keys                         map[string]format.Key
-	OnFrozen                     func() error
+// Config has the parts of the node that a Capturer works with.
+type Config struct {
+	Containerd *runtime.Client
+	StateDir   string
+	Store      *store.Store
+	Gate       *gate.Gate
+	// MaxParallel is how many pods may be saved at once.
+	MaxParallel int
+	// CheckHandler fails unless this node could restore a pod that has the given runtime handler.
+	CheckHandler func(ctx context.Context, handler string) (runtime.CRIU, error)
 }
 
 // Capturer takes a node's checkpoints.
 type Capturer struct {
-	Client       *runtime.Client
-	StateDir     string
-	Store        *store.Store
-	Gate         *gate.Gate
-	Slots        *semaphore.Weighted
-	Requirements func(context.Context, string) (string, runtime.CRIU, error)
-	AwaitMemory  func(context.Context, string) error
+	config  Config
+	slots   *semaphore.Weighted
+	journal *Journal
 }
 
-// Save takes a checkpoint.
-func (m *Capturer) Save(ctx context.Context, req *cri.CheckpointPodRequest, opts Options) error {
+// New returns a Capturer that records its work in journal.
+func New(config Config, journal *Journal) *Capturer {
+	return &Capturer{config: config, slots: semaphore.NewWeighted(int64(config.MaxParallel)), journal: journal}
+}
+
+// Options say how to take one checkpoint.
+type Options struct {
+	// CloseTCP leaves out the connections inside the pod too.
+	CloseTCP       bool
+	PreCopy        bool
+	MaxVolumeBytes int64
+
+	// automatic is nil unless the pod itself asked for the checkpoint.
+	automatic *automatic
+}
+
+// Save writes a checkpoint and leaves the pod running. After a failure the output directory is empty again.
+func (c *Capturer) Save(ctx context.Context, req *cri.CheckpointPodRequest, options Options) error {
 	defer procs.Widen()()
-	src, err := m.inspectSource(ctx, req)
+	src, err := c.inspectSource(ctx, req)
 	if err != nil {
 		return fault.Interrupted(ctx, err)
 	}
-	if err := m.save(ctx, src, req.GetOutputPath(), opts); err != nil {
-		return fmt.Errorf("checkpoint pod %q: %w", podName(src.pod.Config), fault.Interrupted(ctx, err))
+	if err := c.reserveAndSave(ctx, src, req.GetOutputPath(), options); err != nil {
+		return fmt.Errorf("checkpoint pod %q: %w", src.pod.Name(), fault.Interrupted(ctx, err))
 	}
 	return nil
 }
 
-// save gathers the rights that a checkpoint needs: the pod, the directory and a slot.
-func (m *Capturer) save(ctx context.Context, src *source, output string, opts Options) error {
-	claim, err := m.Gate.Claim(src.pod.Status.GetId(), src.allIDs)
+// reserveAndSave takes what a checkpoint needs for itself: the pod, the directory, a slot and room on the disk.
+func (c *Capturer) reserveAndSave(ctx context.Context, src *source, output string, options Options) error {
+	claim, err := c.config.Gate.Claim(src.pod.Status.GetId(), src.allIDs)
 	if err != nil {
 		return err
 	}
 	defer claim.Release()
-	if err := m.awaitReady(ctx, src, opts); err != nil {
+
+	if err := c.waitUntilSavable(ctx, src, options); err != nil {
 		return err
 	}
-	dir, err := lockOutput(output)
+
+	lock, err := lockOutput(output)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	if err := timed("queue", func() error { return m.Slots.Acquire(ctx, 1) }); err != nil {
+	defer lock.Close()
+
+	// An automatic capture has its slot already.
+	if options.automatic == nil {
+		if err := c.waitForSlot(ctx); err != nil {
+			return err
+		}
+		defer c.slots.Release(1)
+	}
+
+	if err := c.reserveRoom(src, output, options); err != nil {
 		return err
 	}
-	defer m.Slots.Release(1)
-	if err := m.checkRoom(src, output, opts); err != nil {
-		return err
-	}
-	return m.saveOrUndo(ctx, src, claim, output, opts)
+	return c.saveOrUndo(ctx, &capture{source: src, options: options, claim: claim, entry: c.journal.newEntry(src, output)})
 }
 
-func (m *Capturer) awaitReady(ctx context.Context, src *source, opts Options) error {
-	if opts.PreCopy {
+func (c *Capturer) waitForSlot(ctx context.Context) error {
+	defer observePhase("queue", time.Now())
+	return c.slots.Acquire(ctx, 1)
+}
+
+func (c *Capturer) waitUntilSavable(ctx context.Context, src *source, options Options) error {
+	if options.PreCopy {
 		if err := src.criu.CheckPreDump(ctx); err != nil {
 			return err
 		}
 	}
-	for _, id := range src.selectedIDs() {
-		if err := m.AwaitMemory(ctx, id); err != nil {
+	for _, ctr := range src.containers {
+		// CRIU would take pages that are still being loaded for untouched ones.
+		if err := plan.LoadingDir(c.config.StateDir, ctr.id()).Wait(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m *Capturer) saveOrUndo(ctx context.Context, src *source, claim *gate.Claim, output string, opts Options) error {
-	c := &capture{source: src, claim: claim, Options: opts, intent: m.newCheckpointIntent(rand.Text(), src, output)}
-	if err := checkpointJournal.Write(c.intent.path, *c.intent); err != nil {
-		return fmt.Errorf("write the journal: %w", err)
-	}
-	err := fault.Contain(func() error { return c.run(ctx) })()
-	if err == nil {
-		// Were the entry to outlive a power cut, the next start would discard the checkpoint.
-		err = c.intent.forget()
-	}
-	if err != nil {
-		if undoErr := c.intent.undo(); undoErr != nil {
-			slog.Error("could not undo a failed checkpoint; the next start tries again", "pod", podName(src.pod.Config), "error", undoErr)
-		}
+func (c *Capturer) saveOrUndo(ctx context.Context, job *capture) error {
+	if err := c.journal.begin(job.entry); err != nil {
 		return err
 	}
-	checkpointBytes.Observe(float64(c.manifest.Size()))
-	slog.Info("checkpointed pod", "pod", podName(src.pod.Config), "output", output, "bytes", c.manifest.Size(),
-		"frozen", c.manifest.Frozen.Round(time.Millisecond), "leftOut", src.leftOut)
+	err := fault.Contain(func() error { return job.run(ctx) })()
+	if err == nil {
+		// If the entry outlived a power cut, the next start would discard the checkpoint.
+		err = c.journal.remove(job.entry)
+	}
+	if err != nil {
+		_ = c.journal.undo(job.entry) // It logs its failure, and tries again.
+		return err
+	}
+	size := job.manifest.Size()
+	checkpointBytes.Observe(float64(size))
+	slog.Info("checkpointed pod", "pod", job.source.pod.Name(), "output", job.entry.Output, "bytes", size,
+		"frozen", job.manifest.Frozen.Round(time.Millisecond), "leftOut", job.source.leftOut)
 	return nil
-}
-
-// lockOutput keeps two checkpoints out of one directory.
-func lockOutput(path string) (*os.File, error) {
-	dir, err := statefile.TryLock(path)
-	if errors.Is(err, statefile.ErrLocked) {
-		return nil, fault.New(codes.Aborted, "another checkpoint is being written to %s; choose another directory", path)
-	} else if err != nil {
-		return nil, fault.Invalid("the output directory must exist: %w", err)
-	}
-	names, err := dir.Readdirnames(1)
-	switch {
-	case errors.Is(err, io.EOF):
-		return dir, nil
-	case errors.Is(err, unix.ENOTDIR):
-		err = fault.Invalid("the output path %s is not a directory", path)
-	case err == nil:
-		err = fault.New(codes.FailedPrecondition, "the output directory %s must be empty, and holds %q", path, names[0])
-	}
-	_ = dir.Close()
-	return nil, err
-}
-
-func podName(config *cri.PodSandboxConfig) string {
-	return config.GetMetadata().GetNamespace() + "/" + config.GetMetadata().GetName()
 }

@@ -1,13 +1,12 @@
 package capture
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
@@ -27,45 +26,54 @@ type configDump struct {
 	Checkpointed time.Time `json:"checkpointedTime"`
 }
 
-// describe writes the documents and fills in the manifest. The pod runs again by now.
-func (c *capture) describe() (err error) {
-	m := &c.manifest
-	m.ID, m.Handler, m.IPs, m.LeftOut = c.intent.ID, c.pod.Status.GetRuntimeHandler(), c.pod.IPs(), c.leftOut
-	m.Keys = c.Keys
-	if m.Node, err = compat.ThisNode(c.criu); err != nil {
+// describe writes the documents and fills in the manifest. It reads nothing from the pod, which may have changed or gone.
+func (c *capture) describe(context.Context) error {
+	node, err := compat.ThisNode(c.source.criu)
+	if err != nil {
 		return err
 	}
-	for _, v := range c.volumes {
-		var root unix.Stat_t
-		if err := unix.Stat(v.dir, &root); err != nil {
-			return saveError(fmt.Sprintf("volume %q", v.saved.Name), err)
-		}
-		v.saved.Root = format.Ownership{UID: root.Uid, GID: root.Gid, Mode: root.Mode & 0o7777}
-		m.Volumes = append(m.Volumes, v.saved)
+	c.manifest.ID = c.entry.ID
+	c.manifest.Node = node
+	c.manifest.Handler = c.source.pod.Status.GetRuntimeHandler()
+	c.manifest.IPs = c.source.pod.IPs()
+	c.manifest.LeftOut = c.source.leftOut
+	if c.options.automatic != nil {
+		c.manifest.Keys = c.options.automatic.keys
 	}
-	for i, ctr := range c.containers {
-		m.Containers = append(m.Containers, ctr.saved)
-		// What no restore would accept must not be reported as saved.
-		set, err := images.Open(c.images(i))
-		if err == nil {
-			err = compat.Images(set, ctr.Spec, ctr.mounts)
-		}
+	for _, volume := range c.source.volumes {
+		c.manifest.Volumes = append(c.manifest.Volumes, volume.saved)
+	}
+	for i, ctr := range c.source.containers {
+		c.manifest.Containers = append(c.manifest.Containers, ctr.saved)
+		summary, err := c.checkImages(i, ctr)
 		if err != nil {
-			return fault.InContainer(ctr.Name(), fault.New(codes.FailedPrecondition, "it has gone beyond its own settings, so a restore would be refused: %w", err))
+			return fault.InContainer(ctr.name(), err)
 		}
-		if c.Automatic {
-			if err := ctr.checkStateless(set); err != nil {
-				return fault.InContainer(ctr.Name(), err)
-			}
-		}
-		if err := c.describeContainer(i, ctr); err != nil {
-			return fault.InContainer(ctr.Name(), saveError("its description", err))
+		if err := c.describeContainer(i, ctr, summary); err != nil {
+			return fault.InContainer(ctr.name(), saveError("its description", err))
 		}
 	}
-	return format.WriteJSON(c.intent.Output, format.PodConfigFile, c.pod.Config)
+	return format.WriteJSON(c.entry.Output, format.PodConfigFile, c.source.pod.Config)
 }
 
-func (c *capture) describeContainer(i int, ctr *sourceContainer) error {
+// checkImages keeps what no restore would accept from being reported as saved.
+func (c *capture) checkImages(i int, ctr *container) (images.Summary, error) {
+	set, err := images.Open(c.imagesDir(i))
+	if err == nil {
+		err = compat.Images(set, ctr.info.Spec, ctr.mounts)
+	}
+	if err != nil {
+		return images.Summary{}, fault.New(codes.FailedPrecondition, "it has gone beyond its own settings, so a restore would be refused: %w", err)
+	}
+	if c.options.automatic != nil {
+		if err := ctr.checkStateless(set); err != nil {
+			return images.Summary{}, err
+		}
+	}
+	return images.Summarize(c.imagesDir(i))
+}
+
+func (c *capture) describeContainer(i int, ctr *container, summary images.Summary) error {
 	dir := c.path(format.ContainerPath(i, ""))
 	stats, err := os.ReadFile(filepath.Join(c.job(i).WorkDir, format.StatsFile))
 	if err != nil {
@@ -73,15 +81,16 @@ func (c *capture) describeContainer(i int, ctr *sourceContainer) error {
 	}
 	return errors.Join(
 		os.WriteFile(filepath.Join(dir, format.StatsFile), stats, 0o600),
-		format.WriteJSON(dir, format.SpecFile, ctr.Spec),
-		format.WriteJSON(dir, format.CRIConfigFile, ctr.Config),
+		format.WriteJSON(dir, images.SummaryFile, summary),
+		format.WriteJSON(dir, format.SpecFile, ctr.info.Spec),
+		format.WriteJSON(dir, format.CRIConfigFile, ctr.info.Config),
 		format.WriteJSON(dir, format.ConfigFile, configDump{
-			ID:           ctr.Status.GetId(),
-			Name:         ctr.Name(),
-			ImageName:    ctr.Status.GetImage().GetImage(),
+			ID:           ctr.id(),
+			Name:         ctr.name(),
+			ImageName:    ctr.info.Status.GetImage().GetImage(),
 			ImageRef:     ctr.saved.ImageID,
-			Runtime:      ctr.RuntimeType,
-			Created:      time.Unix(0, ctr.Status.GetCreatedAt()),
+			Runtime:      ctr.info.RuntimeType,
+			Created:      time.Unix(0, ctr.info.Status.GetCreatedAt()),
 			Checkpointed: c.manifest.Created,
 		}),
 	)

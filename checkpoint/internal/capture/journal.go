@@ -1,110 +1,168 @@
 package capture
 
 import (
+	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/grpc/codes"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-var checkpointJournal = statefile.Format[checkpointIntent]{Version: 1, Durable: true}
+const (
+	entryPrefix, entrySuffix = "checkpoint-", ".json"
+	undoRetryInterval        = time.Second
+)
 
-// checkpointIntent is written before a checkpoint touches anything, and names
-// all that it may touch. One undo therefore serves a failure and a crash alike.
-type checkpointIntent struct {
-	ID      string           `json:"id"`
-	Boot    string           `json:"boot"`
-	Output  string           `json:"output"`
-	WorkDir string           `json:"workDir"`
-	Cgroups []runtime.Cgroup `json:"cgroups"`
-	Hold    nethold.Hold     `json:"hold"`
+var (
+	entryFile = statefile.Format[entry]{Version: 1, Durable: true}
+	// A second copy lets the pod be thawed even if the entry is damaged. A power cut thaws it anyway, so the copy needs no sync.
+	entryCopyFile = statefile.Format[entry]{Version: 1}
+)
 
-	path string
+// Journal has an entry for each checkpoint that is under way or has not been undone yet.
+type Journal struct {
+	stateDir string
+
+	mu sync.Mutex
+	// failed are the entries whose undo is to be tried again.
+	failed []*entry
 }
 
-func (m *Capturer) newCheckpointIntent(id string, src *source, output string) *checkpointIntent {
+// OpenJournal returns the journal in a state directory. The caller must be that directory's only user.
+func OpenJournal(stateDir string) (*Journal, error) {
+	j := &Journal{stateDir: stateDir}
+	return j, os.MkdirAll(j.dir(), 0o700)
+}
+
+func (j *Journal) dir() string { return filepath.Join(j.stateDir, "journal") }
+
+func (j *Journal) entryPath(id string) string {
+	return filepath.Join(j.dir(), entryPrefix+id+entrySuffix)
+}
+
+func (j *Journal) workDir(id string) string { return filepath.Join(j.stateDir, "work", id) }
+
+func (j *Journal) copyPath(id string) string {
+	return filepath.Join(j.workDir(id), "journal-entry.json")
+}
+
+func (j *Journal) newEntry(src *source, output string) *entry {
+	id := rand.Text()
 	netns, _ := runtime.Namespace(src.pod.Spec, specs.NetworkNamespace)
-	intent := &checkpointIntent{
-		ID:      id,
-		Boot:    statefile.BootID(),
-		Output:  output,
-		WorkDir: filepath.Join(m.StateDir, workDir, id),
-		Hold:    nethold.Hold{Namespace: netns, Name: id},
-		path:    filepath.Join(m.StateDir, journalDir, "checkpoint-"+id+".json"),
+	e := &entry{ID: id, Boot: statefile.BootID(), Output: output, WorkDir: j.workDir(id), Hold: nethold.Hold{Namespace: netns, Name: id}}
+	for _, ctr := range src.containers {
+		e.Cgroups = append(e.Cgroups, ctr.cgroup)
 	}
-	for _, c := range src.containers {
-		intent.Cgroups = append(intent.Cgroups, c.cgroup)
-	}
-	return intent
+	return e
 }
 
-// release lets the pod run. It goes on after an error.
-func (in *checkpointIntent) release() error {
-	// Removing a hold waits for the kernel, and the processes need not.
-	released := make(chan error, 1)
-	go func() { released <- fault.Contain(in.Hold.Release)() }()
-	var errs []error
-	for _, cgroup := range in.Cgroups {
-		if err := cgroup.Thaw(); err != nil {
-			errs = append(errs, fmt.Errorf("thaw %s: %w", cgroup, err))
-		}
+func (j *Journal) begin(e *entry) error {
+	if j.willThaw(e.Cgroups) {
+		return fault.New(codes.Aborted, "an earlier checkpoint of the pod has not been undone yet; cri-shim's log says why")
 	}
-	return errors.Join(append(errs, <-released)...)
+	err := entryFile.Write(j.entryPath(e.ID), *e)
+	if err == nil {
+		err = os.MkdirAll(e.WorkDir, 0o700)
+	}
+	if err == nil {
+		err = entryCopyFile.Write(j.copyPath(e.ID), *e)
+	}
+	if err != nil {
+		return fmt.Errorf("write the journal: %w", errors.Join(err, j.remove(e)))
+	}
+	return nil
 }
 
-func (in *checkpointIntent) forget() error {
-	return errors.Join(os.RemoveAll(in.WorkDir), checkpointJournal.Remove(in.path))
+// willThaw reports whether a retry could thaw one of the cgroups, and so spoil a new checkpoint of it.
+func (j *Journal) willThaw(cgroups []runtime.Cgroup) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.ContainsFunc(j.failed, func(e *entry) bool {
+		return slices.ContainsFunc(e.Cgroups, func(cgroup runtime.Cgroup) bool { return slices.Contains(cgroups, cgroup) })
+	})
 }
 
-// undo puts the pod and the output directory back as they were.
-func (in *checkpointIntent) undo() error {
-	var errs []error
-	if in.Boot == statefile.BootID() {
-		// CRIU goes first, because it freezes the cgroup again as it leaves.
-		errs = append(errs, runtime.StopDumps(in.WorkDir))
-		for _, cgroup := range in.Cgroups {
-			pids, _ := cgroup.Pids() // A container that is gone has no sockets.
-			holdings.LeaveRepairMode(pids)
-		}
-		errs = append(errs, in.release())
+func (j *Journal) remove(e *entry) error {
+	return errors.Join(os.RemoveAll(j.workDir(e.ID)), entryFile.Remove(j.entryPath(e.ID)))
+}
+
+// undo undoes a checkpoint, or leaves that to RetryUndos.
+func (j *Journal) undo(e *entry) error {
+	err := j.tryUndo(e)
+	if err != nil {
+		slog.Error("could not undo a checkpoint; its pod may be frozen; retrying", "output", e.Output, "error", err)
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.failed = append(j.failed, e)
 	}
-	if err := errors.Join(append(errs, format.Discard(in.Output, in.ID))...); err != nil {
+	return err
+}
+
+func (j *Journal) tryUndo(e *entry) error {
+	if err := fault.Contain(e.undo)(); err != nil {
 		return err
 	}
-	return in.forget()
+	return j.remove(e)
 }
 
-func JournalEntries(stateDir, kind string) (paths []string) {
-	dir := filepath.Join(stateDir, journalDir)
-	names, _ := fs.Glob(os.DirFS(dir), kind+"-*.json") // It fails only on a bad pattern.
-	for _, name := range names {
-		paths = append(paths, filepath.Join(dir, name))
-	}
-	return paths
-}
-
-// Recover undoes the checkpoints that were left unfinished in stateDir.
-func Recover(stateDir string) error {
-	var errs []error
-	for _, path := range JournalEntries(stateDir, "checkpoint") {
-		intent, err := checkpointJournal.Read(path)
-		if err == nil {
-			intent.path = path
-			slog.Warn("undoing an interrupted checkpoint", "output", intent.Output)
-			err = intent.undo()
+// RetryUndos repeats each undo that has failed until it succeeds. It returns when ctx ends.
+func (j *Journal) RetryUndos(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(undoRetryInterval):
 		}
-		errs = append(errs, err)
+		j.mu.Lock()
+		failed := slices.Clone(j.failed)
+		j.mu.Unlock()
+		for _, e := range failed {
+			if j.tryUndo(e) != nil {
+				continue // The first failure was logged.
+			}
+			slog.Info("undid a checkpoint on a retry", "output", e.Output)
+			j.mu.Lock()
+			j.failed = slices.DeleteFunc(j.failed, func(other *entry) bool { return other == e })
+			j.mu.Unlock()
+		}
+	}
+}
+
+// Recover undoes the checkpoints that an earlier cri-shim left unfinished. It needs no containerd.
+func (j *Journal) Recover() error {
+	names, _ := fs.Glob(os.DirFS(j.dir()), entryPrefix+"*"+entrySuffix) // It fails only on a bad pattern.
+	var errs []error
+	for _, name := range names {
+		errs = append(errs, j.recoverEntry(strings.TrimSuffix(strings.TrimPrefix(name, entryPrefix), entrySuffix)))
 	}
 	return errors.Join(errs...)
+}
+
+func (j *Journal) recoverEntry(id string) error {
+	e, err := entryFile.Read(j.entryPath(id))
+	if err != nil {
+		slog.Warn("a journal entry is damaged; using its copy", "error", err)
+		e, err = entryCopyFile.Read(j.copyPath(id))
+	}
+	if err != nil {
+		err = fmt.Errorf("%s and its copy are unreadable; `cri-shim doctor` lists the pods that are frozen: %w", j.entryPath(id), err)
+		return errors.Join(err, runtime.StopDumps(j.workDir(id)))
+	}
+	slog.Warn("undoing an interrupted checkpoint", "output", e.Output)
+	return j.undo(&e)
 }

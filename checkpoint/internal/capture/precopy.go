@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	goruntime "runtime"
@@ -25,61 +26,75 @@ const (
 	fewPages = 2048
 )
 
-// stagedImages is where a round of the i-th container goes. It lies in the
-// output directory because that is the disk that has room.
-func (c *capture) stagedImages(i, round int) string {
+// roundDir is where a round of the i-th container goes. It lies in the output
+// directory because that is the disk that has room.
+func (c *capture) roundDir(i, round int) string {
 	return c.path(filepath.Join(format.StagingDir, strconv.Itoa(i), strconv.Itoa(round)))
 }
 
-// copyInRounds copies memory while the pod runs, for as long as each round halves what is left.
-func (c *capture) copyInRounds(ctx context.Context) error {
-	for previous := uint64(1 << 63); len(c.manifest.Rounds) < maxRounds; {
-		start, pauses := time.Now(), make([]time.Duration, len(c.containers))
-		var steps []parallel.Task
-		for i, ctr := range c.containers {
-			steps = append(steps, func(ctx context.Context) (err error) {
-				pauses[i], err = preDump(ctx, ctr, c.job(i))
-				return fault.InContainer(ctr.Name(), err)
-			})
-		}
-		if err := parallel.Run(ctx, goruntime.GOMAXPROCS(0), steps); err != nil {
+// preCopy copies memory while the pod runs, for as long as each round halves what is left.
+func (c *capture) preCopy(ctx context.Context) error {
+	if !c.options.PreCopy {
+		return nil
+	}
+	defer observePhase("pre-copy", time.Now())
+	previous := uint64(math.MaxUint64)
+	for range maxRounds {
+		pages, err := c.copyRound(ctx)
+		if err != nil {
 			return err
 		}
-		pages, err := c.noteRound(time.Since(start), slices.Max(pauses))
-		if err != nil || pages < fewPages || pages > previous/2 {
-			return err
+		if pages < fewPages || pages > previous/2 {
+			break
 		}
 		previous = pages
 	}
 	return nil
 }
 
-// preDump freezes the container, to shield its sleepers, until CRIU has taken hold
-// of its pages. It returns how long that took.
-func preDump(ctx context.Context, ctr *sourceContainer, job runtime.Job) (time.Duration, error) {
+func (c *capture) copyRound(ctx context.Context) (pages uint64, _ error) {
 	start := time.Now()
-	if err := ctr.freeze(); err != nil {
+	pauses := make([]time.Duration, len(c.source.containers))
+	var tasks []parallel.Task
+	for i, ctr := range c.source.containers {
+		tasks = append(tasks, func(ctx context.Context) (err error) {
+			pauses[i], err = ctr.preDump(ctx, c.job(i))
+			return fault.InContainer(ctr.name(), err)
+		})
+	}
+	if err := parallel.Run(ctx, goruntime.GOMAXPROCS(0), tasks); err != nil {
+		return 0, err
+	}
+	return c.recordRound(time.Since(start), slices.Max(pauses))
+}
+
+// preDump keeps the container frozen, so that its sleeps are not cut short, until
+// CRIU has taken hold of its pages. It returns how long that took.
+func (c *container) preDump(ctx context.Context, job runtime.Job) (time.Duration, error) {
+	start := time.Now()
+	if err := c.freeze(); err != nil {
 		return 0, err
 	}
 	job.PreDump = true
 	done := make(chan error, 1)
-	go func() { done <- fault.Contain(func() error { return ctr.dump(ctx, job) })() }()
-	for len(done) == 0 && !writesPages(job.Images) {
+	go func() { done <- fault.Contain(func() error { return c.dump(ctx, job) })() }()
+	for len(done) == 0 && !isWritingPages(job.Images) {
 		time.Sleep(2 * time.Millisecond)
 	}
-	thawErr, paused := ctr.cgroup.Thaw(), time.Since(start)
+	thawErr := c.cgroup.Thaw()
+	paused := time.Since(start)
 	return paused, cmp.Or(<-done, thawErr)
 }
 
-// writesPages looks for a process's page map, which CRIU creates once it has let
-// go. Those of shared memory come before that.
-func writesPages(dir string) bool {
+// isWritingPages looks for a process's page map, which CRIU creates once it has let
+// go of the process. The page maps of shared memory come before that.
+func isWritingPages(dir string) bool {
 	found, _ := fs.Glob(os.DirFS(dir), "pagemap-[0-9]*.img")
 	return len(found) > 0
 }
 
-func (c *capture) noteRound(took, frozen time.Duration) (pages uint64, err error) {
-	for i := range c.containers {
+func (c *capture) recordRound(took, frozen time.Duration) (pages uint64, _ error) {
+	for i := range c.source.containers {
 		written, err := images.PagesWritten(c.job(i).WorkDir)
 		if err != nil {
 			return 0, fmt.Errorf("read CRIU's statistics: %w", err)
@@ -90,18 +105,21 @@ func (c *capture) noteRound(took, frozen time.Duration) (pages uint64, err error
 	return pages, nil
 }
 
-// mergeRounds makes the checkpoint like any other. The pod runs again by now.
+// mergeRounds makes a pre-copied checkpoint like any other.
 func (c *capture) mergeRounds(ctx context.Context) error {
-	if _, err := c.noteRound(c.manifest.Frozen, c.manifest.Frozen); err != nil {
+	if !c.options.PreCopy {
+		return nil
+	}
+	if _, err := c.recordRound(c.manifest.Frozen, c.manifest.Frozen); err != nil {
 		return err
 	}
-	for i, ctr := range c.containers {
-		var chain []string
+	for i, ctr := range c.source.containers {
+		var newestFirst []string
 		for round := range slices.Backward(c.manifest.Rounds) {
-			chain = append(chain, c.stagedImages(i, round))
+			newestFirst = append(newestFirst, c.roundDir(i, round))
 		}
-		if err := images.Flatten(ctx, c.images(i), chain); err != nil {
-			return fault.InContainer(ctr.Name(), saveError("its memory", err))
+		if err := images.Flatten(ctx, c.imagesDir(i), newestFirst); err != nil {
+			return fault.InContainer(ctr.name(), saveError("its memory", err))
 		}
 	}
 	return os.RemoveAll(c.path(format.StagingDir))

@@ -2,154 +2,109 @@ package capture
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
-	"k8s.io/apimachinery/pkg/api/resource"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// source is everything about a pod that can be learnt, and refused, before the freeze.
+// source is all that can be learnt about a pod, and refused, before the freeze.
 type source struct {
 	criu       runtime.CRIU
 	pod        *runtime.Pod
-	containers []*sourceContainer
-	volumes    []*sourceVolume
+	containers []*container
+	volumes    []*volume
 	// allIDs are those of the pod's containers, selected or not.
-	allIDs  []string
+	allIDs []string
+	// leftOut names the containers that run and were not selected.
 	leftOut []string
 }
 
-type sourceContainer struct {
-	*runtime.Container
-	saved   format.Container
-	owner   mounts.Owner
-	mounts  mounts.Table
-	runc    runtime.Runc
-	cgroup  runtime.Cgroup
-	overlay layer.Overlay
-	// layerSize is that of the writable layer before the freeze.
-	layerSize int64
-}
-
-type sourceVolume struct {
+// volume is one that is saved with the pod.
+type volume struct {
+	// saved is its entry in the manifest.
 	saved format.Volume
 	dir   string
 }
 
-func (m *Capturer) inspectSource(ctx context.Context, req *cri.CheckpointPodRequest) (src *source, err error) {
-	src = &source{}
-	if src.pod, err = m.Client.InspectPod(ctx, req.GetPodSandboxId()); err != nil {
+func (c *Capturer) inspectSource(ctx context.Context, req *cri.CheckpointPodRequest) (*source, error) {
+	client := c.config.Containerd
+	pod, err := client.InspectPod(ctx, req.GetPodSandboxId())
+	if err != nil {
 		return nil, err
 	}
-	if src.pod.Status.GetState() != cri.PodSandboxState_SANDBOX_READY {
-		return nil, fault.New(codes.FailedPrecondition, "pod %q is not running", podName(src.pod.Config))
+	if pod.Status.GetState() != cri.PodSandboxState_SANDBOX_READY {
+		return nil, fault.New(codes.FailedPrecondition, "pod %q is not running", pod.Name())
 	}
 	// A checkpoint that this node could not restore is refused now, not discovered later.
-	if _, src.criu, err = m.Requirements(ctx, src.pod.Status.GetRuntimeHandler()); err != nil {
+	criu, err := c.config.CheckHandler(ctx, pod.Status.GetRuntimeHandler())
+	if err != nil {
 		return nil, err
 	}
+	src := &source{pod: pod, criu: criu}
 	for _, id := range req.GetContainerIds() {
-		ctr, err := m.Client.InspectContainer(ctx, id)
+		info, err := client.InspectContainer(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		if err := m.addContainer(ctx, src, ctr); err != nil {
-			return nil, fault.InContainer(ctr.Name(), err)
+		if err := src.addContainer(ctx, client, info); err != nil {
+			return nil, fault.InContainer(info.Name(), err)
 		}
 	}
-	return src, m.noteOthers(ctx, src)
+	return src, src.listOtherContainers(ctx, client)
 }
 
-func (m *Capturer) addContainer(ctx context.Context, src *source, ctr *runtime.Container) (err error) {
+func (src *source) addContainer(ctx context.Context, client *runtime.Client, info *runtime.Container) error {
 	switch {
-	case ctr.PodID != src.pod.Status.GetId():
+	case info.PodID != src.pod.Status.GetId():
 		return fault.Invalid("it belongs to another pod")
-	case ctr.Status.GetState() != cri.ContainerState_CONTAINER_RUNNING:
+	case info.Status.GetState() != cri.ContainerState_CONTAINER_RUNNING:
 		return errNotRunning
-	case slices.ContainsFunc(src.containers, func(other *sourceContainer) bool { return other.Name() == ctr.Name() }):
+	case slices.ContainsFunc(src.containers, func(other *container) bool { return other.name() == info.Name() }):
 		return fault.Invalid("the request names it twice")
 	}
-	ctr.DropNodeNamespaces(src.pod)
-	if err := compat.Supported(ctr.Spec); err != nil {
+	info.DropNodeNamespaces(src.pod)
+	if err := compat.Supported(info.Spec); err != nil {
 		return err
 	}
-	c := &sourceContainer{Container: ctr, saved: format.Container{Name: ctr.Name()}, owner: mounts.OwnerOf(src.pod, ctr)}
-	if c.saved.ImageID, err = m.Client.ImageID(ctx, ctr); err != nil {
-		return err
-	}
-	if err := c.locate(ctx); err != nil {
-		return err
-	}
-	src.containers = append(src.containers, c)
-	src.addVolumes(c)
-	return nil
-}
-
-var errNotRunning = fault.New(codes.FailedPrecondition, "it is not running; select only running containers")
-
-func (c *sourceContainer) pids() ([]int, error) {
-	pids, err := c.cgroup.Pids()
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(pids) == 0 {
-		return nil, errNotRunning
-	}
-	return pids, err
-}
-
-// locate finds the container's parts on the node.
-func (c *sourceContainer) locate(ctx context.Context) (err error) {
-	if c.runc, err = c.Runc(); err != nil {
-		return err
-	}
-	rootfs, err := c.runc.Rootfs(ctx, c.Status.GetId())
+	imageID, err := client.ImageID(ctx, info)
 	if err != nil {
 		return err
 	}
-	if c.saved.MountPoints, err = mounts.Resolve(c.Spec, rootfs); err != nil {
+	ctr := &container{info: info, saved: format.Container{Name: info.Name(), ImageID: imageID}, owner: mounts.OwnerOf(src.pod, info)}
+	if err := ctr.locate(ctx); err != nil {
 		return err
 	}
-	if c.mounts, err = mounts.NewTable(c.Spec, c.saved.MountPoints); err != nil {
-		return err
-	}
-	if c.overlay, err = layer.FindOverlay(rootfs, c.Pid); err != nil {
-		return err
-	}
-	if c.cgroup, err = runtime.FindCgroup(c.Status.GetId(), c.Pid); err != nil {
-		return err
-	}
-	return c.cgroup.CheckDumpable()
+	src.containers = append(src.containers, ctr)
+	src.addVolumes(ctr)
+	return nil
 }
 
-func (src *source) addVolumes(c *sourceContainer) {
-	for _, m := range c.Spec.Mounts {
-		scratch, ok := c.owner.Scratch(m)
+func (src *source) addVolumes(ctr *container) {
+	for _, mount := range ctr.info.Spec.Mounts {
+		scratch, ok := ctr.owner.Scratch(mount)
 		if !ok {
 			continue
 		}
-		i := slices.IndexFunc(src.volumes, func(v *sourceVolume) bool { return v.dir == scratch.Dir })
+		i := slices.IndexFunc(src.volumes, func(v *volume) bool { return v.dir == scratch.Dir })
 		if i < 0 {
 			i = len(src.volumes)
-			src.volumes = append(src.volumes, &sourceVolume{format.Volume{Name: scratch.Name}, scratch.Dir})
+			src.volumes = append(src.volumes, &volume{saved: format.Volume{Name: scratch.Name}, dir: scratch.Dir})
 		}
 		saved := &src.volumes[i].saved
-		saved.Mounts = append(saved.Mounts, format.VolumeMount{Container: c.Name(), Destination: m.Destination})
+		saved.Mounts = append(saved.Mounts, format.VolumeMount{Container: ctr.name(), Destination: mount.Destination})
 	}
 }
 
-func (m *Capturer) noteOthers(ctx context.Context, src *source) error {
-	list, err := m.Client.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: src.pod.Status.GetId()}})
+func (src *source) listOtherContainers(ctx context.Context, client *runtime.Client) error {
+	list, err := client.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: src.pod.Status.GetId()}})
 	if err != nil {
 		return fmt.Errorf("list the pod's containers: %w", err)
 	}
@@ -163,42 +118,8 @@ func (m *Capturer) noteOthers(ctx context.Context, src *source) error {
 }
 
 func (src *source) selectedIDs() (ids []string) {
-	for _, c := range src.containers {
-		ids = append(ids, c.Status.GetId())
+	for _, ctr := range src.containers {
+		ids = append(ids, ctr.id())
 	}
 	return ids
-}
-
-// checkRoom spares the pod a freeze that is sure to be for nothing.
-func (m *Capturer) checkRoom(src *source, output string, opts Options) error {
-	var need int64
-	for _, v := range src.volumes {
-		if need += layer.Size(v.dir); need > opts.MaxVolumeBytes {
-			return fault.New(codes.ResourceExhausted, "volume %q takes the pod's volumes to %s, over the limit of %s; delete files or raise the max-volume-size option",
-				v.saved.Name, format.Mebibytes(need), resource.NewQuantity(opts.MaxVolumeBytes, resource.BinarySI))
-		}
-	}
-	for _, c := range src.containers {
-		pids, err := c.pids()
-		if err != nil {
-			return fault.InContainer(c.Name(), err)
-		}
-		memory := holdings.Memory(pids)
-		c.layerSize = layer.Size(c.overlay.Upper)
-		if need += memory + c.layerSize; opts.PreCopy {
-			need += memory // The rounds stay until they are merged.
-		}
-	}
-	if m.Store.IsDraft(output) {
-		return m.Store.MakeRoom(output, need)
-	}
-	var disk unix.Statfs_t
-	if err := unix.Statfs(output, &disk); err != nil {
-		return fmt.Errorf("measure free space in %s: %w", output, err)
-	}
-	// Some file systems report no size at all.
-	if free := int64(disk.Bfree) * disk.Bsize; disk.Blocks > 0 && free < need {
-		return fault.New(codes.ResourceExhausted, "the checkpoint needs at least %s and %s has %s free; free some space or choose another directory", format.Mebibytes(need), output, format.Mebibytes(free))
-	}
-	return nil
 }

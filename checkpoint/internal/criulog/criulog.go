@@ -3,6 +3,7 @@ package criulog
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"os"
 	"regexp"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
 // An error quotes at most this much of the log.
@@ -23,6 +25,8 @@ type diagnosis struct {
 	pattern *regexp.Regexp
 	code    codes.Code
 	advice  string
+	// cause is what is at fault if a restore fails this way. The default is the checkpoint.
+	cause podstate.Cause
 }
 
 // diagnoses are tried in order.
@@ -31,6 +35,7 @@ var diagnoses = []diagnosis{
 		pattern: regexp.MustCompile(`No space left|quota exceeded|Only \d+ of \d+ bytes have been spliced`),
 		code:    codes.ResourceExhausted,
 		advice:  "the disk is full; free some space or choose another directory",
+		cause:   podstate.ByNode,
 	},
 	{
 		pattern: regexp.MustCompile(`Unsupported proto 262`),
@@ -66,6 +71,7 @@ var diagnoses = []diagnosis{
 		pattern: regexp.MustCompile(`Can't get rlimit`),
 		code:    codes.FailedPrecondition,
 		advice:  "CRIU needs CAP_SYS_RESOURCE for a process that is not root's; run cri-shim with every capability",
+		cause:   podstate.ByNode,
 	},
 	{
 		pattern: regexp.MustCompile(`nested \w+ namespace|Can't dump nested`),
@@ -76,6 +82,7 @@ var diagnoses = []diagnosis{
 		pattern: regexp.MustCompile(`Address already in use`),
 		code:    codes.FailedPrecondition,
 		advice:  "a port that the container had is taken; on the host network, stop the original pod first",
+		cause:   podstate.ByPod,
 	},
 	{
 		pattern: regexp.MustCompile(`has bad (size|mode|build-ID)|Can't open file|Can't stat`),
@@ -86,6 +93,7 @@ var diagnoses = []diagnosis{
 		pattern: regexp.MustCompile(`killed by signal 9`),
 		code:    codes.ResourceExhausted,
 		advice:  "a process was killed as it was being restored; give the container a memory limit above what it used",
+		cause:   podstate.ByPod,
 	},
 	{
 		pattern: regexp.MustCompile(`CPU .* mismatch|FPU .* not supported|xfeatures`),
@@ -108,10 +116,10 @@ func Explain(failure error, path string) error {
 	quoted := fmt.Sprintf("%q", lines[:min(len(lines), maxQuotedLines)])
 	for _, d := range diagnoses {
 		if d.pattern.MatchString(all) {
-			return fault.New(d.code, "%s. CRIU said: %s", d.advice, quoted)
+			return podstate.WithCause(cmp.Or(d.cause, podstate.ByCheckpoint), fault.New(d.code, "%s. CRIU said: %s", d.advice, quoted))
 		}
 	}
-	return fault.New(codes.Internal, "CRIU failed; run `cri-shim doctor` to check the node. CRIU said: %s", quoted)
+	return podstate.WithCause(podstate.ByCheckpoint, fault.New(codes.Internal, "CRIU failed; run `cri-shim doctor` to check the node. CRIU said: %s", quoted))
 }
 
 func errorLines(path string) (lines []string) {

@@ -1,59 +1,102 @@
 package layer
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/internal/thread"
 )
 
-// Backup is what a volume held at one time.
-type Backup struct {
-	dir, archive string
-	root         unix.Stat_t
-	// dirs are never deleted, since a subPath mount may be bound to one.
-	dirs map[string]bool
-}
-
-// Back copies a volume into an archive.
-func Back(ctx context.Context, dir, archive string, limit int64) (*Backup, error) {
-	b := &Backup{dir: dir, archive: archive, dirs: map[string]bool{}}
-	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			b.dirs[name] = true
-		}
-		return err
-	})
-	return b, errors.Join(err, unix.Stat(dir, &b.root), WriteVolume(ctx, archive, dir, limit))
-}
-
-// Revert makes the volume what it was.
-func (b *Backup) Revert(ctx context.Context) error {
-	err := thread.Chroot(b.dir, func() error {
-		return filepath.WalkDir(".", func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() && b.dirs[name] {
-				return err
-			}
-			if err := os.RemoveAll(name); err != nil || !entry.IsDir() {
-				return err
-			}
-			return fs.SkipDir
-		})
-	})
-	f, openErr := os.Open(b.archive)
-	if err := errors.Join(err, openErr); err != nil {
+// Revert makes a volume what it was when WriteVolume made archive of it. It may be repeated
+// after an interruption. A volume that is gone needs nothing.
+func Revert(ctx context.Context, dir, archive string, root format.Ownership) error {
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	f, err := os.Open(archive)
+	if err != nil {
 		return err
 	}
 	defer f.Close()
-	return errors.Join(Apply(ctx, b.dir, f, Volume), os.Chown(b.dir, int(b.root.Uid), int(b.root.Gid)), unix.Chmod(b.dir, b.root.Mode&0o7777))
+	// Directories that were there before stay, since a subPath mount may be bound to one.
+	kept, err := directoriesIn(f)
+	if err != nil {
+		return err
+	}
+	if err := removeAllBut(dir, kept); err != nil {
+		return err
+	}
+	if _, err := f.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	if err := Apply(ctx, dir, f, Volume); err != nil {
+		return err
+	}
+	return SetOwnership(dir, root)
+}
+
+func directoriesIn(archive io.Reader) (map[string]bool, error) {
+	dirs := map[string]bool{".": true}
+	entries := tar.NewReader(archive)
+	for {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			return dirs, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		if header.Typeflag == tar.TypeDir {
+			dirs[path.Clean(header.Name)] = true
+		}
+	}
+}
+
+func removeAllBut(dir string, keptDirs map[string]bool) error {
+	return thread.Chroot(dir, func() error {
+		return filepath.WalkDir(".", func(name string, entry fs.DirEntry, err error) error {
+			if err != nil {
+				return err
+			}
+			if entry.IsDir() && keptDirs[name] {
+				return nil
+			}
+			if err := os.RemoveAll(name); err != nil {
+				return err
+			}
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
+		})
+	})
+}
+
+// OwnershipOf returns the owner and mode of a volume's top directory, which its archive does not have.
+func OwnershipOf(dir string) (format.Ownership, error) {
+	var stat unix.Stat_t
+	err := unix.Stat(dir, &stat)
+	return format.Ownership{UID: stat.Uid, GID: stat.Gid, Mode: stat.Mode & 0o7777}, err
+}
+
+// SetOwnership gives a volume's top directory its owner and mode.
+func SetOwnership(dir string, root format.Ownership) error {
+	if err := os.Chown(dir, int(root.UID), int(root.GID)); err != nil {
+		return err
+	}
+	return unix.Chmod(dir, root.Mode&0o7777)
 }
 
 // Empty deletes all that is in a directory.
@@ -65,22 +108,26 @@ func Empty(dir string) error {
 	return err
 }
 
-// ResetRootfs drops every change to the overlay at rootfs, which nothing may be
-// using. Its upper directory must not be touched while it is mounted.
+// ResetRootfs drops every change to the overlay at rootfs, which nothing may be using.
 func ResetRootfs(rootfs string) error {
 	rootfs, err := filepath.EvalSymlinks(rootfs)
 	if err != nil {
 		return err
 	}
 	found, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(rootfs))
-	if err != nil || len(found) == 0 {
-		return errors.Join(err, fmt.Errorf("%s is not a mount", rootfs))
+	if err != nil {
+		return err
 	}
-	m := found[0]
-	upper, work := overlayOption(m, "upperdir"), overlayOption(m, "workdir")
+	if len(found) == 0 {
+		return fmt.Errorf("%s is not a mount", rootfs)
+	}
+	mount := found[0]
+	upper := overlayOption(mount, "upperdir")
+	work := overlayOption(mount, "workdir")
 	if !filepath.IsAbs(upper) || !filepath.IsAbs(work) {
 		return fmt.Errorf("%s is not a writable overlay", rootfs)
 	}
+	// The upper directory must not be touched while it is mounted.
 	if err := unix.Unmount(rootfs, 0); err != nil {
 		return fmt.Errorf("unmount %s: %w", rootfs, err)
 	}
@@ -92,6 +139,6 @@ func ResetRootfs(rootfs string) error {
 		if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Chdir(filepath.Dir(filepath.Dir(upper)))); err != nil {
 			return err
 		}
-		return unix.Mount("overlay", rootfs, "overlay", 0, strings.ReplaceAll(m.VFSOptions, `\040`, " "))
+		return unix.Mount("overlay", rootfs, "overlay", 0, strings.ReplaceAll(mount.VFSOptions, `\040`, " "))
 	})
 }

@@ -3,7 +3,7 @@
 // or has yet to restore.
 //
 // A hold names exact connections, so it is safe in the node's own network
-// namespace, and it lapses by itself, so no crash can make it last.
+// namespace, and it expires by itself, so no crash can make it last.
 package nethold
 
 import (
@@ -29,7 +29,7 @@ type Connection struct {
 }
 
 // Reverse returns the connection as its other end sees it.
-func (c Connection) Reverse() Connection { return Connection{c.Remote, c.Local} }
+func (c Connection) Reverse() Connection { return Connection{Local: c.Remote, Remote: c.Local} }
 
 // Hold is an nftables table in a network namespace.
 type Hold struct {
@@ -51,12 +51,14 @@ type family struct {
 	name    string
 	proto   byte
 	address nftables.SetDatatype
-	offset  uint32
+	// The destination address follows the source address.
+	sourceOffset uint32
+	ttlOffset    uint32
 }
 
 var families = []family{
-	{"v4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12},
-	{"v6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8},
+	{name: "v4", proto: unix.NFPROTO_IPV4, address: nftables.TypeIPAddr, sourceOffset: 12, ttlOffset: 8},
+	{name: "v6", proto: unix.NFPROTO_IPV6, address: nftables.TypeIP6Addr, sourceOffset: 8, ttlOffset: 7},
 }
 
 func (h Hold) table() *nftables.Table {
@@ -64,7 +66,7 @@ func (h Hold) table() *nftables.Table {
 }
 
 // Place holds the connections, in both directions, for at most the given time.
-func (h Hold) Place(connections []Connection, limit time.Duration) error {
+func (h Hold) Place(connections []Connection, timeout time.Duration) error {
 	if len(connections) == 0 {
 		return nil
 	}
@@ -77,7 +79,7 @@ func (h Hold) Place(connections []Connection, limit time.Duration) error {
 			nft.AddChain(&nftables.Chain{Table: table, Name: "out", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityRaw}),
 		}
 		for _, f := range families {
-			if err := f.hold(nft, chains, f.elements(connections), limit); err != nil {
+			if err := f.hold(nft, chains, f.elements(connections), timeout); err != nil {
 				return err
 			}
 		}
@@ -89,12 +91,12 @@ func (h Hold) Place(connections []Connection, limit time.Duration) error {
 	return nil
 }
 
-func (f family) hold(nft *nftables.Conn, chains []*nftables.Chain, elements []nftables.SetElement, limit time.Duration) error {
+func (f family) hold(nft *nftables.Conn, chains []*nftables.Chain, elements []nftables.SetElement, timeout time.Duration) error {
 	if len(elements) == 0 {
 		return nil
 	}
 	set := &nftables.Set{
-		Table: chains[0].Table, Name: f.name, HasTimeout: true, Timeout: limit,
+		Table: chains[0].Table, Name: f.name, HasTimeout: true, Timeout: timeout,
 		KeyType: nftables.MustConcatSetType(f.address, f.address, nftables.TypeInetService, nftables.TypeInetService),
 	}
 	if err := nft.AddSet(set, nil); err != nil {
@@ -103,6 +105,10 @@ func (f family) hold(nft *nftables.Conn, chains []*nftables.Chain, elements []nf
 	for _, chain := range chains {
 		nft.AddRule(&nftables.Rule{Table: chain.Table, Chain: chain, Exprs: f.dropRule(set)})
 	}
+	return addInBatches(nft, set, elements)
+}
+
+func addInBatches(nft *nftables.Conn, set *nftables.Set, elements []nftables.SetElement) error {
 	for some := range slices.Chunk(elements, batch) {
 		if err := nft.SetAddElements(set, some); err != nil {
 			return err
@@ -126,8 +132,8 @@ func (f family) dropRule(set *nftables.Set) []expr.Any {
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{unix.IPPROTO_TCP}},
 		&expr.Meta{Key: expr.MetaKeyMARK, Register: 1},
 		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, criuMark)},
-		&expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: f.offset, Len: size, DestRegister: key},
-		&expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: f.offset + size, Len: size, DestRegister: key + size/4},
+		&expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: f.sourceOffset, Len: size, DestRegister: key},
+		&expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: f.sourceOffset + size, Len: size, DestRegister: key + size/4},
 		&expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: 0, Len: 2, DestRegister: ports},
 		&expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2, DestRegister: ports + 1},
 		&expr.Lookup{SourceRegister: key, SetName: set.Name, SetID: set.ID},

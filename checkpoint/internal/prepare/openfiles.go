@@ -24,20 +24,25 @@ var generation = regexp.MustCompile(`/\.\.\d{4}(_\d\d){5}\.\d+(/|$)`)
 func (t *target) adaptFiles(relinks map[string]string) error {
 	files, links, err := t.images.Files()
 	if err != nil {
-		return unreadable(err)
+		return err
 	}
 	for _, f := range files {
 		m, rel := t.mounts.Locate(f.GetName())
 		if !mounts.IsBind(m) {
 			continue
 		}
-		if _, scratch := t.owner.Scratch(m); scratch {
+		_, isScratch := t.owner.Scratch(m)
+		switch {
+		case isScratch:
 			// A container that starts earlier may have written to it by then.
-			f.Size, f.Mode = nil, nil
-		} else if mounts.IsRenewed(m) {
-			f.Name, f.Size, f.Mode = new(generation.ReplaceAllString(f.GetName(), "/..data$2")), nil, nil
-		} else if err := checkVolumeFile(f, m.Source, rel); err != nil {
-			return fault.New(codes.FailedPrecondition, "the open file %q, on a volume that is not saved, %w; put it back as it was, or take a new checkpoint", f.GetName(), err)
+			acceptAnyContent(f)
+		case mounts.IsRenewed(m):
+			f.Name = new(generation.ReplaceAllString(f.GetName(), "/..data$2"))
+			acceptAnyContent(f)
+		default:
+			if err := checkVolumeFile(f, m.Source, rel); err != nil {
+				return fault.New(codes.FailedPrecondition, "the open file %q, on a volume that is not saved, %w; put it back as it was, or take a new checkpoint", f.GetName(), err)
+			}
 		}
 	}
 	for link, deleted := range links {
@@ -46,6 +51,12 @@ func (t *target) adaptFiles(relinks map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// acceptAnyContent keeps CRIU from comparing the file with the one that was saved.
+func acceptAnyContent(f *regfile.RegFileEntry) {
+	f.Size = nil
+	f.Mode = nil
 }
 
 // checkVolumeFile makes CRIU's check before any container of the pod has started.
@@ -73,9 +84,9 @@ func (t *target) addLink(link, existing string) error {
 	case existing == "" || m.Destination != other.Destination || mounts.IsBind(m) && !scratch:
 		return format.Damaged(fmt.Errorf("the link %q has no target beside it in the pod's own files", link))
 	case scratch:
-		t.record.Links = append(t.record.Links, plan.Link{Dir: m.Source, Old: oldName, New: newName})
+		t.plan.Links = append(t.plan.Links, plan.Link{Dir: m.Source, Old: oldName, New: newName})
 	case m.Destination == "":
-		t.record.Links = append(t.record.Links, plan.Link{Dir: "", Old: oldName, New: newName})
+		t.plan.Links = append(t.plan.Links, plan.Link{Dir: "", Old: oldName, New: newName})
 	}
 	return nil // CRIU saves a tmpfs itself, links included.
 }

@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -8,6 +9,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc/codes"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
@@ -15,43 +17,75 @@ import (
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// adaptSockets moves the sockets to the new pod's addresses, and closes every
-// connection whose other end is not in the checkpoint. It returns the holds for the rest.
-func (p *Preparation) adaptSockets() (map[string]plan.Hold, error) {
-	moves := addressMoves(p.Checkpoint.IPs, p.Pod.IPs())
-	ends := map[nethold.Connection]bool{}
-	for _, t := range p.everyone() {
-		t.images.Readdress(moves)
-		for _, c := range t.images.Connections() {
-			ends[c] = true
+// adaptSockets moves the targets' sockets to the new pod's addresses, and closes every connection
+// whose other end is not in the checkpoint. It returns the holds for the rest, for every container.
+func (p *Preparation) adaptSockets(pod *runtime.Pod, summaries []images.Summary) (map[string]plan.Hold, error) {
+	moves := addressMoves(p.checkpoint.IPs, pod.IPs())
+	savedEnds := map[nethold.Connection]bool{}
+	for _, summary := range summaries {
+		for _, connection := range summary.Connections {
+			savedEnds[moves.connection(connection)] = true
 		}
 	}
-	netns, _ := runtime.Namespace(p.Pod.Spec, specs.NetworkNamespace)
-	holds := map[string]plan.Hold{}
-	for _, t := range p.everyone() {
-		t.images.Disconnect(func(c nethold.Connection) bool { return !p.CloseTCP && ends[c.Reverse()] })
+	isKept := func(c nethold.Connection) bool { return !p.options.CloseTCP && savedEnds[c.Reverse()] }
+
+	netns, _ := runtime.Namespace(pod.Spec, specs.NetworkNamespace)
+	for _, t := range p.targets {
+		t.images.Readdress(moves)
+		t.images.Disconnect(isKept)
 		if err := checkAddresses(netns, t.images.Bound()); err != nil {
-			return nil, fault.InContainer(t.record.Name, err)
+			return nil, fault.InContainer(t.info.Name(), err)
 		}
-		if kept := t.images.Connections(); len(kept) > 0 {
-			holds[t.record.Name] = plan.Hold{Hold: nethold.Hold{Namespace: netns, Name: fmt.Sprint(p.Pod.Status.GetId(), "-", t.index)}, Connections: kept}
+	}
+
+	holds := map[string]plan.Hold{}
+	for i, summary := range summaries {
+		name := p.checkpoint.Containers[i].Name
+		// A container that could not follow is better found out before the first is restored.
+		var bound []netip.AddrPort
+		for _, end := range summary.Bound {
+			bound = append(bound, moves.end(end))
+		}
+		if err := checkAddresses(netns, bound); err != nil {
+			return nil, fault.InContainer(name, err)
+		}
+
+		hold := plan.Hold{Hold: nethold.Hold{Namespace: netns, Name: fmt.Sprint(pod.Status.GetId(), "-", i)}}
+		for _, connection := range summary.Connections {
+			if moved := moves.connection(connection); isKept(moved) {
+				hold.Connections = append(hold.Connections, moved)
+			}
+		}
+		if len(hold.Connections) > 0 {
+			holds[name] = hold
 		}
 	}
 	return holds, nil
 }
 
+// moves maps the old pod's addresses to the new pod's.
+type moves map[netip.Addr]netip.Addr
+
+func (m moves) end(end netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(cmp.Or(m[end.Addr()], end.Addr()), end.Port())
+}
+
+func (m moves) connection(c nethold.Connection) nethold.Connection {
+	return nethold.Connection{Local: m.end(c.Local), Remote: m.end(c.Remote)}
+}
+
 // addressMoves pairs each old address with the new one of its family.
-func addressMoves(before, after []string) map[netip.Addr]netip.Addr {
-	moves := map[netip.Addr]netip.Addr{}
+func addressMoves(before, after []string) moves {
+	paired := moves{}
 	for _, old := range before {
 		from, _ := netip.ParseAddr(old)
 		for _, current := range after {
 			if to, _ := netip.ParseAddr(current); from.IsGlobalUnicast() && from.BitLen() == to.BitLen() {
-				moves[from] = to
+				paired[from] = to
 			}
 		}
 	}
-	return moves
+	return paired
 }
 
 // checkAddresses names a missing address, which CRIU's own error does not.
@@ -72,9 +106,9 @@ func checkAddresses(netns string, bound []netip.AddrPort) error {
 		prefix, _ := netip.ParsePrefix(address.String())
 		have[prefix.Addr()] = true
 	}
-	for _, b := range bound {
-		if !have[b.Addr()] {
-			return fault.New(codes.FailedPrecondition, "a socket is bound to %s, an address that the new pod does not have; have the program listen on all addresses", b)
+	for _, end := range bound {
+		if !have[end.Addr()] {
+			return unusable(fault.New(codes.FailedPrecondition, "a socket is bound to %s, an address that the new pod does not have; have the program listen on all addresses", end))
 		}
 	}
 	return nil

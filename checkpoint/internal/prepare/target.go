@@ -3,12 +3,9 @@ package prepare
 import (
 	"context"
 	"os"
-	"path"
-	"path/filepath"
 	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
@@ -17,128 +14,93 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
-)
-
-const (
-	// maxCopiedBulk is the size up to which a file of pages is copied like metadata.
-	maxCopiedBulk = 64 << 10
-	// maxCopied bounds what one container's images take in the state directory.
-	maxCopied = 1 << 30
 )
 
 // target is a created container and the saved one that it will become.
 type target struct {
-	*runtime.Container
+	info *runtime.Container
+	// index is the saved container's in the checkpoint.
 	index  int
 	owner  mounts.Owner
 	mounts mounts.Table
 	images *images.Set
-	record plan.Container
+	plan   plan.Container
 }
 
-func staysInPlace(image format.File) bool {
-	return images.IsBulk(path.Base(image.Path)) && image.Size > maxCopiedBulk
-}
+// AddContainer checks the checkpoint against a container that has been created. That cannot be done
+// earlier, because containerd's defaults and NRI's edits exist only in a created container's spec.
+func (p *Preparation) AddContainer(ctx context.Context, pod *runtime.Pod, plans plan.Dir, info *runtime.Container, imageID string) (err error) {
+	info.DropNodeNamespaces(pod)
+	index := slices.IndexFunc(p.checkpoint.Containers, func(saved format.Container) bool { return saved.Name == info.Name() })
+	if index < 0 {
+		return podstate.WithCause(podstate.ByPod, fault.Invalid("it is not in the checkpoint"))
+	}
+	saved := p.checkpoint.Containers[index]
+	t := &target{info: info, index: index, owner: mounts.OwnerOf(pod, info), plan: plan.Container{Name: saved.Name, MountPoints: saved.MountPoints}}
 
-// addTarget checks the checkpoint against one container. It can only be done now,
-// because containerd's defaults and NRI's edits exist only in a created container's spec.
-func (p *Preparation) AddTarget(ctx context.Context, client *runtime.Client, id string) error {
-	ctr, err := client.InspectContainer(ctx, id)
+	if err := compat.Supported(info.Spec); err != nil {
+		return podstate.WithCause(podstate.ByPod, err)
+	}
+	if err := p.compareSettings(ctx, t, imageID); err != nil {
+		return unusable(err)
+	}
+	t.mounts, err = mounts.NewTable(info.Spec, saved.MountPoints)
 	if err != nil {
+		return unusable(err)
+	}
+
+	// An earlier try with the same ID may have been cut short.
+	if err := os.RemoveAll(plans.ContainerDir(info.Status.GetId())); err != nil {
 		return err
 	}
-	imageID, err := client.ImageID(ctx, ctr)
-	if err != nil {
+	imagesDir := plans.ImagesDir(info.Status.GetId())
+	if err := p.copyImages(ctx, index, imagesDir); err != nil {
 		return err
 	}
-	ctr.DropNodeNamespaces(p.Pod)
-	t := &target{Container: ctr, owner: mounts.OwnerOf(p.Pod, ctr)}
-	t.index = slices.IndexFunc(p.Checkpoint.Containers, func(c format.Container) bool { return c.Name == ctr.Name() })
-	if t.index < 0 {
-		return fault.Invalid("it is not in the checkpoint")
+	if err := t.checkAndAdaptImages(imagesDir); err != nil {
+		return unusable(err)
 	}
-	saved := p.Checkpoint.Containers[t.index]
-	t.record = plan.Container{Name: ctr.Name(), MountPoints: saved.MountPoints}
-	if err := t.checkSettings(ctx, p, imageID); err != nil {
-		return err
-	}
-	if t.mounts, err = mounts.NewTable(ctr.Spec, saved.MountPoints); err != nil {
-		return err
-	}
-	if err := t.copyImages(ctx, p.Checkpoint, p.Records.Images(id)); err != nil {
-		return err
-	}
-	if err := t.checkImages(); err != nil {
-		return err
+	if err := t.adaptFiles(saved.Relinks); err != nil {
+		return unusable(err)
 	}
 	p.targets = append(p.targets, t)
-	return t.adaptFiles(saved.Relinks)
+	return nil
 }
 
-func (t *target) checkSettings(ctx context.Context, p *Preparation, imageID string) (err error) {
-	cp := p.Checkpoint
-	if err := compat.Supported(t.Spec); err != nil {
-		return err
-	}
-	saved := compat.Container{ImageID: cp.Containers[t.index].ImageID}
-	if saved.Spec, err = format.ReadJSON[specs.Spec](ctx, cp, format.ContainerPath(t.index, format.SpecFile)); err != nil {
-		return err
-	}
-	if saved.Config, err = format.ReadJSON[cri.ContainerConfig](ctx, cp, format.ContainerPath(t.index, format.CRIConfigFile)); err != nil {
-		return err
-	}
-	now := compat.Container{ImageID: imageID, Config: t.Config, Spec: t.Spec}
-	if p.Step != nil {
-		saved.Fixed, now.Fixed = p.Step.Fixed, p.Step.Fixed
-	}
-	return compat.Same(saved, now)
-}
-
-// copyImages leaves an empty file, to be mounted over, for each that stays in place.
-func (t *target) copyImages(ctx context.Context, cp *format.Checkpoint, dir string) (err error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	var total int64
-	for _, image := range cp.Images(t.index) {
-		dest := filepath.Join(dir, path.Base(image.Path))
-		if staysInPlace(image) {
-			err = os.WriteFile(dest, nil, 0o600)
-		} else if total += image.Size; total > maxCopied {
-			err = fault.New(codes.ResourceExhausted, "CRIU's metadata is over the limit of %s", format.Mebibytes(maxCopied))
-		} else {
-			err = cp.Copy(ctx, image.Path, dest)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	t.images, err = images.Open(dir)
-	return unreadable(err)
-}
-
-// checkImages holds what CRIU will really restore to the spec, and adapts it.
-func (t *target) checkImages() error {
-	err := compat.Images(t.images, t.Spec, t.mounts)
+func (p *Preparation) compareSettings(ctx context.Context, t *target, imageID string) error {
+	spec, err := format.ReadJSON[specs.Spec](ctx, p.checkpoint, format.ContainerPath(t.index, format.SpecFile))
 	if err != nil {
-		return unreadable(err)
+		return err
 	}
-	if t.record.Stopped, err = t.images.AdaptThreads(t.Spec.Process); err != nil {
-		return unreadable(err)
+	config, err := format.ReadJSON[cri.ContainerConfig](ctx, p.checkpoint, format.ContainerPath(t.index, format.CRIConfigFile))
+	if err != nil {
+		return err
 	}
-	if t.record.Segments, err = t.images.AttachedSegments(); err != nil {
-		return unreadable(err)
+	saved := compat.Container{ImageID: p.checkpoint.Containers[t.index].ImageID, Config: config, Spec: spec, Fixed: p.options.Fixed}
+	requested := compat.Container{ImageID: imageID, Config: t.info.Config, Spec: t.info.Spec, Fixed: p.options.Fixed}
+	return compat.Same(saved, requested)
+}
+
+// checkAndAdaptImages holds what CRIU will really restore to the spec, and then makes it the new pod's.
+func (t *target) checkAndAdaptImages(dir string) (err error) {
+	t.images, err = images.Open(dir)
+	if err != nil {
+		return err
+	}
+	if err := compat.Images(t.images, t.info.Spec, t.mounts); err != nil {
+		return err
+	}
+	t.plan.Stopped, err = t.images.AdaptThreads(t.info.Spec.Process)
+	if err != nil {
+		return err
+	}
+	t.plan.Segments, err = t.images.AttachedSegments()
+	if err != nil {
+		return err
 	}
 	t.images.KeepHostname()
-	_, cgroupNamespace := runtime.Namespace(t.Spec, specs.CgroupNamespace)
-	return t.images.AdaptCgroups(cgroupNamespace)
-}
-
-// unreadable gives a code to an error from decoding the images.
-func unreadable(err error) error {
-	if err != nil && fault.Code(err) == codes.Internal {
-		return fault.New(codes.FailedPrecondition, "%w; this checkpoint cannot be restored", err)
-	}
-	return err
+	_, hasCgroupNamespace := runtime.Namespace(t.info.Spec, specs.CgroupNamespace)
+	return t.images.AdaptCgroups(hasCgroupNamespace)
 }

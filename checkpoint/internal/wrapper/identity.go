@@ -1,42 +1,83 @@
 package wrapper
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 )
 
-// identityFile is in /dev, which every container has to itself and which is there even under a read-only root.
-const identityFile = "cri-shim.json"
+// These are in /dev, which every container has to itself and which is there even under a read-only root.
+const (
+	// privateIdentityFile has the whole environment, and so is as closed as /proc/1/environ.
+	privateIdentityFile = "cri-shim.json"
+	// publicIdentityFile has only the variables that the pod's author has declared to differ.
+	publicIdentityFile = "cri-shim-public.json"
+)
 
-// write puts the file into a container whose processes are still stopped.
-func writeIdentity(id plan.Identity, pid int, spec *specs.Spec) error {
-	if slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool {
-		return m.Destination == "/dev" && (m.Type != "tmpfs" || slices.Contains(m.Options, "ro"))
-	}) {
-		return nil // It is the node's.
-	}
-	id.Environment = map[string]string{}
-	for _, entry := range spec.Process.Env {
-		name, value, _ := strings.Cut(entry, "=")
-		id.Environment[name] = value
-	}
-	root, err := os.OpenRoot(fmt.Sprintf("/proc/%d/root", pid))
+// identity tells a restored process what it has become.
+type identity struct {
+	Version int `json:"version"`
+	plan.Identity
+	Environment map[string]string `json:"environment,omitempty"`
+}
+
+func (r *restore) writeIdentity(context.Context) error {
+	table, err := mounts.NewTable(r.spec, r.containerPlan.MountPoints)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	_ = root.RemoveAll("dev/" + identityFile) // A clone of a clone has its parent's.
-	f, err := root.OpenFile("dev/"+identityFile, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
-	if err != nil {
-		return fmt.Errorf("write /dev/%s: %w", identityFile, err)
+	if !isOwnTmpfs(table, privateIdentityFile) || !isOwnTmpfs(table, publicIdentityFile) {
+		return nil
 	}
-	return errors.Join(f.Chmod(0o444), json.NewEncoder(f).Encode(id), f.Close())
+	dev, err := openDev(r.pid)
+	if err != nil {
+		return fmt.Errorf("open the container's /dev: %w", err)
+	}
+	defer dev.Close()
+
+	private := identity{Version: 1, Identity: r.podPlan.Identity, Environment: map[string]string{}}
+	public := identity{Version: 1, Identity: r.podPlan.Identity, Environment: map[string]string{}}
+	for _, entry := range r.spec.Process.Env {
+		name, value, _ := strings.Cut(entry, "=")
+		private.Environment[name] = value
+		if slices.Contains(r.containerPlan.PublicVariables, name) {
+			public.Environment[name] = value
+		}
+	}
+	return errors.Join(private.write(dev, privateIdentityFile, 0o400, r.spec.Process.User), public.write(dev, publicIdentityFile, 0o444, specs.User{}))
+}
+
+// isOwnTmpfs reports whether a file in /dev would lie in memory that is the container's alone, and not on a mount of the node's.
+func isOwnTmpfs(table mounts.Table, name string) bool {
+	mount, relative := table.Locate("/dev/" + name)
+	return relative == name && mount.Type == "tmpfs" && !mounts.IsBind(mount) && !slices.Contains(mount.Options, "ro")
+}
+
+// openDev follows no link out of the container.
+func openDev(pid int) (*os.Root, error) {
+	root, err := os.OpenRoot(fmt.Sprintf("/proc/%d/root", pid))
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	return root.OpenRoot("dev")
+}
+
+func (id identity) write(dev *os.Root, name string, mode fs.FileMode, owner specs.User) error {
+	_ = dev.RemoveAll(name) // A clone of a clone has its parent's.
+	f, err := dev.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return fmt.Errorf("write /dev/%s: %w", name, err)
+	}
+	return errors.Join(f.Chmod(mode), f.Chown(int(owner.UID), int(owner.GID)), json.NewEncoder(f).Encode(id), f.Close())
 }

@@ -1,249 +1,185 @@
 package wrapper
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"path"
-	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/criulog"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/memory"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// peerWait is how long a connection waits for the container at its other end to start.
-const peerWait = 5 * time.Minute
+const (
+	// peerTimeout is how long a connection waits for the container at its other end to start.
+	peerTimeout = 5 * time.Minute
+	// minFreeBytes on the state disk is enough for CRIU's log. With less, a failure may be the disk's.
+	minFreeBytes = 1 << 20
+)
 
-// revival turns a create into a restore that leaves the processes stopped.
-type revival struct {
-	call      *runtime.Call
-	records   plan.Dir
-	pod       plan.Pod
-	container plan.Container
-	spec      *specs.Spec
-	loader    *memory.Loader
+// restore turns a create into a restore that leaves the processes stopped.
+type restore struct {
+	call    *runtime.Call
+	spec    *specs.Spec
+	plans   plan.Dir
+	tx      transaction.Transaction
+	attempt podstate.Attempt
+	// pod is the state as of the last transition.
+	pod *podstate.Pod
 
-	// After a failure, reverts put the volumes back, and undone says that all that went well.
-	reverts               []parallel.Task
-	rootfsTouched, undone bool
+	podPlan       plan.Pod
+	containerPlan plan.Container
+	loader        *memory.Loader
+	pid           int
 }
 
-func (r *revival) run(ctx context.Context) error {
-	// A pod's containers take turns, so that one of them is the first.
-	lock, err := statefile.Lock(r.records.Path)
-	if err != nil {
-		return err
+// run restores the container. A step that changes something outside it first records how to undo that.
+func (r *restore) run(ctx context.Context) error {
+	steps := []func(context.Context) error{
+		r.readPlans,
+		r.holdConnections,  // undone by ReleaseHolds
+		r.unpackVolumes,    // undone by RevertVolume
+		r.unpackRootfs,     // undone by fallBack, or by the next create with this ID
+		r.claimIPCObjects,  // undone by RemoveIPCObjects
+		r.startPageServer,  // undone by StopPageServer
+		r.restoreProcesses, // undone by KillProcesses
+
+		// The processes exist, and are stopped until start.go continues them.
+		r.armPageServer,
+		r.writeIdentity,
+		r.recordCreated,
 	}
-	defer lock.Close()
-	for _, do := range []parallel.Task{r.load, r.startLoader, r.unpackShared, r.unpackRootfs, r.shareIPC, r.restoreProcesses, r.finish} {
-		if err := fault.Contain(func() error { return do(ctx) })(); err != nil {
-			return errors.Join(err, r.undo(ctx))
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (r *revival) undo(ctx context.Context) error {
+func (r *restore) runOrFallBack(ctx context.Context) error {
+	if err := r.update(func(pod *podstate.Pod) error { return pod.Unpack(r.call.ID, time.Now()) }); err != nil {
+		return err
+	}
+	failure := fault.Contain(func() error { return r.run(ctx) })()
+	if failure == nil {
+		return nil
+	}
+	if err := r.undo(ctx, failure); err != nil {
+		return errors.Join(failure, err)
+	}
+	if !r.attempt.OrCold {
+		return failure
+	}
+	if err := r.fallBack(); err != nil {
+		return fmt.Errorf("%w; and then a cold start failed: %w", failure, err)
+	}
+	return nil
+}
+
+func (r *restore) undo(ctx context.Context, failure error) error {
 	if r.loader != nil {
 		r.loader.Close()
 	}
-	// Nobody should wait for this container now. On the host's network the
-	// held connections may even be those of the original pod.
-	err := errors.Join(r.call.Destroy(ctx, r.call.ID), r.pod.ReleaseHolds())
-	for _, revert := range r.reverts {
-		err = errors.Join(err, revert(ctx))
+	reason := podstate.NewReason(podstate.RestoreFailed, podstate.CauseOf(failure), fmt.Sprintf("checkpoint %s: %v", r.pod.Checkpoint.Name, failure))
+	var disk unix.Statfs_t
+	if unix.Statfs(r.call.StateDir, &disk) == nil && disk.Blocks > 0 && int64(disk.Bfree)*disk.Bsize < minFreeBytes {
+		reason = podstate.NewReason(podstate.RestoreFailed, podstate.ByNode, "the disk of cri-shim's state directory is full: "+failure.Error())
 	}
-	r.undone = err == nil
+	err := r.update(func(pod *podstate.Pod) error {
+		pod.Fail(r.call.ID, reason)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_, err = r.tx.FinishUndo(ctx)
 	return err
 }
 
-func (r *revival) load(context.Context) (err error) {
-	if r.pod, err = plan.PodFile.Read(r.records.Pod()); err != nil {
+// fallBack carries out the create as containerd asked for it. It returns only on failure.
+func (r *restore) fallBack() error {
+	// The images and backups may have filled the disk.
+	if err := os.RemoveAll(r.plans.ContainerDir(r.call.ID)); err != nil {
 		return err
 	}
-	if r.pod.Boot != statefile.BootID() {
+	if err := errors.Join(layer.ResetRootfs(r.spec.Root.Path), r.call.WriteSpec(r.spec), r.allowHugePages()); err != nil {
+		return err
+	}
+	if err := r.update(func(pod *podstate.Pod) error { return pod.FallBack(r.call.ID) }); err != nil {
+		return err
+	}
+	// Containers that were restored must not wait for this one.
+	if _, err := r.tx.FinishUndo(context.Background()); err != nil {
+		return err
+	}
+	return r.call.Forward()
+}
+
+func (r *restore) update(change func(*podstate.Pod) error) error {
+	pod, err := r.tx.Update(change)
+	if err == nil {
+		r.pod = pod
+	}
+	return err
+}
+
+// intend records the undo of the act that comes next.
+func (r *restore) intend(step podstate.UndoStep) error {
+	step.ContainerID = r.call.ID
+	return r.update(func(pod *podstate.Pod) error { return pod.Intend(step) })
+}
+
+func (r *restore) readPlans(context.Context) (err error) {
+	r.podPlan, err = r.plans.ReadPod()
+	if err != nil {
+		return err
+	}
+	if r.podPlan.Boot != statefile.BootID() {
 		return errors.New("it was prepared before the node restarted; restore the pod again")
 	}
-	r.spec, err = r.call.Spec()
-	return err
-}
-
-func (r *revival) unpackShared(ctx context.Context) error {
-	for name, hold := range r.pod.Holds {
-		// This container's own hold may have lapsed.
-		if !r.pod.Held || name == r.container.Name {
-			if err := hold.Place(hold.Connections, peerWait); err != nil {
-				return err
-			}
-		}
-	}
-	r.pod.Held = true
-	for i, v := range r.pod.Volumes {
-		if v.Unpacked {
-			continue
-		}
-		if r.container.Stepwise {
-			if err := r.keepCopy(ctx, i); err != nil {
-				return err
-			}
-		}
-		if err := restoreVolume(ctx, v); err != nil {
-			return err
-		}
-		r.pod.Volumes[i].Unpacked = true
-	}
-	return plan.PodFile.Write(r.records.Pod(), r.pod)
-}
-
-func restoreVolume(ctx context.Context, v plan.Volume) error {
-	if v.Prefilled {
-		if err := layer.Empty(v.Dir); err != nil {
-			return err
-		}
-	}
-	if err := unpack(ctx, v.Archive, v.Dir, layer.Volume); err != nil {
-		return err
-	}
-	return errors.Join(os.Chown(v.Dir, int(v.Root.UID), int(v.Root.GID)), unix.Chmod(v.Dir, v.Root.Mode&0o7777))
-}
-
-func unpack(ctx context.Context, archive format.Verified, dir string, kind layer.Kind) error {
-	f, err := archive.Open()
+	r.containerPlan, err = r.plans.ReadContainer(r.call.ID)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	if err := layer.Apply(ctx, dir, f, kind); err != nil {
-		return fmt.Errorf("unpack %s into %s: %w", archive.Name, dir, err)
-	}
-	return archive.Unchanged(f)
+	return os.MkdirAll(r.plans.WorkDir(r.call.ID), 0o700)
 }
 
-func (r *revival) unpackRootfs(ctx context.Context) error {
-	rootfs := r.spec.Root.Path
-	r.rootfsTouched = true
-	if err := unpack(ctx, r.container.Layer, rootfs, layer.Rootfs); err != nil {
+// holdConnections has the pod's first container place every container's hold. Each releases its own as it resumes.
+func (r *restore) holdConnections(context.Context) error {
+	if len(r.podPlan.Holds) == 0 {
+		return nil
+	}
+	if len(r.pod.Shared.Holds) > 0 {
+		// This container's own may have expired.
+		own := r.podPlan.Holds[r.attempt.Name]
+		return own.Place(own.Connections, peerTimeout)
+	}
+	step := podstate.UndoStep{Kind: podstate.ReleaseHolds}
+	for _, hold := range r.podPlan.Holds {
+		step.Holds = append(step.Holds, podstate.Hold(hold.Hold))
+	}
+	if err := r.intend(step); err != nil {
 		return err
 	}
-	// The mounts were checked on the manifest's word for where they lead. Now it can be seen.
-	moved, err := mounts.Resolve(r.spec, rootfs)
-	if err != nil {
-		return err
-	}
-	if _, err := mounts.NewTable(r.spec, moved); err != nil {
-		return err
-	}
-	if !maps.Equal(moved, r.container.MountPoints) {
-		return format.Damaged(fmt.Errorf("its mount points lead to %q, and the manifest says %q", moved, r.container.MountPoints))
-	}
-	for _, link := range r.container.Links {
-		if err := makeLink(cmp.Or(link.Dir, rootfs), link); err != nil {
+	for _, hold := range r.podPlan.Holds {
+		if err := hold.Place(hold.Connections, peerTimeout); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func makeLink(dir string, link plan.Link) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return root.Link(link.Old, link.New)
-}
-
-func (r *revival) shareIPC(context.Context) error {
-	namespace, ok := runtime.Namespace(r.spec, specs.IPCNamespace)
-	if !ok {
-		return nil
-	}
-	set, err := images.Open(r.records.Images(r.call.ID))
-	if err != nil {
-		return err
-	}
-	first := !r.pod.IPCRestored
-	err = set.ShareIPC(namespace, func(id uint32) bool {
-		return slices.Contains(r.container.Segments, id) || first && !slices.Contains(r.pod.Segments, id)
-	}, first)
-	if err != nil {
-		return err
-	}
-	return set.Save()
-}
-
-// restoreProcesses shows CRIU the very files that were checked, by mounting them
-// over their names, and looks at them again before the processes may run.
-func (r *revival) restoreProcesses(context.Context) error {
-	job := runtime.Job{CRIU: r.pod.CRIU, Images: r.records.Images(r.call.ID), WorkDir: r.records.Work(r.call.ID), Lazy: r.container.Lazy}
-	var bulk []*os.File
-	defer func() {
-		for _, f := range bulk {
-			_ = f.Close()
-		}
-	}()
-	mounted := false
-	err := r.call.Restore(r.spec, job, func() error {
-		for _, verified := range r.container.Bulk {
-			f, err := verified.Open()
-			if err != nil {
-				return err
-			}
-			bulk = append(bulk, f)
-			if err := unix.Mount(fmt.Sprintf("/proc/self/fd/%d", f.Fd()), filepath.Join(job.Images, path.Base(verified.Name)), "", unix.MS_BIND, ""); err != nil {
-				return fmt.Errorf("mount %s: %w", verified.Name, err)
-			}
-		}
-		mounted = true
-		return nil
-	})
-	if err != nil && mounted {
-		err = criulog.Explain(err, filepath.Join(job.WorkDir, "restore.log"))
-	}
-	for i := 0; i < len(bulk) && err == nil; i++ {
-		err = r.container.Bulk[i].Unchanged(bulk[i])
-	}
-	return err
-}
-
-func (r *revival) finish(context.Context) (err error) {
-	if r.container.Pid, err = r.call.CreatedPid(); err != nil {
-		return err
-	}
-	if r.loader != nil {
-		cgroup, err := runtime.FindCgroup(r.call.ID, r.container.Pid)
-		if err == nil {
-			err = r.loader.Arm(cgroup)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if err := writeIdentity(r.pod.Identity, r.container.Pid, r.spec); err != nil {
-		return err
-	}
-	if hold, ok := r.pod.Holds[r.container.Name]; ok {
-		if err := hold.Release(); err != nil {
-			return err
-		}
-	}
-	r.pod.IPCRestored = true
-	return errors.Join(plan.PodFile.Write(r.records.Pod(), r.pod), plan.ContainerFile.Write(r.records.Container(r.call.ID), r.container))
+func (r *restore) recordCreated(context.Context) error {
+	return r.update(func(pod *podstate.Pod) error { return pod.Create(r.call.ID, r.pid) })
 }

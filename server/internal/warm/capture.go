@@ -3,164 +3,151 @@ package warm
 import (
 	"context"
 	"errors"
-	"log/slog"
-	"maps"
-	"slices"
+	"fmt"
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
-	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
 const (
-	pollInterval = 50 * time.Millisecond
-	// watchLimit is how long a pod may take to give its signal.
-	watchLimit = time.Hour
-	// settleTime without a new container is taken to mean that kubelet has started them all.
-	settleTime   = time.Second
-	captureLimit = 10 * time.Minute
-	// lateContainerLimit after a capture, a new container is taken to be one for debugging.
-	lateContainerLimit = 10 * time.Minute
-	// infancy is how long a clone must live to count in its checkpoint's favour.
-	infancy = time.Minute
+	// quietTime without a new container is taken to mean that kubelet has started them all.
+	quietTime = time.Second
+	// captureTimeout includes the wait for other checkpoints.
+	captureTimeout = 10 * time.Minute
 )
 
-// candidate is a pod that started cold, and is captured if it is the first of its kind to be ready.
-type candidate struct {
-	*Starter
-	request
-	pod     *pod
-	sandbox *runtime.Pod
-	ref     store.Ref
-}
-
-func (st *start) watch(ctx context.Context) {
-	if st.Outcome == unsupported {
-		return
-	}
-	if !st.watched {
-		st.watched, st.pids = true, map[string]int{}
-		st.spawn((&candidate{st.Starter, st.request, st.pod, st.sandbox, st.Ref}).run)
-	}
-	st.notePid(ctx)
-}
-
-func (st *start) notePid(ctx context.Context) {
-	if ctr, err := st.Containerd.InspectContainer(ctx, st.ctr.Status.GetId()); err == nil {
-		st.pids[ctr.Name()] = ctr.Pid
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
-func (c *candidate) run(ctx context.Context) {
-	if !c.awaitSignal(ctx) {
-		return
-	}
+// captureIfFirst captures a pod that has just become ready, unless its template has a checkpoint or has to wait.
+func (c *candidate) captureIfFirst(ctx context.Context) {
+	s := c.starter
 	var allowed bool
-	kin := family(c.sandbox.Config)
-	c.history.with(kin, func(l *lineage) { allowed = !c.Checkpoints.Store().Has(c.ref) && l.begin(time.Now()) })
+	var history templateHistory
+	s.history.change(c.template, func(t *templateHistory) {
+		allowed = !s.checkpoints.Store().Has(c.ref) && t.beginCapture(time.Now())
+		history = *t
+	})
 	if !allowed {
+		var reason *podstate.Reason
+		if wait := time.Until(history.NotBefore); wait > 0 {
+			reason = podstate.NewReason(podstate.NotCaptured, podstate.ByPod,
+				fmt.Sprintf("earlier captures of this workload were of no use, so the next waits another %s", wait.Round(time.Second)))
+		}
+		s.close(c.transactionID, reason)
 		return
 	}
-	err := c.capture(ctx)
-	c.history.with(kin, func(l *lineage) { l.end(err, time.Now()) })
-	if err != nil {
-		events.WithLabelValues("capture_failed").Inc()
-		slog.Warn("could not capture a pod for warm starts", "pod", podName(c.sandbox.Config), "error", err)
+
+	var failure *podstate.Reason
+	if err := c.capture(ctx); err != nil {
+		failure = podstate.NewReason(podstate.CaptureFailed, podstate.CauseOf(err), err.Error())
+	}
+	s.history.change(c.template, func(t *templateHistory) {
+		if failure != nil && ctx.Err() != nil {
+			t.capturing = false // That cri-shim is stopping says nothing about the workload.
+			return
+		}
+		t.endCapture(failure, time.Now())
+	})
+	if failure != nil {
+		s.close(c.transactionID, failure)
 		return
 	}
-	events.WithLabelValues("captured").Inc()
-	slog.Info("captured a pod for warm starts", "pod", podName(c.sandbox.Config), "checkpoint", c.ref.String())
-	if c.Remote.Repository != "" {
-		c.push(ctx, c.ref)
+	if s.sharing.isOn() {
+		s.sharing.push(ctx, c.ref)
 	}
-}
-
-func (c *candidate) awaitSignal(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, watchLimit)
-	defer cancel()
-	for tick := 0; pause(ctx, pollInterval) && !c.Checkpoints.Store().Has(c.ref); tick++ {
-		if tick%20 == 0 && c.hasEnded(ctx, c.sandbox.Status.GetId()) {
-			return false
-		}
-		var pids []int
-		c.pod.locked(func() { pids = slices.Collect(maps.Values(c.pod.pids)) })
-		if c.ready.isSeen(ctx, c.sandbox, pids) {
-			return true
-		}
-	}
-	return false
-}
-
-func (s *Starter) hasEnded(ctx context.Context, sandboxID string) bool {
-	list, err := s.Containerd.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{
-		Id: sandboxID, State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY},
-	}})
-	return err == nil && len(list.GetItems()) == 0
 }
 
 func (c *candidate) capture(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, captureLimit)
+	ctx, cancel := context.WithTimeout(ctx, captureTimeout)
 	defer cancel()
-	draft, err := c.Checkpoints.Store().Draft(c.ref)
+	journal := c.starter.journal
+	if _, err := journal.Update(c.transactionID, (*podstate.Pod).BeginCapture); err != nil {
+		return err
+	}
+	draft, err := c.starter.checkpoints.Store().Draft(c.ref)
 	if err != nil {
 		return err
 	}
 	defer draft.Close()
+
 	var keys map[string]store.Key
-	err = c.Checkpoints.Capture(ctx, c.sandbox, func() (req *cri.CheckpointPodRequest, _ map[string]store.Key, err error) {
-		req = &cri.CheckpointPodRequest{PodSandboxId: c.sandbox.Status.GetId(), OutputPath: draft.Dir}
-		if keys, err = c.settle(ctx); err == nil {
-			req.ContainerIds, err = c.running(ctx, req.GetPodSandboxId())
-		}
+	err = c.starter.checkpoints.Capture(ctx, c.pod, func() (*cri.CheckpointPodRequest, map[string]store.Key, error) {
+		req := &cri.CheckpointPodRequest{PodSandboxId: c.pod.Status.GetId(), OutputPath: draft.Dir}
+		req.ContainerIds, keys, err = c.describe(ctx)
 		return req, keys, err
 	})
 	if err != nil {
 		return err
 	}
-	c.pod.mu.Lock()
-	defer c.pod.mu.Unlock()
-	if len(c.pod.Keys) != len(keys) {
+
+	if err := c.sandbox.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer c.sandbox.turn.Release(1)
+	state, err := journal.Get(c.transactionID)
+	if err != nil {
+		return err
+	}
+	if !state.Is(podstate.Capturing) || len(state.Template.Keys) != len(keys) {
 		return errors.New("the signal came before all its containers had started")
 	}
-	c.pod.captured, err = draft.Commit()
-	return err
+	if _, err := draft.Commit(); err != nil {
+		return err
+	}
+	_, _ = journal.Update(c.transactionID, (*podstate.Pod).EndCapture) // The checkpoint is there, whatever becomes of the pod.
+	return nil
 }
 
-// settle waits until kubelet seems to have started every container, and returns their keys.
-func (c *candidate) settle(ctx context.Context) (map[string]store.Key, error) {
-	var r record
-	for wait := time.Nanosecond; wait > 0 && pause(ctx, wait); {
-		c.pod.locked(func() {
-			r, wait = c.pod.record, settleTime-time.Since(c.pod.lastStart)
-			r.Keys = maps.Clone(r.Keys)
-		})
+// describe waits until kubelet seems to have started every container. It returns those that run, and the keys of all.
+func (c *candidate) describe(ctx context.Context) (ids []string, keys map[string]store.Key, _ error) {
+	if err := c.takeTurnWhenQuiet(ctx); err != nil {
+		return nil, nil, err
 	}
-	if mounted, err := c.mounted(r.Dir); err != nil || mounted != r.Mounted {
-		return nil, errors.Join(err, errors.New("a Secret or ConfigMap changed while the pod was starting"))
+	defer c.sandbox.turn.Release(1)
+
+	state, err := c.starter.journal.Get(c.transactionID)
+	if err != nil {
+		return nil, nil, err
 	}
-	return r.Keys, nil
+	mounted, err := c.request.mountedDigest(state.Template.PodDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	if mounted != state.Template.MountedDigest {
+		return nil, nil, errors.New("a Secret or ConfigMap changed while the pod was starting")
+	}
+	keys = map[string]store.Key{}
+	for name, key := range state.Template.Keys {
+		keys[name] = store.Key(key)
+	}
+
+	running, err := c.starter.runningContainers(ctx, state.Sandbox)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, container := range running {
+		if name := container.GetMetadata().GetName(); keys[name] == nil {
+			return nil, nil, fmt.Errorf("container %q was not started through cri-shim", name)
+		}
+		ids = append(ids, container.GetId())
+	}
+	if len(ids) == 0 {
+		return nil, nil, errors.New("it has no running container")
+	}
+	return ids, keys, nil
 }
 
-func (s *Starter) running(ctx context.Context, sandboxID string) (ids []string, _ error) {
-	list, err := s.Containerd.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{
-		PodSandboxId: sandboxID, State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING},
-	}})
-	for _, ctr := range list.GetContainers() {
-		ids = append(ids, ctr.GetId())
+func (c *candidate) takeTurnWhenQuiet(ctx context.Context) error {
+	for {
+		if err := c.sandbox.turn.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		quiet := c.sandbox.sinceLastStart()
+		if quiet >= quietTime {
+			return nil
+		}
+		c.sandbox.turn.Release(1)
+		sleep(ctx, quietTime-quiet) // If ctx has ended, Acquire says so.
 	}
-	if err == nil && len(ids) == 0 {
-		err = errors.New("it has no running container")
-	}
-	return ids, err
 }

@@ -6,21 +6,25 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-shim/cri-shim/internal/thread"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-const probeLimit = 5 * time.Second
+const probeTimeout = 5 * time.Second
 
 // readySignal is how a pod shows that it is worth capturing. It has a port or a file, and never a host.
 type readySignal struct {
+	// text is the annotation's value.
+	text string
 	port string
 	// path is that of an HTTP request, if one is to be made.
 	path *url.URL
@@ -31,62 +35,137 @@ func parseReadySignal(text string) (*readySignal, error) {
 	kind, rest, _ := strings.Cut(text, ":")
 	port, path, hasPath := strings.Cut(rest, "/")
 	number, err := strconv.ParseUint(port, 10, 16)
-	switch hasPort := err == nil && number > 0; {
+	hasPort := err == nil && number > 0
+	switch {
 	case len(text) > unix.PathMax:
 	case kind == "file" && port == "" && path != "":
-		return &readySignal{file: rest}, nil
+		return &readySignal{text: text, file: rest}, nil
 	case kind == "tcp" && hasPort && !hasPath:
-		return &readySignal{port: port}, nil
+		return &readySignal{text: text, port: port}, nil
 	case kind == "http" && hasPort:
 		if parsed, err := url.ParseRequestURI("/" + path); err == nil {
-			return &readySignal{port: port, path: parsed}, nil
+			return &readySignal{text: text, port: port, path: parsed}, nil
 		}
 	}
 	return nil, badValue(automaticKey, text, "such as http:8080/ready, tcp:5432 or file:/tmp/ready")
 }
 
-// isSeen looks in a pod whose containers have the given first processes.
-func (s *readySignal) isSeen(ctx context.Context, pod *runtime.Pod, pids []int) bool {
-	if s.file != "" {
-		for _, pid := range pids {
-			if existsIn(pid, s.file) {
-				return true
-			}
-		}
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, probeLimit)
-	defer cancel()
-	netns, _ := runtime.Namespace(pod.Spec, specs.NetworkNamespace)
-	for _, ip := range append(pod.IPs(), "127.0.0.1") {
-		var conn net.Conn
-		// With one literal address, the socket is made on the calling thread.
-		if thread.Join(netns, func() (err error) {
-			conn, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(ip, s.port))
-			return err
-		}) == nil {
-			defer conn.Close()
-			return s.path == nil || s.answers(ctx, conn)
-		}
-	}
-	return false
+// sighting is the result of one look for the signal.
+type sighting struct {
+	ready bool
+	// blind says that the look could not be made.
+	blind bool
+	// connected says that something listens on the signal's port.
+	connected bool
+	// detail is what was seen instead of the signal.
+	detail           string
+	looksLikeMistake bool
 }
 
-// answers follows no redirect, and like kubelet takes one for success.
-func (s *readySignal) answers(ctx context.Context, conn net.Conn) bool {
-	transport := &http.Transport{
-		DialContext:       func(context.Context, string, string) (net.Conn, error) { return conn, nil },
-		DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10,
+// prober looks for the signal in one pod.
+type prober struct {
+	starter *Starter
+	pod     *runtime.Pod
+	signal  *readySignal
+	sandbox *sandbox
+	// pids are the containers' first processes, as of the start that ended at listedAfter.
+	pids        []int
+	listed      bool
+	listedAfter *time.Time
+}
+
+func (s *Starter) newProber(pod *runtime.Pod, signal *readySignal, sandbox *sandbox) *prober {
+	return &prober{starter: s, pod: pod, signal: signal, sandbox: sandbox}
+}
+
+func (p *prober) look(ctx context.Context) sighting {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if p.signal.file != "" {
+		return p.lookForFile(ctx)
 	}
-	target := *s.path
-	target.Scheme, target.Host = "http", conn.RemoteAddr().String()
+	conn := p.connect(ctx)
+	if conn == nil {
+		return sighting{detail: "nothing listens on port " + p.signal.port}
+	}
+	defer conn.Close()
+	if p.signal.path == nil {
+		return sighting{ready: true}
+	}
+	return p.get(ctx, conn)
+}
+
+// connect returns nil if nothing listens.
+func (p *prober) connect(ctx context.Context) (conn net.Conn) {
+	netns, _ := runtime.Namespace(p.pod.Spec, specs.NetworkNamespace)
+	for _, ip := range append(p.pod.IPs(), "127.0.0.1") {
+		// With one literal address, the socket is made on the calling thread.
+		err := thread.Join(netns, func() (err error) {
+			conn, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(ip, p.signal.port))
+			return err
+		})
+		if err == nil {
+			return conn
+		}
+	}
+	return nil
+}
+
+// get follows no redirect, and like kubelet takes one for success.
+func (p *prober) get(ctx context.Context, conn net.Conn) sighting {
+	transport := &http.Transport{
+		DialContext:            func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+		DisableKeepAlives:      true,
+		MaxResponseHeaderBytes: 64 << 10,
+	}
+	target := *p.signal.path
+	target.Scheme = "http"
+	target.Host = conn.RemoteAddr().String()
 	req := &http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"User-Agent": {"cri-shim"}}}
 	resp, err := transport.RoundTrip(req.WithContext(ctx))
 	if err != nil {
-		return false
+		return sighting{connected: true, detail: "port " + p.signal.port + " gives no HTTP answer", looksLikeMistake: ctx.Err() == nil}
 	}
 	defer resp.Body.Close()
-	return resp.StatusCode >= http.StatusOK && resp.StatusCode < http.StatusBadRequest
+	code := resp.StatusCode
+	return sighting{
+		ready:     code >= http.StatusOK && code < http.StatusBadRequest,
+		connected: true,
+		detail:    fmt.Sprintf("the answer is %d %s", code, http.StatusText(code)),
+		// A server that is still starting gives a 5xx.
+		looksLikeMistake: code < http.StatusInternalServerError,
+	}
+}
+
+func (p *prober) lookForFile(ctx context.Context) sighting {
+	if lastStart := p.sandbox.lastStart.Load(); !p.listed || lastStart != p.listedAfter {
+		pids, err := p.firstProcesses(ctx)
+		if err != nil {
+			return sighting{blind: true}
+		}
+		p.pids = pids
+		p.listed = true
+		p.listedAfter = lastStart
+	}
+	return sighting{
+		ready:  slices.ContainsFunc(p.pids, func(pid int) bool { return existsIn(pid, p.signal.file) }),
+		detail: "no container has the file",
+	}
+}
+
+func (p *prober) firstProcesses(ctx context.Context) (pids []int, _ error) {
+	running, err := p.starter.runningContainers(ctx, p.pod.Status.GetId())
+	if err != nil {
+		return nil, err
+	}
+	for _, listed := range running {
+		container, err := p.starter.containerd.InspectContainer(ctx, listed.GetId())
+		if err != nil {
+			return nil, err
+		}
+		pids = append(pids, container.Pid)
+	}
+	return pids, nil
 }
 
 // existsIn resolves links within the process's root, and opens nothing.
@@ -98,4 +177,36 @@ func existsIn(pid int, path string) bool {
 	defer unix.Close(root)
 	fd, err := unix.Openat2(root, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
 	return err == nil && unix.Close(fd) == nil
+}
+
+// explain adds the ports that the pod does listen on. On the host network they would be the node's, which are not the pod's to know.
+func (p *prober) explain(seen sighting) sighting {
+	_, hasOwnNetwork := runtime.Namespace(p.pod.Spec, specs.NetworkNamespace)
+	if p.signal.port == "" || seen.connected || !hasOwnNetwork {
+		return seen
+	}
+	const maxPorts = 16
+	if ports := listeningPorts(p.pod.Pid); len(ports) > 0 {
+		seen.detail += ", and the pod listens on " + strings.Trim(fmt.Sprint(ports[:min(len(ports), maxPorts)]), "[]")
+		seen.looksLikeMistake = true
+	}
+	return seen
+}
+
+func listeningPorts(pid int) (ports []uint64) {
+	proc, err := procfs.NewFS(fmt.Sprintf("/proc/%d", pid))
+	if err != nil {
+		return nil
+	}
+	//nolint:staticcheck // Unlike netlink, these need no sock_diag module and no change of namespace.
+	for _, table := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} {
+		rows, _ := table() // IPv6 may be off.
+		for _, row := range rows {
+			if row.St == unix.BPF_TCP_LISTEN {
+				ports = append(ports, row.LocalPort)
+			}
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
 }

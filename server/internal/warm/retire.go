@@ -4,63 +4,177 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
-// retire removes an automatic checkpoint. With a failure, the next capture has to wait.
-func (s *Starter) retire(kin string, ref store.Ref, id, failure string) {
-	var first bool
-	s.history.with(kin, func(l *lineage) {
-		if first = l.retire(id); first && failure != "" {
-			l.fail(failure, time.Now())
+const (
+	// minHealthyRuntime is how long a clone must run to count in its checkpoint's favour.
+	minHealthyRuntime = time.Minute
+	// stopCallGrace allows for a preStop hook that ends the program just before kubelet stops the container.
+	stopCallGrace = 3 * time.Second
+)
+
+// automaticCheckpoint is one that can be retired, since a later pod can make it again.
+type automaticCheckpoint struct {
+	template string
+	ref      store.Ref
+	id       string
+}
+
+func (st *start) automaticCheckpoint(id string) automaticCheckpoint {
+	return automaticCheckpoint{template: templateKey(st.pod.Config), ref: st.checkpointRef(), id: id}
+}
+
+// retireIfAtFault retires an automatic checkpoint that this start has shown to be of no use.
+func (st *start) retireIfAtFault(ctx context.Context, reason *podstate.Reason, checkpointID string) {
+	if reason == nil || reason.Cause != podstate.ByCheckpoint || !st.request.isAutomatic() {
+		return
+	}
+	// An earlier container's reason has been acted on, and the checkpoint of that name may be a new one by now.
+	if st.lease == nil && !st.state.Is(podstate.Warm) {
+		return
+	}
+	// A restore fails in all sorts of ways if its pod is taken away under it.
+	ready, _ := st.starter.isReady(ctx, st.state.Sandbox)
+	if !ready || st.sandbox.stopping.Load() {
+		return
+	}
+	// A pod with new settings deserves a capture at once. A capture that would fail the same way does not.
+	backOff := reason.Code != podstate.Outdated || st.state.Is(podstate.Warm)
+	st.starter.retire(st.automaticCheckpoint(checkpointID), reason.Message, backOff)
+}
+
+func (s *Starter) retire(checkpoint automaticCheckpoint, why string, backOff bool) {
+	var isFirst bool
+	s.history.change(checkpoint.template, func(t *templateHistory) {
+		isFirst = t.retire(checkpoint.id)
+		if isFirst && backOff {
+			t.fail(why, time.Now())
 		}
 	})
-	if err := s.Checkpoints.Store().Retire(ref, id); first || err != nil {
-		events.WithLabelValues("retired").Inc()
-		slog.Warn("retiring a checkpoint", "checkpoint", ref.String(), "failure", failure, "error", err)
+	err := s.checkpoints.Store().Retire(checkpoint.ref, checkpoint.id)
+	if isFirst || err != nil {
+		checkpointEvents.WithLabelValues("retired").Inc()
+		slog.Warn("retiring a checkpoint", "checkpoint", checkpoint.ref.String(), "reason", why, "error", err)
 	}
 }
 
-// observeClone sees whether a pod that was restored whole lives through its infancy.
-func (st *start) observeClone() {
-	kin, ref, id, clones := family(st.sandbox.Config), st.Ref, st.ID, slices.Clone(st.clones)
-	st.spawn(func(ctx context.Context) {
-		died, known := st.awaitFate(ctx, clones)
-		var retire bool
-		st.history.with(kin, func(l *lineage) {
-			if died {
-				l.deaths++
-				retire = l.deaths >= maxEarlyDeaths
-			} else if known {
-				l.thrive()
+func (s *Starter) countEarlyDeath(checkpoint automaticCheckpoint) {
+	var deaths int
+	s.history.change(checkpoint.template, func(t *templateHistory) {
+		if !slices.Contains(t.Retired, checkpoint.id) {
+			t.EarlyDeaths++
+			deaths = t.EarlyDeaths
+		}
+	})
+	if deaths >= maxEarlyDeaths {
+		s.retire(checkpoint, "its clones died within a minute", true)
+	}
+}
+
+// youngClones has the restored containers that are being observed, and whether each has been told to stop.
+type youngClones struct {
+	mu      sync.Mutex
+	stopped map[string]bool
+}
+
+func (y *youngClones) add(id string) (remove func()) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if y.stopped == nil {
+		y.stopped = map[string]bool{}
+	}
+	y.stopped[id] = false
+	return func() {
+		y.mu.Lock()
+		defer y.mu.Unlock()
+		delete(y.stopped, id)
+	}
+}
+
+func (y *youngClones) wasStopped(id string) bool {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	return y.stopped[id]
+}
+
+// ContainerStopping is told of each container, by ID or ID prefix, before containerd stops it.
+// How such a container exits says nothing about its checkpoint: a Go program exits with 2 on SIGTERM.
+func (s *Starter) ContainerStopping(prefix string) {
+	s.clones.mu.Lock()
+	defer s.clones.mu.Unlock()
+	for id := range s.clones.stopped {
+		if prefix != "" && strings.HasPrefix(id, prefix) {
+			s.clones.stopped[id] = true
+		}
+	}
+}
+
+type cloneHealth int
+
+const (
+	healthy cloneHealth = iota
+	died
+	// unknown is a clone that was stopped, or ended well, or cannot be seen.
+	unknown
+)
+
+// observeClone sees whether a pod that was restored whole runs for minHealthyRuntime.
+func (s *Starter) observeClone(pod *podstate.Pod, checkpoint automaticCheckpoint) {
+	var removals []func()
+	for _, name := range pod.Checkpoint.Containers {
+		removals = append(removals, s.clones.add(pod.Containers[name].Attempt.ID))
+	}
+	s.inBackground(func(ctx context.Context) {
+		defer func() {
+			for _, remove := range removals {
+				remove()
 			}
-		})
-		if retire {
-			st.retire(kin, ref, id, "its clones died within a minute")
+		}()
+		health := unknown
+		for start := time.Now(); time.Since(start) < minHealthyRuntime && health != died; {
+			if !sleep(ctx, time.Second) {
+				return
+			}
+			health = s.checkClone(ctx, pod)
+		}
+		switch health {
+		case died:
+			s.countEarlyDeath(checkpoint)
+		case healthy:
+			s.history.change(checkpoint.template, (*templateHistory).resetBackoff)
 		}
 	})
 }
 
-// awaitFate knows nothing of a container that was stopped along with its pod.
-// One that kubelet killed for failing a probe looks the same, until it is started again.
-func (st *start) awaitFate(ctx context.Context, clones []string) (died, known bool) {
-	for begin := time.Now(); time.Since(begin) < infancy && pause(ctx, time.Second); {
-		st.locked(func() { died = slices.ContainsFunc(st.Saved, func(name string) bool { return st.Starts[name] > 1 }) })
-		known = true
-		for _, id := range clones {
-			resp, _ := st.Containerd.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id})
-			died, known = died || hasCrashed(resp.GetStatus()), known && resp.GetStatus().GetState() == cri.ContainerState_CONTAINER_RUNNING
+// checkClone takes a restart for a death, since one that kubelet killed for failing a probe was told to stop like any other.
+func (s *Starter) checkClone(ctx context.Context, restored *podstate.Pod) cloneHealth {
+	now, err := s.journal.Get(restored.ID)
+	if err != nil {
+		return unknown
+	}
+	health := healthy
+	for _, name := range restored.Checkpoint.Containers {
+		id := restored.Containers[name].Attempt.ID
+		resp, _ := s.containerd.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id}) // Without a status its health is unknown.
+		status := resp.GetStatus()
+		isGraceOver := time.Since(time.Unix(0, status.GetFinishedAt())) > stopCallGrace
+		if now.Containers[name].Is(podstate.Restarted) || hasCrashed(status) && isGraceOver && !s.clones.wasStopped(id) {
+			return died
 		}
-		if died {
-			return true, true
+		if status.GetState() != cri.ContainerState_CONTAINER_RUNNING {
+			health = unknown
 		}
 	}
-	return false, known
+	return health
 }
 
 func hasCrashed(status *cri.ContainerStatus) bool {

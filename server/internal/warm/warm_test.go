@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
 func TestOnlyServiceAndListedVariablesMayDiffer(t *testing.T) {
@@ -51,7 +53,7 @@ func TestMountedFollowsSecretsAndNotTokens(t *testing.T) {
 			volume = filepath.Join(dir, "volumes", "kubernetes.io~"+volume)
 			require.NoError(t, errors.Join(os.MkdirAll(volume+"/..2026_"+pod, 0o700), os.WriteFile(volume+"/..2026_"+pod+"/file", []byte(content), 0o600), os.Symlink("..2026_"+pod, volume+"/..data")))
 		}
-		mounted, err := request{mayDiffer: []string{"volume:own"}}.mounted(dir)
+		mounted, err := request{mayDiffer: []string{"volume:own"}}.mountedDigest(dir)
 		require.NoError(t, err)
 		return mounted
 	}
@@ -63,19 +65,19 @@ func TestMountedFollowsSecretsAndNotTokens(t *testing.T) {
 
 func TestCapturesThatGainNothingBackOff(t *testing.T) {
 	// A pod comes every second for a day.
-	attempts := func(l *lineage, result error) (count int) {
+	attempts := func(l *templateHistory, result *podstate.Reason) (count int) {
 		for second := range int64(24 * 3600) {
-			if now := time.Unix(second, 0); l.begin(now) {
-				require.False(t, l.begin(now), "one at a time")
-				l.end(result, now)
+			if now := time.Unix(second, 0); l.beginCapture(now) {
+				require.False(t, l.beginCapture(now), "one at a time")
+				l.endCapture(result, now)
 				count++
 			}
 		}
 		return count
 	}
-	require.InDelta(t, 15, attempts(&lineage{}, errors.New("io_uring")), 2)
-	l := &lineage{}
+	require.InDelta(t, 15, attempts(&templateHistory{}, &podstate.Reason{Message: "io_uring"}), 2)
+	l := &templateHistory{}
 	require.InDelta(t, 18, attempts(l, nil), 2)
-	l.thrive()
-	require.True(t, l.begin(time.Unix(24*3600, 0)))
+	l.resetBackoff()
+	require.True(t, l.beginCapture(time.Unix(24*3600, 0)))
 }

@@ -25,42 +25,63 @@ const (
 
 // request is what a pod's annotations ask for.
 type request struct {
-	// from is the checkpoint that it names. Otherwise it is automatic, and has ready.
-	from  store.Ref
+	// ready is set if the pod asks for an automatic checkpoint. Otherwise from names one.
 	ready *readySignal
+	from  store.Ref
 	// required turns a cold start into a failure.
 	required  bool
 	lazy      bool
 	mayDiffer []string
-	signal    syscall.Signal
+	// signal is that of the container that the request was parsed for.
+	signal syscall.Signal
 }
 
-func isAsked(pod *cri.PodSandboxConfig) bool {
-	return pod.GetAnnotations()[fromKey] != "" || pod.GetAnnotations()[automaticKey] != ""
+func (r request) isAutomatic() bool { return r.ready != nil }
+
+// IsAsked reports whether a pod asks for a warm start, or seems to have meant to.
+func IsAsked(pod *cri.PodSandboxConfig) bool {
+	for _, key := range []string{fromKey, automaticKey} {
+		if pod.GetAnnotations()[key] != "" || pod.GetLabels()[key] != "" {
+			return true
+		}
+	}
+	for key := range pod.GetAnnotations() {
+		if meant := meantKey(key); meant == fromKey || meant == automaticKey {
+			return true
+		}
+	}
+	return false
 }
 
 func badValue(key, value, want string) error {
 	return fmt.Errorf("annotation %s is %.200q, and must be %s", key, value, want)
 }
 
-// parseRequest sets required even if it fails, unless that annotation is at fault.
-func parseRequest(pod *cri.PodSandboxConfig, container string) (r request, err error) {
+// parseRequest sets required even if it fails, unless that annotation is itself at fault.
+func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) {
 	get := func(key string) string { return strings.TrimSpace(pod.GetAnnotations()[key]) }
-	r.required, r.lazy = get(failureKey) == "fail", get(memoryKey) == "lazy"
-	r.mayDiffer = strings.FieldsFunc(get(mayDifferKey), func(c rune) bool { return c == ',' || c <= ' ' })
-	signal := cmp.Or(get(signalKey+"."+container), get(signalKey))
-	r.signal = unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(signal), "SIG"))
+	signalName := cmp.Or(get(signalKey+"."+container), get(signalKey))
+	r := request{
+		required:  get(failureKey) == "fail",
+		lazy:      get(memoryKey) == "lazy",
+		mayDiffer: strings.FieldsFunc(get(mayDifferKey), func(c rune) bool { return c == ',' || c <= ' ' }),
+		signal:    unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(signalName), "SIG")),
+	}
+	if err := checkSpelling(pod); err != nil {
+		return r, err
+	}
 	switch {
 	case !slices.Contains([]string{"", "cold", "fail"}, get(failureKey)):
 		return r, badValue(failureKey, get(failureKey), "cold or fail")
 	case !slices.Contains([]string{"", "eager", "lazy"}, get(memoryKey)):
 		return r, badValue(memoryKey, get(memoryKey), "eager or lazy")
-	case signal != "" && slices.Contains([]syscall.Signal{0, unix.SIGKILL, unix.SIGSTOP}, r.signal):
-		return r, badValue(signalKey, signal, "a signal that can be caught, such as SIGUSR1")
+	case signalName != "" && slices.Contains([]syscall.Signal{0, unix.SIGKILL, unix.SIGSTOP}, r.signal):
+		return r, badValue(signalKey, signalName, "a signal that can be caught, such as SIGUSR1")
 	case get(fromKey) != "" && get(automaticKey) != "":
 		return r, fmt.Errorf("the pod has both %s and %s; remove one", fromKey, automaticKey)
 	case get(automaticKey) != "":
-		r.ready, err = parseReadySignal(get(automaticKey))
+		ready, err := parseReadySignal(get(automaticKey))
+		r.ready = ready
 		return r, err
 	}
 	r.from = store.Ref{Namespace: pod.GetMetadata().GetNamespace(), Name: get(fromKey)}

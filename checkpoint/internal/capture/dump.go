@@ -1,0 +1,100 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"path/filepath"
+	goruntime "runtime"
+	"slices"
+	"strconv"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// maxLayerGrowthBytes is how far a writable layer may outgrow its estimate in an automatic capture.
+const maxLayerGrowthBytes = 256 << 20
+
+// saveProcessesAndFiles runs CRIU on each container, and archives the writable layers and the volumes.
+func (c *capture) saveProcessesAndFiles(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	cores := goruntime.GOMAXPROCS(0)
+	if len(c.source.containers) < cores { // Otherwise it would take a core from CRIU.
+		go format.WriteBehind(ctx, c.entry.Output)
+	}
+	// To save a relinked file CRIU makes a link beside it. The archives must not
+	// catch those, and two containers might choose the same name.
+	if slices.ContainsFunc(c.holdings, func(held *holdings.Holdings) bool { return len(held.Relinks) > 0 }) {
+		return parallel.Run(ctx, 1, slices.Concat(c.archiveTasks(), c.dumpTasks()))
+	}
+	return parallel.Run(ctx, cores+1, slices.Concat(c.dumpTasks(), c.archiveTasks()))
+}
+
+// job describes the next dump of the i-th container.
+func (c *capture) job(i int) runtime.Job {
+	job := runtime.Job{
+		CRIU:    c.source.criu,
+		Images:  c.imagesDir(i),
+		WorkDir: filepath.Join(c.entry.WorkDir, strconv.Itoa(i)),
+		Options: []string{"ghost-limit 1G"},
+	}
+	if c.options.CloseTCP {
+		job.Options = append(job.Options, "tcp-close")
+	}
+	if c.options.PreCopy {
+		round := len(c.manifest.Rounds)
+		job.Images = c.roundDir(i, round)
+		if round > 0 {
+			job.Parent = "../" + strconv.Itoa(round-1)
+		}
+	}
+	return job
+}
+
+func (c *capture) dumpTasks() (tasks []parallel.Task) {
+	for i, ctr := range c.source.containers {
+		tasks = append(tasks, func(ctx context.Context) error {
+			return fault.InContainer(ctr.name(), ctr.dump(ctx, c.job(i)))
+		})
+	}
+	return tasks
+}
+
+func (c *capture) archiveTasks() (tasks []parallel.Task) {
+	for i, ctr := range c.source.containers {
+		tasks = append(tasks, func(ctx context.Context) error {
+			err := layer.WriteRootfs(ctx, c.path(format.ContainerPath(i, format.LayerFile)), ctr.overlay, c.maxLayerBytes(ctr))
+			return fault.InContainer(ctr.name(), saveError("its writable layer", err))
+		})
+	}
+	for i, volume := range c.source.volumes {
+		tasks = append(tasks, func(ctx context.Context) error {
+			err := volume.archive(ctx, c.path(format.VolumePath(i)), c.options.MaxVolumeBytes)
+			return saveError(fmt.Sprintf("volume %q", volume.saved.Name), err)
+		})
+	}
+	return tasks
+}
+
+// maxLayerBytes keeps a pod that asked for its own capture from outgrowing the room that was made for it.
+func (c *capture) maxLayerBytes(ctr *container) int64 {
+	if c.options.automatic != nil {
+		return ctr.layerBytes + maxLayerGrowthBytes
+	}
+	return math.MaxInt64
+}
+
+// archive notes the top directory's owner and mode too. Once the pod is thawed it may change them, or be stopped and lose the mount.
+func (v *volume) archive(ctx context.Context, dest string, maxBytes int64) (err error) {
+	v.saved.Root, err = layer.OwnershipOf(v.dir)
+	if err != nil {
+		return err
+	}
+	return layer.WriteVolume(ctx, dest, v.dir, maxBytes)
+}

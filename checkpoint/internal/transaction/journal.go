@@ -1,0 +1,211 @@
+package transaction
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// Sink is told of every transition once, whichever process made it, with the pod's state at the time of telling.
+type Sink func(*podstate.Pod, podstate.Event)
+
+// Journal is the daemon's view of all transactions. The records are the truth; it keeps only an index.
+type Journal struct {
+	stateDir   string
+	containerd *runtime.Client
+
+	mu    sync.Mutex
+	index map[string]*indexEntry
+	// Until there is a sink, events stay in their records.
+	sink Sink
+	// wake has the collector run at once.
+	wake chan struct{}
+}
+
+type indexEntry struct {
+	origin    podstate.Origin
+	uidDigest string
+	sandbox   string
+	// idle says that the collector need not read the record.
+	idle bool
+	// undelivered is podstate.Pod.IsUndelivered, and hasUndo says whether any undo step is recorded.
+	undelivered bool
+	hasUndo     bool
+	// inCall keeps the collector away from a sandbox that is being made.
+	inCall bool
+	// lastSeen is when containerd last had, or may have been making, a sandbox for it.
+	lastSeen time.Time
+}
+
+// OpenJournal finds the transactions in a state directory. It needs no containerd.
+func OpenJournal(stateDir string, containerd *runtime.Client) *Journal {
+	j := &Journal{stateDir: stateDir, containerd: containerd, index: map[string]*indexEntry{}, wake: make(chan struct{}, 1)}
+	if err := importRecords(stateDir); err != nil {
+		slog.Error("could not take over all records of an earlier release", "error", err)
+	}
+	entries, _ := os.ReadDir(root(stateDir)) // There is none before the first transaction.
+	for _, entry := range entries {
+		pod, err := j.handle(entry.Name()).Read()
+		if err != nil {
+			slog.Warn("dropping a pod's unreadable record; its containers start cold", "error", err)
+			_ = j.Remove(entry.Name())
+			continue
+		}
+		j.note(pod)
+		if pod.Boot != statefile.BootID() && len(pod.Undo) == 0 && pod.Sandbox != "" {
+			_ = os.RemoveAll(string(plan.For(stateDir, pod.Sandbox))) // The collector tries again.
+		}
+	}
+	return j
+}
+
+// SetSink says where transitions are reported.
+func (j *Journal) SetSink(sink Sink) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.sink = sink
+}
+
+func (j *Journal) handle(id string) Transaction { return Transaction{stateDir: j.stateDir, id: id} }
+
+// note brings the index up to date with a record.
+func (j *Journal) note(pod *podstate.Pod) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	entry := j.index[pod.ID]
+	if entry == nil {
+		entry = &indexEntry{lastSeen: time.Now()}
+		j.index[pod.ID] = entry
+	}
+	entry.origin = pod.Origin
+	entry.uidDigest = pod.UIDDigest
+	entry.sandbox = pod.Sandbox
+	entry.undelivered = pod.IsUndelivered()
+	entry.hasUndo = len(pod.Undo) > 0
+	entry.idle = !pod.MayRestore() && pod.IsSettled() && len(pod.Events) == 0
+}
+
+// Begin writes the record of a pod whose sandbox is about to be made. The caller calls end when that call is over.
+func (j *Journal) Begin(pod *podstate.Pod) (end func(), _ error) {
+	if err := j.handle(pod.ID).create(pod); err != nil {
+		return nil, fmt.Errorf("record the pod's state: %w", errors.Join(err, j.Remove(pod.ID)))
+	}
+	entry := &indexEntry{origin: pod.Origin, uidDigest: pod.UIDDigest, sandbox: pod.Sandbox, undelivered: pod.IsUndelivered(), inCall: true}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.index[pod.ID] = entry
+	return func() {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		entry.inCall = false
+		entry.lastSeen = time.Now()
+		if entry.undelivered {
+			select {
+			case j.wake <- struct{}{}:
+			default:
+			}
+		}
+	}, nil
+}
+
+// Get returns a pod's state.
+func (j *Journal) Get(id string) (*podstate.Pod, error) {
+	pod, err := j.handle(id).Read()
+	if errors.Is(err, fs.ErrNotExist) {
+		_ = j.Remove(id) // Someone has deleted it, and kubelet's next try must not look for it again.
+	}
+	return pod, err
+}
+
+// Update makes transitions, and reports them along with any that the wrapper has made.
+func (j *Journal) Update(id string, change func(*podstate.Pod) error) (*podstate.Pod, error) {
+	j.mu.Lock()
+	sink := j.sink
+	j.mu.Unlock()
+
+	var events []podstate.Event
+	pod, err := j.handle(id).Update(func(pod *podstate.Pod) error {
+		err := change(pod)
+		if sink != nil {
+			events = pod.TakeEvents()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	j.note(pod)
+	for _, event := range events {
+		sink(pod, event)
+	}
+	return pod, nil
+}
+
+// Remove forgets a transaction.
+func (j *Journal) Remove(id string) error {
+	j.mu.Lock()
+	delete(j.index, id)
+	j.mu.Unlock()
+	return os.RemoveAll(j.handle(id).dir())
+}
+
+func (j *Journal) find(match func(*indexEntry) bool) (ids []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for id, entry := range j.index {
+		if match(entry) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// IDs lists every transaction.
+func (j *Journal) IDs() []string {
+	return j.find(func(*indexEntry) bool { return true })
+}
+
+// WarmStartsOf lists the warm starts of a pod UID.
+func (j *Journal) WarmStartsOf(uid string) []string {
+	digest := podstate.DigestUID(uid)
+	return j.find(func(e *indexEntry) bool { return e.origin == podstate.WarmStart && e.uidDigest == digest })
+}
+
+// BySandbox returns the ID of a sandbox's transaction, or "".
+func (j *Journal) BySandbox(ctx context.Context, sandboxID string) (string, error) {
+	if ids := j.find(func(e *indexEntry) bool { return e.sandbox == sandboxID }); len(ids) > 0 {
+		return ids[0], nil
+	}
+	// The daemon may have died, or the call been cancelled, before containerd's answer was recorded.
+	unanswered := j.find(func(e *indexEntry) bool { return e.origin == podstate.WarmStart && e.sandbox == "" && !e.inCall })
+	if len(unanswered) == 0 {
+		return "", nil
+	}
+	resp, err := j.containerd.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: sandboxID})
+	if err != nil {
+		return "", err
+	}
+	for _, id := range j.WarmStartsOf(resp.GetStatus().GetMetadata().GetUid()) {
+		if slices.Contains(unanswered, id) {
+			_, err := j.Update(id, func(pod *podstate.Pod) error {
+				pod.SetSandbox(sandboxID)
+				return nil
+			})
+			return id, err
+		}
+	}
+	return "", nil
+}

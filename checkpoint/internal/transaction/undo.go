@@ -1,0 +1,130 @@
+package transaction
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/memory"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// FinishUndo carries out the undo steps that are due, and returns the new state. The caller has the
+// restore lock. After a failure every step stays in the record, for whichever process comes next.
+func (t Transaction) FinishUndo(ctx context.Context) (*podstate.Pod, error) {
+	pod, err := t.Read()
+	if err != nil {
+		return nil, err
+	}
+	steps := pod.DueUndo()
+	if len(steps) == 0 {
+		return pod, nil
+	}
+	var errs []error
+	for _, step := range steps {
+		// Processes, namespaces and their IDs mean nothing after a reboot. A volume on disk is still there.
+		if pod.Boot != statefile.BootID() && step.Kind != podstate.RevertVolume {
+			continue
+		}
+		if err := t.undo(ctx, step); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", step.Kind, err))
+		}
+	}
+	if len(errs) > 0 {
+		return nil, fmt.Errorf("undo an unfinished restore: %w", errors.Join(errs...))
+	}
+	return t.Update(func(pod *podstate.Pod) error {
+		pod.Undone(steps)
+		return nil
+	})
+}
+
+func (t Transaction) undo(ctx context.Context, step podstate.UndoStep) error {
+	switch step.Kind {
+	case podstate.KillProcesses:
+		return killProcesses(ctx, step.ContainerID, *step.Runc)
+	case podstate.StopPageServer:
+		return stopPageServer(ctx, plan.LoadingDir(t.stateDir, step.ContainerID))
+	case podstate.RemoveIPCObjects:
+		return removeIPCObjects(*step.IPC)
+	case podstate.RevertVolume:
+		return revertVolume(ctx, *step.Volume)
+	case podstate.ReleaseHolds:
+		return releaseHolds(step.Holds)
+	}
+	return errors.New("this cri-shim does not know the step; install the release that recorded it")
+}
+
+// killProcesses goes by cgroup, because runc knows a container only once CRIU has succeeded.
+// runc puts CRIU itself there before it asks for the restore.
+func killProcesses(ctx context.Context, containerID string, runc podstate.Runc) error {
+	for {
+		pids, err := processesOf(containerID)
+		if err != nil {
+			return err
+		}
+		if len(pids) == 0 {
+			return runtime.RuncWith(runtime.RuncOptions(runc)).Destroy(ctx, containerID)
+		}
+		for _, pid := range pids {
+			_ = unix.Kill(pid, unix.SIGKILL) // It may have just gone.
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("processes %v outlive SIGKILL: %w", pids, context.Cause(ctx))
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// processesOf lists the live processes whose cgroup is named after a container.
+func processesOf(containerID string) (pids []int, _ error) {
+	all, err := procfs.AllProcs()
+	if err != nil {
+		return nil, err
+	}
+	for _, process := range all {
+		if _, err := runtime.FindCgroup(containerID, process.PID); err != nil {
+			continue
+		}
+		if stat, err := process.Stat(); err == nil && (stat.State != "Z" || stat.NumThreads > 1) {
+			pids = append(pids, process.PID)
+		}
+	}
+	return pids, nil
+}
+
+// stopPageServer only waits: the helpers end by themselves once CRIU and the processes are gone.
+// Left alone, they could kill whatever they find in the container's cgroup later.
+func stopPageServer(ctx context.Context, dir memory.Dir) error {
+	_ = dir.Wait(ctx) // That the loading did not finish is expected.
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return os.RemoveAll(string(dir))
+}
+
+func revertVolume(ctx context.Context, backup podstate.VolumeBackup) error {
+	if backup.Archive == "" {
+		return nil
+	}
+	return layer.Revert(ctx, backup.Dir, backup.Archive, format.Ownership{UID: backup.UID, GID: backup.GID, Mode: backup.Mode})
+}
+
+func releaseHolds(holds []podstate.Hold) (err error) {
+	for _, hold := range holds {
+		err = errors.Join(err, nethold.Hold(hold).Release())
+	}
+	return err
+}

@@ -1,0 +1,127 @@
+package wrapper
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+)
+
+// unpackVolumes unpacks the container's volumes, but for those that another container of the pod has unpacked.
+func (r *restore) unpackVolumes(ctx context.Context) error {
+	for i, volume := range r.podPlan.Volumes {
+		if slices.Contains(r.pod.Shared.Volumes, volume.Dir) || !r.mounts(volume) {
+			continue
+		}
+		backup, err := r.backUp(ctx, i, volume)
+		if err != nil {
+			return err
+		}
+		if err := r.intend(podstate.UndoStep{Kind: podstate.RevertVolume, Volume: backup}); err != nil {
+			return err
+		}
+		if volume.FromImage {
+			if err := layer.Empty(volume.Dir); err != nil {
+				return err
+			}
+		}
+		if err := unpack(ctx, volume.Archive, volume.Dir, layer.Volume); err != nil {
+			return err
+		}
+		if err := layer.SetOwnership(volume.Dir, volume.Root); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *restore) mounts(volume plan.Volume) bool {
+	owner := mounts.Owner{PodID: r.plans.SandboxID(), PodUID: r.podPlan.Identity.UID, ContainerID: r.call.ID}
+	return slices.ContainsFunc(r.spec.Mounts, func(mount specs.Mount) bool {
+		scratch, ok := owner.Scratch(mount)
+		return ok && scratch.Dir == volume.Dir
+	})
+}
+
+// backUp archives what a volume holds. Init containers may have filled it, and a cold start must find it as they left it.
+func (r *restore) backUp(ctx context.Context, i int, volume plan.Volume) (*podstate.VolumeBackup, error) {
+	root, err := layer.OwnershipOf(volume.Dir)
+	if err != nil {
+		return nil, err
+	}
+	backup := &podstate.VolumeBackup{Dir: volume.Dir, UID: root.UID, GID: root.GID, Mode: root.Mode}
+	if volume.FromImage && r.pod.Origin == podstate.RestorePod {
+		return backup, nil // It never starts cold, and another try empties the volume again.
+	}
+	backup.Archive = filepath.Join(r.plans.WorkDir(r.call.ID), fmt.Sprintf("volume-%d.tar", i))
+	if err := os.RemoveAll(backup.Archive); err != nil {
+		return nil, err
+	}
+	if err := layer.WriteVolume(ctx, backup.Archive, volume.Dir, cmp.Or(r.containerPlan.MaxBackupBytes, math.MaxInt64)); err != nil {
+		return nil, podstate.WithCause(podstate.ByPod, fmt.Errorf("back up %s: %w", volume.Dir, err))
+	}
+	return backup, nil
+}
+
+func unpack(ctx context.Context, archive format.Verified, dir string, kind layer.Kind) error {
+	f, err := archive.Open()
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := layer.Apply(ctx, dir, f, kind); err != nil {
+		return fmt.Errorf("unpack %s into %s: %w", archive.Name, dir, err)
+	}
+	return archive.Unchanged(f)
+}
+
+func (r *restore) unpackRootfs(ctx context.Context) error {
+	rootfs := r.spec.Root.Path
+	if err := unpack(ctx, r.containerPlan.Layer, rootfs, layer.Rootfs); err != nil {
+		return err
+	}
+	// The mounts were checked on the manifest's word for where they lead. Now it can be seen.
+	moved, err := mounts.Resolve(r.spec, rootfs)
+	if err != nil {
+		return err
+	}
+	if _, err := mounts.NewTable(r.spec, moved); err != nil {
+		return podstate.WithCause(podstate.ByCheckpoint, err)
+	}
+	if !maps.Equal(moved, r.containerPlan.MountPoints) {
+		return format.Damaged(fmt.Errorf("its mount points lead to %q, and the manifest says %q", moved, r.containerPlan.MountPoints))
+	}
+	for _, link := range r.containerPlan.Links {
+		if err := makeLink(cmp.Or(link.Dir, rootfs), link); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func makeLink(dir string, link plan.Link) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	// An interrupted try may have made it, in a volume that another container had unpacked.
+	oldInfo, _ := root.Lstat(link.Old)
+	newInfo, _ := root.Lstat(link.New)
+	if os.SameFile(oldInfo, newInfo) {
+		return nil
+	}
+	return root.Link(link.Old, link.New)
+}

@@ -1,0 +1,110 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/parallel"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/prepare"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/internal/procs"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// preparation is the one way from a checkpoint to prepared containers. RestorePod
+// takes it once with all of a pod's containers, and a warm start once for each.
+type preparation struct {
+	transactionID string
+	dir           string
+	// name stands for dir in messages, if it is set.
+	name    string
+	options prepare.Options
+	orCold  bool
+	began   time.Time
+	// check may refuse the checkpoint before any container is looked at.
+	check func(podstate.Checkpoint) error
+	// containers names the ones to prepare, and create returns their pod and their IDs.
+	containers []string
+	create     func(context.Context) (*runtime.Pod, []string, error)
+}
+
+// prepare checks the checkpoint against the containers, writes their plans, and records them as prepared.
+func (m *Manager) prepare(ctx context.Context, p preparation) (size int64, _ error) {
+	if err := m.restoreSlots.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer m.restoreSlots.Release(1)
+	defer procs.Widen()()
+
+	work, err := prepare.Open(ctx, p.dir, p.options)
+	if err != nil {
+		return 0, err
+	}
+	defer work.Close()
+	checkpoint := work.Checkpoint()
+	checkpoint.Name = cmp.Or(p.name, p.dir)
+	if err := p.check(checkpoint); err != nil {
+		return 0, err
+	}
+	state, err := m.transactions.Get(p.transactionID)
+	if err != nil {
+		return 0, err
+	}
+
+	// Damage anywhere is best found before the first container is restored, while the pod can still be wholly cold.
+	toVerify := checkpoint.Containers
+	if state.HasRestored() {
+		toVerify = p.containers
+	}
+	var pod *runtime.Pod
+	var attempts []podstate.Attempt
+	// The large files are read while containerd works.
+	err = parallel.Run(ctx, 2, []parallel.Task{
+		func(ctx context.Context) error { return work.VerifyFiles(ctx, toVerify) },
+		func(ctx context.Context) (err error) {
+			var ids []string
+			pod, ids, err = p.create(ctx)
+			if err != nil {
+				return err
+			}
+			attempts, err = m.addContainers(ctx, work, p, pod, ids)
+			return err
+		},
+	})
+	if err != nil {
+		return 0, err
+	}
+
+	if err := work.WritePlans(ctx, pod, plan.For(m.stateDir, pod.Status.GetId()), state); err != nil {
+		return 0, err
+	}
+	if ctx.Err() != nil {
+		return 0, context.Cause(ctx) // The caller has gone, and would never start them.
+	}
+	_, err = m.transactions.Update(p.transactionID, func(state *podstate.Pod) error {
+		state.SetSandbox(pod.Status.GetId())
+		return state.Prepare(checkpoint, attempts...)
+	})
+	return work.Size(), err
+}
+
+func (m *Manager) addContainers(ctx context.Context, work *prepare.Preparation, p preparation, pod *runtime.Pod, ids []string) (attempts []podstate.Attempt, _ error) {
+	for _, id := range ids {
+		info, err := m.containerd.InspectContainer(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		imageID, err := m.containerd.ImageID(ctx, info)
+		if err != nil {
+			return nil, err
+		}
+		if err := work.AddContainer(ctx, pod, plan.For(m.stateDir, pod.Status.GetId()), info, imageID); err != nil {
+			return nil, fault.InContainer(info.Name(), err)
+		}
+		attempts = append(attempts, podstate.Attempt{Name: info.Name(), ID: info.Status.GetId(), LogPath: info.Status.GetLogPath(), Began: p.began, OrCold: p.orCold})
+	}
+	return attempts, nil
+}

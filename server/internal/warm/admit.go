@@ -1,0 +1,123 @@
+package warm
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+)
+
+// RunPod has run create the sandbox of a pod that IsAsked for a warm start, on a handler that allows one if it can.
+func (s *Starter) RunPod(ctx context.Context, req *cri.RunPodSandboxRequest, run func(*cri.RunPodSandboxRequest) (sandboxID string, _ error)) error {
+	metadata := req.GetConfig().GetMetadata()
+	earlier := s.journal.WarmStartsOf(metadata.GetUid())
+	isNew, err := s.isNewPod(ctx, metadata, earlier)
+	if err != nil {
+		return err
+	}
+	restorable, reason, err := s.admit(ctx, req, isNew)
+	if err != nil {
+		return err
+	}
+
+	pod := podstate.New(rand.Text(), statefile.BootID(), podstate.WarmStart, metadata, time.Now())
+	if reason != nil {
+		pod.GoCold(reason)
+	}
+	end, err := s.journal.Begin(pod)
+	if err != nil {
+		return s.runUnrecorded(req, pod, err, run)
+	}
+	defer end()
+
+	sandboxID, err := run(restorable)
+	if err != nil {
+		// Without an answer there may be a sandbox all the same, which kubelet would go on with.
+		if fault.Code(err) != codes.Unavailable && ctx.Err() == nil && len(earlier) > 0 {
+			_ = s.journal.Remove(pod.ID)
+		}
+		return err
+	}
+	for _, id := range earlier {
+		_ = s.journal.Remove(id) // The new one knows that the pod is not new.
+	}
+	// If this fails, the first start finds the transaction by the pod's UID.
+	_, _ = s.journal.Update(pod.ID, func(pod *podstate.Pod) error {
+		pod.SetSandbox(sandboxID)
+		return nil
+	})
+	return nil
+}
+
+// isNewPod reports whether no container of the pod's UID has ever run. It first undoes what an
+// interrupted restore in an earlier sandbox left, because the volumes are still the same.
+func (s *Starter) isNewPod(ctx context.Context, metadata *cri.PodSandboxMetadata, earlier []string) (bool, error) {
+	isNew := metadata.GetAttempt() == 0 || len(earlier) > 0
+	for _, id := range earlier {
+		pod, err := s.journal.Settle(ctx, id)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // It has just been collected.
+		}
+		if err != nil {
+			return false, err
+		}
+		hasRun := slices.ContainsFunc(pod.All(), (*podstate.Container).HasRun)
+		hadRun := pod.Reason != nil && pod.Reason.Code == podstate.NotFirstStart
+		if hasRun || hadRun || pod.Boot != statefile.BootID() {
+			isNew = false
+		}
+	}
+	return isNew, nil
+}
+
+// admit returns the request to give containerd and, if the pod can only start cold, the reason.
+func (s *Starter) admit(ctx context.Context, req *cri.RunPodSandboxRequest, isNew bool) (*cri.RunPodSandboxRequest, *podstate.Reason, error) {
+	namespace := req.GetConfig().GetMetadata().GetNamespace()
+	if !slices.Contains(s.config.Namespaces, namespace) {
+		return req, podstate.NewReason(podstate.NotAllowed, podstate.ByNode,
+			fmt.Sprintf("warm starts are off for namespace %q; add it to warm-start-namespace in cri-shim's configuration on this node", namespace)), nil
+	}
+	if !isNew {
+		return req, podstate.NewReason(podstate.NotFirstStart, podstate.ByPod, "the pod's sandbox was made anew, and only a pod's first start can be warm"), nil
+	}
+	if _, err := parseRequest(req.GetConfig(), ""); err != nil {
+		return req, podstate.NewReason(podstate.Invalid, podstate.ByPod, err.Error()), nil
+	}
+	restorable, err := s.checkpoints.Restorable(ctx, req)
+	if isTransient(ctx, err) {
+		return nil, nil, err
+	}
+	if err != nil {
+		return req, podstate.NewReason(podstate.Unsupported, podstate.CauseOf(err), err.Error()), nil
+	}
+	return restorable, nil, nil
+}
+
+// isTransient reports whether an error says only that the call, or containerd, has gone. kubelet's next try may do better.
+func isTransient(ctx context.Context, err error) bool {
+	return err != nil && (ctx.Err() != nil || fault.Code(err) == codes.Unavailable)
+}
+
+// runUnrecorded runs a pod cold whose record could not be written.
+func (s *Starter) runUnrecorded(req *cri.RunPodSandboxRequest, pod *podstate.Pod, failure error, run func(*cri.RunPodSandboxRequest) (string, error)) error {
+	if request, _ := parseRequest(req.GetConfig(), ""); request.required && pod.MayRestore() {
+		return failure
+	}
+	sandboxID, err := run(req)
+	if err != nil {
+		return err
+	}
+	pod.GoCold(podstate.NewReason(podstate.Unsupported, podstate.ByNode, failure.Error()))
+	s.sandboxes.get(sandboxID).unrecorded.Store(pod)
+	return nil
+}

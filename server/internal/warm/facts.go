@@ -1,0 +1,142 @@
+package warm
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+)
+
+// lateContainerGap is the longest pause that kubelet makes between two containers whose images it has.
+// A container that comes later than that was added by someone, as kubectl debug does.
+const lateContainerGap = 10 * time.Second
+
+// gatherFacts looks up all that decide needs. It fails only if kubelet should try again.
+func (st *start) gatherFacts(ctx context.Context) (facts, error) {
+	name := st.container.Name()
+	request, requestErr := parseRequest(st.pod.Config, name)
+	st.request = request
+	known := facts{container: name, automatic: request.isAutomatic(), required: request.required}
+	if requestErr != nil {
+		known.problem = podstate.NewReason(podstate.Invalid, podstate.ByPod, requestErr.Error())
+		return known, nil
+	}
+
+	if request.isAutomatic() {
+		known.missedByCapture = st.isMissedByCapture()
+		err := st.identify(ctx)
+		if isTransient(ctx, err) {
+			return known, err
+		}
+		if err != nil {
+			known.problem = podstate.NewReason(podstate.Unsupported, podstate.ByNode, err.Error())
+			return known, st.update(closeToCapture) // Its key is incomplete.
+		}
+	}
+	if !needsCheckpoint(st.state, name) {
+		return known, nil
+	}
+	if request.isAutomatic() && slices.ContainsFunc(st.state.All(), (*podstate.Container).HasRun) {
+		st.wasReady = st.starter.newProber(st.pod, request.ready, st.sandbox).look(ctx).ready
+	}
+	st.findCheckpoint(ctx, &known)
+	return known, context.Cause(ctx)
+}
+
+func closeToCapture(pod *podstate.Pod) error {
+	pod.Close(nil)
+	return nil
+}
+
+// isMissedByCapture tells a container that was slow to start from one for debugging, which the CRI does not mark.
+// It takes two sightings: on the captured pod after its capture, and then straight after the start of a clone.
+func (st *start) isMissedByCapture() (missed bool) {
+	name := st.container.Name()
+	if st.state.Containers[name] != nil {
+		return false
+	}
+	template := templateKey(st.pod.Config)
+	if st.state.Is(podstate.Captured) {
+		st.starter.history.change(template, func(t *templateHistory) { t.noteLateContainer(name) })
+		return false
+	}
+	isLate := slices.Contains(st.starter.history.get(template).LateContainers, name)
+	return isLate && st.state.Is(podstate.Warm) && st.sandbox.sinceLastStart() < lateContainerGap
+}
+
+// identify records the container's key and, with the pod's first container, the name of its checkpoint.
+func (st *start) identify(ctx context.Context) error {
+	name := st.container.Name()
+	if !st.state.MayRestore() && !st.state.Is(podstate.AwaitingReady, podstate.Capturing) {
+		return nil
+	}
+	imageID, err := st.starter.containerd.ImageID(ctx, st.container)
+	if err != nil {
+		return err
+	}
+	key := st.request.keyOf(st.container, imageID)
+	var template podstate.Template
+	if st.state.Template == nil {
+		template.PodDir = podDir(st.container, st.pod.Config.GetMetadata().GetUid())
+		template.MountedDigest, err = st.request.mountedDigest(template.PodDir)
+		if err != nil {
+			return err
+		}
+		template.CheckpointName = automaticName(templateKey(st.pod.Config), template.MountedDigest, name, key)
+	}
+	return st.update(func(pod *podstate.Pod) error {
+		pod.Identify(template, name, key)
+		return nil
+	})
+}
+
+// checkpointRef names the checkpoint that the pod asks for.
+func (st *start) checkpointRef() store.Ref {
+	if st.state.Template == nil {
+		return st.request.from
+	}
+	return store.Ref{Namespace: st.pod.Config.GetMetadata().GetNamespace(), Name: st.state.Template.CheckpointName}
+}
+
+// findCheckpoint looks afresh for each container, and takes a lease that lasts until the pod's last one is restored.
+func (st *start) findCheckpoint(ctx context.Context, known *facts) {
+	ref := st.checkpointRef()
+	history := st.starter.history.get(templateKey(st.pod.Config))
+	checkpoints := st.starter.checkpoints.Store()
+
+	lease, err := checkpoints.Use(ref)
+	if fault.Code(err) == codes.NotFound && st.starter.sharing.isOn() && !st.state.HasRestored() {
+		err = st.starter.sharing.fetch(ctx, ref, history.Retired)
+		if err == nil {
+			lease, err = checkpoints.Use(ref)
+		}
+	}
+	if err != nil {
+		message := err.Error()
+		if st.request.isAutomatic() && history.LastFailure != "" {
+			message += "; the last one failed: " + history.LastFailure
+		}
+		known.problem = podstate.NewReason(podstate.Missing, podstate.ByNode, message)
+		return
+	}
+	lease.Touch()
+	st.sandbox.hold(lease)
+	st.lease = lease
+
+	known.checkpoint = podstate.Checkpoint{Name: ref.String(), ID: lease.ID, Created: lease.Created, Containers: lease.Containers}
+	known.savedKeys = map[string]podstate.Key{}
+	for name, key := range lease.Keys {
+		known.savedKeys[name] = podstate.Key(key)
+	}
+	if lease.Damage != "" {
+		known.problem = podstate.NewReason(podstate.Refused, podstate.ByCheckpoint, fmt.Sprintf("checkpoint %s: %s", ref, lease.Damage))
+	} else if err := checkContainerNames(st.pod.Config, lease.Containers); err != nil {
+		known.problem = podstate.NewReason(podstate.Invalid, podstate.ByPod, err.Error())
+	}
+}

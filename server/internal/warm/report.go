@@ -1,0 +1,111 @@
+package warm
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/cri-shim/cri-shim/internal/podstate"
+)
+
+var (
+	starts = promauto.NewCounterVec(prometheus.CounterOpts{
+		Name: "cri_shim_warm_starts_total",
+		Help: "First starts of containers that asked for a warm start: restored, or why not.",
+	}, []string{"outcome"})
+	checkpointEvents = promauto.NewCounterVec(prometheus.CounterOpts{
+		Name: "cri_shim_warm_checkpoints_total",
+		Help: "What happened to the checkpoints of warm starts.",
+	}, []string{"event"})
+)
+
+// outcomes has the metric's label for each reason that it counts.
+var outcomes = map[podstate.Code]string{
+	podstate.Missing:       "missing",
+	podstate.Outdated:      "outdated",
+	podstate.Refused:       "refused",
+	podstate.RestoreFailed: "failed",
+	podstate.Interrupted:   "failed",
+	podstate.Invalid:       "invalid",
+	podstate.Unsupported:   "unsupported",
+	podstate.NotAllowed:    "not_allowed",
+}
+
+// report is the one sink of every transition. It feeds cri-shim's log, the containers' logs and the metrics.
+func report(pod *podstate.Pod, event podstate.Event) {
+	switch {
+	case event.Container != nil:
+		slog.Debug("container transition", "pod", pod.Name, "container", event.Container.Name, "phase", event.ContainerPhase)
+		reportContainer(pod, event)
+	case event.Phase != "":
+		slog.Debug("pod transition", "pod", pod.Name, "phase", event.Phase)
+		reportPod(pod, event)
+	default:
+		slog.Warn("about a pod's warm start", "pod", pod.Name, "notice", event.Notice)
+		tellPod(pod, event.Notice)
+	}
+}
+
+func reportContainer(pod *podstate.Pod, event podstate.Event) {
+	if event.ContainerPhase == podstate.Running {
+		reportRestored(pod, event)
+		return
+	}
+	if event.Reason == nil {
+		return
+	}
+	var what string
+	switch event.ContainerPhase {
+	case podstate.StartingCold, podstate.FellBack, podstate.Restarted:
+		what = "starting cold"
+	case podstate.Failed:
+		// The caller of RestorePod has the error, and a container that may start cold reports when it does.
+		if pod.Origin == podstate.RestorePod || event.Container.OrCold {
+			slog.Warn("a restore was given up", "pod", pod.Name, "container", event.Container.Name, "reason", event.Reason.Message)
+			return
+		}
+		what = "not starting"
+	default:
+		return
+	}
+	if outcome, ok := outcomes[event.Reason.Code]; ok {
+		starts.WithLabelValues(outcome).Inc()
+	}
+	slog.Warn(what, "pod", pod.Name, "container", event.Container.Name, "reason", event.Reason.Message, "cause", event.Reason.Cause)
+	tellContainer(event.Container.LogPath, what+": "+event.Reason.Message)
+}
+
+func reportRestored(pod *podstate.Pod, event podstate.Event) {
+	if pod.Origin == podstate.WarmStart {
+		starts.WithLabelValues("restored").Inc()
+	}
+	took := event.Took.Round(time.Millisecond)
+	slog.Info("restored container", "pod", pod.Name, "container", event.Container.Name, "checkpoint", pod.Checkpoint.Name, "took", took)
+	var age string
+	if !pod.Checkpoint.Created.IsZero() {
+		age = ", taken " + duration.HumanDuration(time.Since(pod.Checkpoint.Created)) + " ago,"
+	}
+	tellContainer(event.Container.LogPath, fmt.Sprintf("restored from checkpoint %s%s in %s", pod.Checkpoint.Name, age, took))
+}
+
+func reportPod(pod *podstate.Pod, event podstate.Event) {
+	switch {
+	case event.Phase == podstate.Captured:
+		namespace, _, _ := strings.Cut(pod.Name, "/")
+		name := namespace + "/" + pod.Template.CheckpointName
+		checkpointEvents.WithLabelValues("captured").Inc()
+		slog.Info("captured a pod for warm starts", "pod", pod.Name, "checkpoint", name)
+		tellPod(pod, "captured as checkpoint "+name)
+	case event.Phase == podstate.Closed && event.Reason != nil:
+		tellPod(pod, "not captured: "+event.Reason.Message)
+		slog.Warn("could not capture a pod for warm starts", "pod", pod.Name, "reason", event.Reason.Message)
+		if event.Reason.Code == podstate.CaptureFailed {
+			checkpointEvents.WithLabelValues("capture_failed").Inc()
+		}
+	}
+}

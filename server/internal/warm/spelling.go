@@ -1,0 +1,104 @@
+package warm
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	keyPrefix = "cri-shim/"
+	// CPU pinning checks its own annotations.
+	pinningPrefix = "cri-shim/cpu-"
+	// A key or a name that is at most this many edits from a known one is taken for a misspelling of it.
+	maxKeyEdits  = 3
+	maxNameEdits = 2
+)
+
+var knownKeys = []string{fromKey, automaticKey, failureKey, mayDifferKey, signalKey, memoryKey}
+
+func isKnownKey(key string) bool {
+	return slices.Contains(knownKeys, key) || strings.HasPrefix(key, signalKey+".") || strings.HasPrefix(key, pinningPrefix)
+}
+
+// meantKey returns the key that an unknown one is a misspelling of, or "".
+func meantKey(key string) string {
+	if isKnownKey(key) {
+		return ""
+	}
+	prefix, name, _ := strings.Cut(strings.ToLower(key), "/")
+	name, container, hasContainer := strings.Cut(name, ".")
+	if strings.Contains(prefix, "cri") && strings.Contains(prefix, "shim") {
+		prefix = strings.TrimSuffix(keyPrefix, "/") // People add a domain.
+	}
+	meant := nearest(prefix+"/"+name, knownKeys, maxKeyEdits)
+	if meant == signalKey && hasContainer {
+		return signalKey + "." + container
+	}
+	return meant
+}
+
+// nearest returns the candidate that takes the fewest edits, or "" if all take more than maxEdits.
+func nearest(text string, candidates []string, maxEdits int) (best string) {
+	for _, candidate := range candidates {
+		if len(text) > len(candidate)+maxEdits {
+			continue
+		}
+		if edits := levenshtein.ComputeDistance(text, candidate); edits <= maxEdits {
+			best = candidate
+			maxEdits = edits - 1
+		}
+	}
+	return best
+}
+
+// checkSpelling refuses a misspelt key. The pod would otherwise be restored without something that its author asked for.
+func checkSpelling(pod *cri.PodSandboxConfig) error {
+	for _, key := range slices.Sorted(maps.Keys(pod.GetAnnotations())) {
+		if meant := meantKey(key); meant != "" {
+			return fmt.Errorf("annotation %.200q is unknown; did you mean %s?", key, meant)
+		}
+	}
+	if pod.GetAnnotations()[fromKey] != "" || pod.GetAnnotations()[automaticKey] != "" {
+		return nil
+	}
+	for _, key := range []string{fromKey, automaticKey} {
+		if pod.GetLabels()[key] != "" {
+			return fmt.Errorf("%s is among the pod's labels; put it under annotations", key)
+		}
+	}
+	return nil
+}
+
+// checkContainerNames is checkSpelling for the containers that annotations name.
+func checkContainerNames(pod *cri.PodSandboxConfig, saved []string) error {
+	for _, key := range slices.Sorted(maps.Keys(pod.GetAnnotations())) {
+		name, ok := strings.CutPrefix(key, signalKey+".")
+		if !ok || slices.Contains(saved, name) {
+			continue
+		}
+		if meant := nearest(strings.ToLower(name), saved, maxNameEdits); meant != "" {
+			return fmt.Errorf("annotation %.200q names no saved container; did you mean %s.%s?", key, signalKey, meant)
+		}
+	}
+	return nil
+}
+
+// ignoredAnnotations describes those that are like nothing known, and so have no effect. saved is nil if there is no checkpoint.
+func ignoredAnnotations(pod *cri.PodSandboxConfig, saved []string) (notices []string) {
+	const maxNotices = 8
+	for _, key := range slices.Sorted(maps.Keys(pod.GetAnnotations())) {
+		name, namesContainer := strings.CutPrefix(key, signalKey+".")
+		switch {
+		case namesContainer && saved != nil && !slices.Contains(saved, name) && nearest(strings.ToLower(name), saved, maxNameEdits) == "":
+			notices = append(notices, fmt.Sprintf("ignoring annotation %.200q: the saved containers are %.64q", key, saved))
+		case strings.HasPrefix(key, keyPrefix) && !isKnownKey(key) && meantKey(key) == "":
+			notices = append(notices, fmt.Sprintf("ignoring the unknown annotation %.200q; there are %s", key, strings.Join(knownKeys, ", ")))
+		}
+	}
+	return notices[:min(len(notices), maxNotices)]
+}

@@ -1,0 +1,53 @@
+package warm
+
+import (
+	"context"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/podstate"
+)
+
+// dropRecord lets a pod go on cold when even its reserved record cannot be written, as on a full copy-on-write
+// file system. Without the record nothing more of the pod is ever restored. It reports whether that was possible.
+func (st *start) dropRecord(ctx context.Context, transactionID string, failure error) bool {
+	journal := st.starter.journal
+	pod, err := journal.Get(transactionID)
+	if err != nil || pod.Origin != podstate.WarmStart || len(pod.Undo) > 0 {
+		return false
+	}
+	sandbox, err := st.starter.containerd.InspectPod(ctx, pod.Sandbox)
+	if err != nil {
+		return false
+	}
+	if request, _ := parseRequest(sandbox.Config, ""); request.required && pod.MayRestore() {
+		return false
+	}
+	if journal.Remove(transactionID) != nil {
+		return false
+	}
+	pod.GoCold(podstate.NewReason(podstate.RestoreFailed, podstate.ByNode, failure.Error()))
+	st.sandbox.unrecorded.Store(pod)
+	st.sandbox.hold(nil)
+	return true
+}
+
+// runUnrecorded starts a container cold, and reports why, from a state that is only in memory.
+func (st *start) runUnrecorded(ctx context.Context, listed *cri.Container, forward func() error) error {
+	pod := st.sandbox.unrecorded.Load()
+	if pod == nil {
+		return forward()
+	}
+	status, err := st.starter.containerd.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: listed.GetId()})
+	if err != nil {
+		return err
+	}
+	attempt := podstate.Attempt{Name: listed.GetMetadata().GetName(), ID: listed.GetId(), LogPath: status.GetStatus().GetLogPath(), OrCold: true}
+	if err := pod.StartCold(attempt, pod.Reason); err != nil {
+		return err
+	}
+	for _, event := range pod.TakeEvents() {
+		report(pod, event)
+	}
+	return forward()
+}
