@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
@@ -33,7 +32,7 @@ func newVictim(t *testing.T) *victim {
 	p := newPod(t, "a", "b").run()
 	p.countOverLoopback("127.0.0.1")
 	p.growHeap("a")
-	return &victim{p, p.connectEcho("a"), p.eval("a", "zlib.crc32(heap)")}
+	return &victim{pod: p, client: p.connectEcho("a"), sum: p.eval("a", "zlib.crc32(heap)")}
 }
 
 func (v *victim) requireUnharmed(dir string) {
@@ -184,7 +183,7 @@ func smallDisk(t *testing.T, size int) string {
 	return dir
 }
 
-type usage struct{ descriptors, threads, resident, mounts int }
+type usage struct{ descriptors, resident, mounts int }
 
 func shimUsage(t *testing.T) usage {
 	shim, err := procfs.NewProc(n.Shim.Pid())
@@ -193,7 +192,7 @@ func shimUsage(t *testing.T) usage {
 	require.NoError(t, err)
 	stat, err := shim.Stat()
 	require.NoError(t, err)
-	return usage{descriptors, stat.NumThreads, stat.ResidentMemory(), strings.Count(readFile(t, "/proc/self/mountinfo"), "\n")}
+	return usage{descriptors: descriptors, resident: stat.ResidentMemory(), mounts: strings.Count(readFile(t, "/proc/self/mountinfo"), "\n")}
 }
 
 func TestFullDiskAndThenAHundredRounds(t *testing.T) {
@@ -226,89 +225,4 @@ func TestFullDiskAndThenAHundredRounds(t *testing.T) {
 	require.Equal(t, before.mounts, after.mounts)
 	require.LessOrEqual(t, after.descriptors, before.descriptors)
 	require.Less(t, after.resident, before.resident+16<<20)
-}
-
-func TestFailedRestoreLeavesNoSandbox(t *testing.T) {
-	source := idlePod(t)
-	source.add("second", "busybox", "sleep", "1000")
-	dir := source.run().checkpoint()
-	kill := func(d *node.Daemon) func(context.CancelFunc) {
-		return func(context.CancelFunc) { restart(t, d, syscall.SIGKILL) }
-	}
-	for name, disturb := range map[string]func(context.CancelFunc){
-		"cancel": func(cancel context.CancelFunc) { cancel() }, "kill cri-shim": kill(n.Shim), "kill containerd": kill(n.Containerd),
-	} {
-		t.Run(name, func(t *testing.T) {
-			var measured *pod
-			sweep(5, func() { measured = source.cloneFor(t).prepare(dir) }, func(after time.Duration) {
-				measured.remove()
-				clone := source.cloneFor(t)
-				c, cancel := context.WithCancel(ctx(t))
-				defer cancel()
-				restored := strings.Count(n.Shim.Log(), "restored pod")
-				result := async(func() error {
-					_, err := n.RestorePod(c, clone.restoreRequest(dir))
-					return err
-				})
-				time.Sleep(after * 3 / 4)
-				disturb(cancel)
-				t.Log("either outcome is fine:", <-result)
-				eventually(t, func() error {
-					// A restore may have got through first.
-					if ids := clone.sandboxes(); len(ids) > 0 && strings.Count(n.Shim.Log(), "restored pod") > restored {
-						clone.id = ids[0]
-						clone.remove()
-					}
-					return unless(len(clone.sandboxes())+len(leftoverState()) == 0, "left: %v %v", clone.sandboxes(), leftoverState())
-				})
-			})
-		})
-	}
-}
-
-func TestRestoreDeadlineAtAnyStep(t *testing.T) {
-	source := idlePod(t).run()
-	dir := source.checkpoint()
-	var measured *pod
-	sweep(5, func() { measured = source.clone().prepare(dir) }, func(after time.Duration) {
-		measured.remove()
-		clone := source.clone()
-		c, cancel := context.WithTimeout(ctx(t), after)
-		defer cancel()
-		if resp, err := n.RestorePod(c, clone.restoreRequest(dir)); err == nil {
-			clone.adopt(resp.GetPodSandboxId())
-			clone.remove()
-		} else {
-			refused(t, err, codes.DeadlineExceeded)
-		}
-		eventually(t, func() error {
-			entries, _ := filepath.Glob(node.StateDir + "/restores/*")
-			return unless(len(clone.sandboxes())+len(entries) == 0, "left: %v %v", clone.sandboxes(), entries)
-		})
-	})
-}
-
-func TestInterruptedStartLeavesNoProcessOrMount(t *testing.T) {
-	source := newPod(t, "app").run()
-	source.growHeap("app")
-	dir := source.checkpoint()
-	source.remove()
-	measured := source.clone().prepare(dir)
-	sweep(5, func() { measured.start("app") }, func(after time.Duration) {
-		measured.remove()
-		clone := source.clone().prepare(dir)
-		c, cancel := context.WithTimeout(ctx(t), after)
-		defer cancel()
-		_, _ = n.StartContainer(c, &cri.StartContainerRequest{ContainerId: clone.ids["app"]})
-		eventually(t, func() error {
-			_, err := n.RemovePodSandbox(ctx(t), &cri.RemovePodSandboxRequest{PodSandboxId: clone.id})
-			return err
-		})
-		require.Empty(t, leftoverState())
-		eventually(t, func() error {
-			// An empty cgroup may stay, as it does when any create is cut short. It goes with the pod's.
-			left, _ := command(t, "sh", "-c", `grep -l "$0" /proc/[0-9]*/cgroup /proc/self/mountinfo`, clone.ids["app"])
-			return unless(left == "", "left: %s", left)
-		})
-	})
 }

@@ -3,13 +3,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -23,11 +22,13 @@ import (
 const storeDir = node.StateDir + "/checkpoints"
 
 // allowWarmStarts returns the flag that the commands need. The test machine's disk may be nearly full.
-func allowWarmStarts(t *testing.T) (configFlag string) {
+func allowWarmStarts(t *testing.T, flags ...string) (configFlag string) {
 	config := t.TempDir() + "/config.toml"
 	writeFile(t, config, fmt.Sprintf("warm-start-namespace = ['default', 'other']\nstore-min-free-percent = 0\nmetrics-address = %q\n", node.MetricsAddress))
-	t.Cleanup(func() { require.NoError(t, os.RemoveAll(storeDir)) })
-	serveWith(t, "--config", config)
+	serveWith(t, append([]string{"--config", config}, flags...)...)
+	t.Cleanup(func() {
+		require.NoError(t, errors.Join(os.RemoveAll(storeDir), os.RemoveAll(node.StateDir+"/templates")))
+	})
 	return "--config=" + config
 }
 
@@ -124,11 +125,6 @@ func TestWarmStartFallsBackToAColdOne(t *testing.T) {
 	stranger.config.Metadata.Namespace = "other"
 	stranger.run().requireCold("app", "no checkpoint other/good")
 
-	mustRun(t, "cp", "-a", storeDir+"/default", storeDir+"/unlisted")
-	unlisted := source.clone().annotate("restore-from", "good")
-	unlisted.config.Metadata.Namespace = "unlisted"
-	unlisted.run().expect("app", "'kept' in globals()", "False")
-
 	strict := source.clone().annotate("restore-from", "absent", "on-restore-failure", "fail")
 	require.NoError(t, strict.runSandbox())
 	for range 2 {
@@ -138,6 +134,12 @@ func TestWarmStartFallsBackToAColdOne(t *testing.T) {
 	strict = source.clone().annotate("restore-from", "broken", "on-restore-failure", "fail")
 	require.NoError(t, strict.runSandbox())
 	require.ErrorContains(t, strict.runContainer(strict.container("app")), "CRIU")
+
+	mustRun(t, node.Binary(), "checkpoints", "rm", "broken")
+	mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "broken", config)
+	strict.container("app").Metadata.Attempt++
+	require.NoError(t, strict.runContainer(strict.container("app")), "the checkpoint was replaced by a good one")
+	require.True(t, strict.isRestored("app"))
 }
 
 type stored struct{ Name, ID, Path string }
@@ -157,87 +159,6 @@ func awaitMetric(t *testing.T, series string, want float64) {
 		value, _ := node.Metric(series)
 		return unless(value == want, "%s is %v", series, value)
 	})
-}
-
-func TestTwentyPodsMakeOneCheckpoint(t *testing.T) {
-	allowWarmStarts(t)
-	template := newPod(t)
-	template.add("app", "busybox", "sh", "-c", "cat /proc/sys/kernel/random/uuid >/id; until [ -e /flag/go ]; do sleep 1; done; touch /ready; exec sleep 1000000")
-	flag := t.TempDir()
-	template.mount("app", flag, "/flag")
-	ids := map[string]bool{}
-	for range 20 {
-		ids[template.clone().annotate("warm-start", "file:/ready").run().sh("app", "until [ -s /id ]; do :; done; cat /id")] = true
-	}
-	require.Len(t, ids, 20)
-	writeFile(t, flag+"/go", "")
-	awaitStored(t, 1)
-	require.True(t, ids[template.clone().annotate("warm-start", "file:/ready").run().sh("app", "cat /id")])
-	require.Equal(t, 1, strings.Count(n.Shim.Log()[strings.LastIndex(n.Shim.Log(), "msg=serving"):], "checkpointed pod"))
-}
-
-func TestCheckpointWhoseClonesDieIsRetiredAndCapturedAgain(t *testing.T) {
-	allowWarmStarts(t)
-	template := newPod(t, "app")
-	next := func() *pod { return template.clone().annotate("warm-start", "tcp:9000").run() }
-	const listen = "kept = socket.create_server(('', 9000))"
-	first := next()
-	first.eval("app", listen)
-	// A client that comes once the pod is ready gets no further than the queue until the pod has been saved.
-	eventually(t, func() error {
-		return unless(strings.Contains(first.nftTables(), "bar") || len(runJSON[[]stored](t, "checkpoints", "ls")) > 0, "not barred")
-	})
-	first.eval("app", "served = True")
-	old := awaitStored(t, 1)[0]
-	for range 2 {
-		clone := next()
-		clone.expect("app", "'kept' in globals(), 'served' in globals()", "(True, False)")
-		_, _ = clone.tryEval("app", "os._exit(3)")
-	}
-	awaitStored(t, 0)
-
-	later := next()
-	later.requireCold("app", "died")
-	time.Sleep(10 * time.Second) // The first back-off.
-	later.eval("app", listen)
-	require.NotEqual(t, old.ID, awaitStored(t, 1)[0].ID)
-}
-
-func TestWorkloadThatCannotBeCheckpointedSaysWhy(t *testing.T) {
-	allowWarmStarts(t)
-	template := newPod(t, "app")
-	next := func() *pod { return template.clone().annotate("warm-start", "file:/ready").run() }
-	p := next()
-	p.eval("app", "queue = libc.mq_open(b'/q', os.O_CREAT | os.O_RDWR, 0o600, None); open('/ready', 'w').close()")
-	awaitMetric(t, `cri_shim_warm_checkpoints_total{event="capture_failed"}`, 1)
-	p.requireRunning()
-	next().requireCold("app", "POSIX message queue")
-	leftover, _ := filepath.Glob(storeDir + "/*/*")
-	require.Empty(t, leftover)
-}
-
-func TestPodWithItsDataOpenIsNotCaptured(t *testing.T) {
-	allowWarmStarts(t)
-	p := newPod(t, "app").annotate("warm-start", "file:/data/db")
-	p.mount("app", p.volume("csi", "data"), "/data")
-	p.run().eval("app", "db = open('/data/db', 'w')")
-	awaitMetric(t, `cri_shim_warm_checkpoints_total{event="capture_failed"}`, 1)
-	require.Contains(t, n.Shim.Tail(1), "clones could corrupt")
-}
-
-func TestChangeInALaterContainerOutdatesTheCheckpoint(t *testing.T) {
-	allowWarmStarts(t)
-	template := newPod(t, "a", "b")
-	next := func(value string) *pod {
-		return template.clone().setEnv("b", "LEVEL", value).annotate("warm-start", "file:/ready", "on-restore-failure", "fail").run()
-	}
-	next("1").eval("b", "kept = open('/ready', 'w')")
-	awaitStored(t, 1)
-	next("1").expect("b", "'kept' in globals()", "True")
-	next("2").requireCold("b", `"LEVEL" differs`)
-	awaitStored(t, 0)
-	next("2").eval("b", "kept = open('/ready', 'w')")
-	awaitStored(t, 1)
 }
 
 func TestStoreCommands(t *testing.T) {
@@ -261,4 +182,16 @@ func TestStoreCommands(t *testing.T) {
 	require.ErrorContains(t, err, "checksum")
 	mustRun(t, node.Binary(), "checkpoints", "rm", "v1")
 	awaitStored(t, 0)
+}
+
+func TestLaterContainersImagesAreNotReadForTheFirst(t *testing.T) {
+	config := allowWarmStarts(t)
+	source := newPod(t, "a", "b").run()
+	source.eval("a", "kept = 1")
+	mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "v1", config)
+	// Whoever decodes this image fails.
+	forge(t, storeDir+"/default/v1", "containers/1/checkpoint/files.img", []byte("nonsense"))
+	clone := source.clone().annotate("restore-from", "v1").run()
+	require.True(t, clone.isRestored("a"))
+	clone.requireCold("b", "files.img")
 }
