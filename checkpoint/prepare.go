@@ -37,7 +37,7 @@ func (m *Manager) prepare(ctx context.Context, p preparation) (size int64, _ err
 		return 0, err
 	}
 	defer m.restoreSlots.Release(1)
-	defer procs.Widen()()
+	defer procs.UseAllCores()()
 
 	work, err := prepare.Open(ctx, p.dir, p.options)
 	if err != nil {

@@ -133,7 +133,7 @@ func TestListenNeverGoesOnWithoutItsLock(t *testing.T) {
 	require.NoError(t, lock.Close())
 
 	// The socket may be in the state directory, which its daemon holds.
-	stateLock, err := statefile.Own(filepath.Dir(path))
+	stateLock, err := statefile.LockStateDir(filepath.Dir(path))
 	require.NoError(t, err)
 	defer stateLock.Close()
 	listener, err := Listen(t.Context(), path)

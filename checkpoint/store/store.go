@@ -130,7 +130,7 @@ func (s *Store) Use(ref Ref) (*Lease, error) {
 		if err != nil {
 			return err
 		}
-		lease.lock, err = statefile.Share(lease.Path)
+		lease.lock, err = statefile.LockShared(lease.Path)
 		return err
 	})
 	if err != nil {

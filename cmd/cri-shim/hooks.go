@@ -30,7 +30,7 @@ func recoverCommand() *cobra.Command {
 			if !cmd.Flags().Changed("state-dir") {
 				s.StateDir = cmp.Or(systemd.Left(), s.StateDir)
 			}
-			lock, err := statefile.Own(s.StateDir)
+			lock, err := statefile.LockStateDir(s.StateDir)
 			if err != nil {
 				return err
 			}

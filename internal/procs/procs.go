@@ -18,16 +18,16 @@ var state struct {
 	heavyJobs int
 }
 
-// Narrow sets GOMAXPROCS to 1 whenever no heavy job runs, unless the operator has set it.
-func Narrow() {
+// UseOneCoreWhenIdle sets GOMAXPROCS to 1 whenever no heavy job runs, unless the operator has set it.
+func UseOneCoreWhenIdle() {
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	state.enabled = os.Getenv("GOMAXPROCS") == ""
 	setMaxProcs()
 }
 
-// Widen lets a job that computes, or blocks in the kernel, use every core until it calls done.
-func Widen() (done func()) {
+// UseAllCores lets a job that computes, or blocks in the kernel, use every core until it calls done.
+func UseAllCores() (done func()) {
 	addHeavyJobs(1)
 	return func() { addHeavyJobs(-1) }
 }

@@ -18,8 +18,8 @@ func Lock(path string) (*os.File, error) { return lock(path, unix.LOCK_EX) }
 // TryLock is Lock that returns ErrLocked instead of waiting.
 func TryLock(path string) (*os.File, error) { return lock(path, unix.LOCK_EX|unix.LOCK_NB) }
 
-// Share takes a lock that others may share, and that makes TryLock fail.
-func Share(path string) (*os.File, error) { return lock(path, unix.LOCK_SH) }
+// LockShared takes a lock that others may share, and that makes TryLock fail.
+func LockShared(path string) (*os.File, error) { return lock(path, unix.LOCK_SH) }
 
 func lock(path string, how int) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
@@ -36,8 +36,8 @@ func lock(path string, how int) (*os.File, error) {
 	return f, nil
 }
 
-// Own creates a state directory if need be, and takes it for this process alone.
-func Own(dir string) (*os.File, error) {
+// LockStateDir creates a state directory if need be, and takes it for this process alone.
+func LockStateDir(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("create the state directory: %w", err)
 	}

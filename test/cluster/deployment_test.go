@@ -62,7 +62,7 @@ func emptyStore(context.Context) error {
 func awaitStored(t testing.TB, count int) {
 	t.Helper()
 	require.NoError(t, node.Await(t.Context(), func(context.Context) error {
-		time.Sleep(node.Patience() / 100) // Each look starts a process.
+		time.Sleep(node.WaitTimeout() / 100) // Each look starts a process.
 		names, err := storedNames()
 		if err == nil && len(names) != count {
 			err = fmt.Errorf("the store has %q", names)
@@ -150,7 +150,7 @@ func logsOf(pod *cri.PodSandboxConfig) []byte {
 }
 
 func get(ip string) (string, error) {
-	client := http.Client{Timeout: node.Patience() / 2, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: node.WaitTimeout() / 2, Transport: &http.Transport{DisableKeepAlives: true}}
 	resp, err := client.Get("http://" + ip + ":8080/")
 	if err != nil {
 		return "", err

@@ -50,7 +50,7 @@ func await(t testing.TB, want string, args ...string) {
 	t.Helper()
 	var out string
 	var err error
-	for deadline := time.Now().Add(2 * node.Patience()); time.Now().Before(deadline); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(2 * node.WaitTimeout()); time.Now().Before(deadline); time.Sleep(time.Second) {
 		out, err = tryKubectl(t.Context(), "", args...)
 		if strings.Contains(out, want) {
 			return

@@ -17,7 +17,7 @@ import (
 )
 
 func crictlFlags(args ...string) []string {
-	return append([]string{"--runtime-endpoint", "unix://" + node.ShimSocket, "--timeout", node.Patience().String()}, args...)
+	return append([]string{"--runtime-endpoint", "unix://" + node.ShimSocket, "--timeout", node.WaitTimeout().String()}, args...)
 }
 
 // session is a program that runs until the test ends.

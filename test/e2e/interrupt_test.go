@@ -333,7 +333,7 @@ func TestRestorePodPastItsDeadlineLeavesNoSandbox(t *testing.T) {
 	source := idlePod(t).run()
 	dir := source.checkpoint()
 	clone := source.clone()
-	call, cancel := context.WithTimeout(ctx(t), node.Patience()/6)
+	call, cancel := context.WithTimeout(ctx(t), node.WaitTimeout()/6)
 	defer cancel()
 	at := pauseAt(t, plansDir, "fs-1.img", 1)
 	_, err := n.RestorePod(call, clone.restoreRequest(dir))

@@ -56,7 +56,7 @@ func TestMain(m *testing.M) {
 
 // ctx returns a context with a deadline, which also serves during clean-up.
 func ctx(t testing.TB) context.Context {
-	c, cancel := context.WithTimeout(context.Background(), 2*node.Patience())
+	c, cancel := context.WithTimeout(context.Background(), 2*node.WaitTimeout())
 	t.Cleanup(cancel)
 	return c
 }

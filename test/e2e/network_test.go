@@ -41,7 +41,7 @@ threading.Thread(target=echo, daemon=True).start()`)
 
 func (c echoClient) requireAlive(t testing.TB) {
 	t.Helper()
-	require.NoError(t, c.conn.SetDeadline(time.Now().Add(node.Patience())))
+	require.NoError(t, c.conn.SetDeadline(time.Now().Add(node.WaitTimeout())))
 	_, err := c.conn.Write([]byte("ping"))
 	require.NoError(t, err)
 	reply := make([]byte, 4)

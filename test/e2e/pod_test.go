@@ -217,11 +217,11 @@ func (p *pod) agentPort(container string) string {
 }
 
 func (p *pod) dial(port string) (*net.TCPConn, error) {
-	conn, err := net.DialTimeout("tcp", net.JoinHostPort(p.ip, port), node.Patience())
+	conn, err := net.DialTimeout("tcp", net.JoinHostPort(p.ip, port), node.WaitTimeout())
 	if err != nil {
 		return nil, err
 	}
-	return conn.(*net.TCPConn), conn.SetDeadline(time.Now().Add(node.Patience()))
+	return conn.(*net.TCPConn), conn.SetDeadline(time.Now().Add(node.WaitTimeout()))
 }
 
 func (p *pod) tryEval(container, code string) (string, error) {

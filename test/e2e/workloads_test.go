@@ -62,7 +62,7 @@ func (p *pod) roundTripUnderLoad(t *testing.T, request func(*pod) error) *pod {
 }
 
 func (p *pod) get(path string) (string, error) {
-	resp, err := (&http.Client{Timeout: node.Patience()}).Get("http://" + p.ip + ":8080" + path)
+	resp, err := (&http.Client{Timeout: node.WaitTimeout()}).Get("http://" + p.ip + ":8080" + path)
 	if err != nil {
 		return "", err
 	}

@@ -117,7 +117,7 @@ func (c *container) checkStateless(set *images.Set) error {
 	}
 	for _, file := range files {
 		mount, unsaved := c.unsavedVolume(file.GetName())
-		if unsaved && !mounts.IsRenewed(mount) && !slices.Contains(mount.Options, "ro") {
+		if unsaved && !mounts.IsWrittenPerPod(mount) && !slices.Contains(mount.Options, "ro") {
 			return fault.New(codes.FailedPrecondition, "it has %q open on a writable volume that is not saved, which clones could corrupt; mount it read-only, or open it later", file.GetName())
 		}
 	}

@@ -80,7 +80,7 @@ func (c *capture) drainCalls(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, drainTimeout,
 		fault.New(codes.Aborted, "an exec, stop or resize in the pod did not end within %s; try again when it has", drainTimeout))
 	defer cancel()
-	return c.claim.Close(ctx, c.source.selectedIDs())
+	return c.claim.BlockCalls(ctx, c.source.selectedIDs())
 }
 
 func (c *capture) freeze(context.Context) error {
@@ -129,7 +129,7 @@ func (c *capture) thaw(context.Context) error {
 	}
 	c.manifest.Frozen = time.Since(c.manifest.Created)
 	observePhase("frozen", c.manifest.Created)
-	c.claim.Open()
+	c.claim.UnblockCalls()
 	return nil
 }
 

@@ -56,7 +56,7 @@ type Options struct {
 
 // Save writes a checkpoint and leaves the pod running. After a failure the output directory is empty again.
 func (c *Capturer) Save(ctx context.Context, req *cri.CheckpointPodRequest, options Options) error {
-	defer procs.Widen()()
+	defer procs.UseAllCores()()
 	src, err := c.inspectSource(ctx, req)
 	if err != nil {
 		return fault.Interrupted(ctx, err)

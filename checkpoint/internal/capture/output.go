@@ -78,7 +78,7 @@ func (src *source) estimateSize(options Options) (int64, error) {
 		if err != nil {
 			return 0, fault.InContainer(ctr.name(), err)
 		}
-		memoryBytes := holdings.Memory(pids)
+		memoryBytes := holdings.EstimateMemoryBytes(pids)
 		ctr.layerBytes = layer.Size(ctr.overlay.Upper)
 		total += memoryBytes + ctr.layerBytes
 		if options.PreCopy {

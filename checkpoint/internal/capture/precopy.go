@@ -118,7 +118,7 @@ func (c *capture) mergeRounds(ctx context.Context) error {
 		for round := range slices.Backward(c.manifest.Rounds) {
 			newestFirst = append(newestFirst, c.roundDir(i, round))
 		}
-		if err := images.Flatten(ctx, c.imagesDir(i), newestFirst); err != nil {
+		if err := images.MergeRounds(ctx, c.imagesDir(i), newestFirst); err != nil {
 			return fault.InContainer(ctr.name(), saveError("its memory", err))
 		}
 	}

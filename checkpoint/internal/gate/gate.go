@@ -59,9 +59,9 @@ func (g *Gate) Claim(podID string, containerIDs []string) (*Claim, error) {
 	return claim, nil
 }
 
-// Close makes new calls for the pod and the given containers wait, and itself
+// BlockCalls makes new calls for the pod and the given containers wait, and itself
 // waits for those under way. It may be called once.
-func (c *Claim) Close(ctx context.Context, containerIDs []string) error {
+func (c *Claim) BlockCalls(ctx context.Context, containerIDs []string) error {
 	c.gate.mu.Lock()
 	c.blockedIDs = append([]string{c.podID}, containerIDs...)
 	underWay := slices.DeleteFunc(slices.Clone(c.gate.calls), func(other *call) bool { return !other.concerns(c.blockedIDs) })
@@ -76,8 +76,8 @@ func (c *Claim) Close(ctx context.Context, containerIDs []string) error {
 	return nil
 }
 
-// Open lets the waiting calls go on. The pod stays claimed.
-func (c *Claim) Open() {
+// UnblockCalls lets the waiting calls go on. The pod stays claimed.
+func (c *Claim) UnblockCalls() {
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
 	if c.blockedIDs != nil {
@@ -88,7 +88,7 @@ func (c *Claim) Open() {
 
 // Release gives the pod up.
 func (c *Claim) Release() {
-	c.Open()
+	c.UnblockCalls()
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
 	c.gate.claims = slices.DeleteFunc(c.gate.claims, func(other *Claim) bool { return other == c })

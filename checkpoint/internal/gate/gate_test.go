@@ -32,7 +32,7 @@ func TestCallsAndFreezesTakeTurns(t *testing.T) {
 		claim, err := g.Claim("pod", []string{"selected", "unselected"})
 		require.NoError(t, err)
 
-		closing := started(func() error { return claim.Close(t.Context(), []string{"selected"}) })
+		closing := started(func() error { return claim.BlockCalls(t.Context(), []string{"selected"}) })
 		late := enter(t.Context(), "selected")
 		ctx, cancel := context.WithCancel(t.Context())
 		cancelled := enter(ctx, "po")
@@ -45,7 +45,7 @@ func TestCallsAndFreezesTakeTurns(t *testing.T) {
 		leave()
 		require.NoError(t, <-closing)
 		require.Empty(t, late)
-		claim.Open()
+		claim.UnblockCalls()
 		require.NoError(t, <-late)
 	})
 }

@@ -217,8 +217,8 @@ func (h *Holdings) removeStaleLink(name string) {
 	}
 }
 
-// Memory estimates the bytes that CRIU will write for the processes, on the low side.
-func Memory(pids []int) (total int64) {
+// EstimateMemoryBytes estimates the bytes that CRIU will write for the processes, on the low side.
+func EstimateMemoryBytes(pids []int) (total int64) {
 	for _, pid := range pids {
 		if p, err := procfs.NewProc(pid); err == nil {
 			status, _ := p.NewStatus()

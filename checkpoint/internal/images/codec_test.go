@@ -71,7 +71,7 @@ func writeDump(t *testing.T, layout string) string {
 
 func TestFlattenTakesEachPageFromItsNewestDump(t *testing.T) {
 	dest := t.TempDir()
-	require.NoError(t, Flatten(t.Context(), dest, []string{writeDump(t, "^^^X.^^Y"), writeDump(t, "^M^^^^N"), writeDump(t, "abcdef")}))
+	require.NoError(t, MergeRounds(t.Context(), dest, []string{writeDump(t, "^^^X.^^Y"), writeDump(t, "^M^^^^N"), writeDump(t, "abcdef")}))
 	m, err := readPageMap(dest, pageMapName(1))
 	require.NoError(t, err)
 	pages, err := os.ReadFile(filepath.Join(dest, m.pagesFile()))
@@ -83,5 +83,5 @@ func TestFlattenTakesEachPageFromItsNewestDump(t *testing.T) {
 		}
 	}
 	require.Equal(t, "aMcX.fNY", string(layout))
-	require.ErrorContains(t, Flatten(t.Context(), t.TempDir(), []string{writeDump(t, "^^"), writeDump(t, "a")}), "no round has")
+	require.ErrorContains(t, MergeRounds(t.Context(), t.TempDir(), []string{writeDump(t, "^^"), writeDump(t, "a")}), "no round has")
 }

@@ -19,9 +19,9 @@ func PagesWritten(workDir string) (uint64, error) {
 	return entry.GetDump().GetPagesWritten(), err
 }
 
-// Flatten merges the rounds of a pre-copy into one set of images in dest, which takes
+// MergeRounds merges the rounds of a pre-copy into one set of images in dest, which takes
 // each page from the newest round that has it. chain has their directories, newest first.
-func Flatten(ctx context.Context, dest string, chain []string) error {
+func MergeRounds(ctx context.Context, dest string, chain []string) error {
 	for _, dir := range chain {
 		if err := checkUncompressed(dir); err != nil {
 			return err

@@ -119,7 +119,7 @@ func readEverything(dir string) []error {
 	set.MaxPID()
 	set.KeepHostname()
 	set.Readdress(map[netip.Addr]netip.Addr{netip.MustParseAddr("10.0.0.10"): netip.MustParseAddr("10.0.0.20")})
-	set.Bound()
+	set.BoundAddresses()
 	set.Connections()
 	set.Disconnect(func(nethold.Connection) bool { return false })
 	_, namespacesErr := set.Namespaces()
@@ -211,7 +211,7 @@ func FuzzFlatten(f *testing.F) {
 			chain = append(chain, sample{"inventory.img": inventory, "pagemap-1.img": pageMap, "pages-1.img": pages}.write(t))
 		}
 		dest := t.TempDir()
-		if Flatten(t.Context(), dest, chain) != nil {
+		if MergeRounds(t.Context(), dest, chain) != nil {
 			return
 		}
 		merged, err := readPageMap(dest, pageMapName(1))

@@ -54,17 +54,17 @@ func TestCompressedOrPaddedPagesAreRefused(t *testing.T) {
 			plain := sampleWithPages(t)
 			plain["pagemap-1.img"] = encodePageMap(t, pageRun(0, 4, pageInParent))
 			plain["pages-1.img"] = nil
-			requireUnknownLayout(t, Flatten(t.Context(), t.TempDir(), []string{plain.write(t), dir}))
-			requireUnknownLayout(t, Flatten(t.Context(), t.TempDir(), []string{dir}))
+			requireUnknownLayout(t, MergeRounds(t.Context(), t.TempDir(), []string{plain.write(t), dir}))
+			requireUnknownLayout(t, MergeRounds(t.Context(), t.TempDir(), []string{dir}))
 		})
 	}
 }
 
 func TestFlattenRefusesPagesThatDisagreeWithTheirMap(t *testing.T) {
 	padded := sampleWithPages(t)
-	require.NoError(t, Flatten(t.Context(), t.TempDir(), []string{padded.write(t)}))
+	require.NoError(t, MergeRounds(t.Context(), t.TempDir(), []string{padded.write(t)}))
 	padded["pages-1.img"] = append(padded["pages-1.img"], 0)
-	requireUnknownLayout(t, Flatten(t.Context(), t.TempDir(), []string{padded.write(t)}))
+	requireUnknownLayout(t, MergeRounds(t.Context(), t.TempDir(), []string{padded.write(t)}))
 }
 
 // See init_compat_pagemap_entry in CRIU's pagemap.c.

@@ -87,8 +87,8 @@ func (s *Set) Disconnect(keep func(nethold.Connection) bool) {
 	}
 }
 
-// Bound lists the addresses that sockets need the pod to have.
-func (s *Set) Bound() (all []netip.AddrPort) {
+// BoundAddresses lists the addresses that sockets need the pod to have.
+func (s *Set) BoundAddresses() (all []netip.AddrPort) {
 	for sk := range s.sockets {
 		addr := address(sk.GetSrcAddr())
 		if sk.GetSrcPort() != 0 && !sk.GetIpOpts().GetFreebind() && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) {

@@ -34,6 +34,6 @@ func Summarize(dir string) (Summary, error) {
 	set.Disconnect(func(nethold.Connection) bool { return true })
 	summary.Connections = set.Connections()
 	set.Disconnect(func(nethold.Connection) bool { return false })
-	summary.Bound = set.Bound()
+	summary.Bound = set.BoundAddresses()
 	return summary, nil
 }

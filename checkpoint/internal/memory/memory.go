@@ -87,8 +87,8 @@ func listen(workDir string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "listener"), errors.Join(unix.Bind(fd, address), unix.Listen(fd, 1))
 }
 
-// Arm says which processes to kill after a failure. Unless it succeeds, they must never run.
-func (l *Loader) Arm(cgroup runtime.Cgroup) error {
+// KillOnFailure says which processes to kill after a failure. Unless it succeeds, they must never run.
+func (l *Loader) KillOnFailure(cgroup runtime.Cgroup) error {
 	_, readErr := l.ready.Read(make([]byte, 1))
 	// This writes the cgroup and then reads the failure. killContainer writes the failure
 	// and then reads the cgroup, so at least one of the two sees what the other wrote.

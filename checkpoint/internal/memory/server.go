@@ -20,13 +20,13 @@ const (
 	maxAddressSpaces = 16384
 )
 
-// Memory finds the pages that CRIU leaves out of a process, given its ID in the container.
-type Memory func(pid uint32) ([]images.Run, io.ReaderAt, error)
+// PageSource finds the pages that CRIU leaves out of a process, given its ID in the container.
+type PageSource func(pid uint32) ([]images.Run, io.ReaderAt, error)
 
 // server stands in for `criu lazy-pages`, which keeps the descriptors of forked
 // children to itself and would not notice a checkpoint changing under it.
 type server struct {
-	memory Memory
+	memory PageSource
 	// criu is the connection from `criu restore`, or -1 once that has finished.
 	criu   int
 	spaces []*addressSpace
@@ -38,7 +38,7 @@ type server struct {
 func (s *server) criuIsRunning() bool { return s.criu >= 0 }
 
 // Serve is the page server's main function. It returns when every page is loaded.
-func (d Dir) Serve(memory Memory) error {
+func (d Dir) Serve(memory PageSource) error {
 	ignoreSignals()
 	if err := serve(memory); err != nil {
 		// Our descriptors stay open until the container is dead, in case the supervisor is gone.
@@ -50,7 +50,7 @@ func (d Dir) Serve(memory Memory) error {
 	return errors.Join(os.Rename(string(d), done), os.RemoveAll(done))
 }
 
-func serve(memory Memory) (err error) {
+func serve(memory PageSource) (err error) {
 	s := &server{memory: memory}
 	s.buffer, err = unix.Mmap(-1, 0, backgroundChunkBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {

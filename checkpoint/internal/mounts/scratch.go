@@ -81,9 +81,9 @@ func parseSubPath(source string) (podDir, volume string, ok bool) {
 	return match[1], match[2], true
 }
 
-// IsRenewed reports whether a mount shows files that every pod gets afresh, so
+// IsWrittenPerPod reports whether a mount shows files that every pod gets afresh, so
 // that a restored process is meant to see new contents there.
-func IsRenewed(m specs.Mount) bool {
+func IsWrittenPerPod(m specs.Mount) bool {
 	switch m.Destination {
 	case "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log":
 		return true

@@ -36,7 +36,7 @@ func (t *target) adaptFiles(relinks map[string]string) error {
 		case isScratch:
 			// A container that starts earlier may have written to it by then.
 			acceptAnyContent(f)
-		case mounts.IsRenewed(m):
+		case mounts.IsWrittenPerPod(m):
 			f.Name = new(generation.ReplaceAllString(f.GetName(), "/..data$2"))
 			acceptAnyContent(f)
 		default:

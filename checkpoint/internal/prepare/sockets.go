@@ -33,7 +33,7 @@ func (p *Preparation) adaptSockets(pod *runtime.Pod, summaries []images.Summary)
 	for _, t := range p.targets {
 		t.images.Readdress(moves)
 		t.images.Disconnect(isKept)
-		if err := checkAddresses(netns, t.images.Bound()); err != nil {
+		if err := checkAddresses(netns, t.images.BoundAddresses()); err != nil {
 			return nil, fault.InContainer(t.info.Name(), err)
 		}
 	}

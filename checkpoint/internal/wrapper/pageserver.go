@@ -47,7 +47,7 @@ func (r *restore) armPageServer(context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.loader.Arm(cgroup)
+	return r.loader.KillOnFailure(cgroup)
 }
 
 // forbidHugePages applies to this process and its children.

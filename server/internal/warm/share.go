@@ -129,7 +129,7 @@ func (s *sharing) download(ref store.Ref, artifact *transfer.Artifact) error {
 		return err
 	}
 	defer s.slots.Release(1)
-	defer procs.Widen()()
+	defer procs.UseAllCores()()
 
 	_, err := artifact.Pull(ctx, s.store, new(transfer.Progress))
 	switch {
@@ -148,7 +148,7 @@ func (s *sharing) download(ref store.Ref, artifact *transfer.Artifact) error {
 func (s *sharing) push(ctx context.Context, ref store.Ref) {
 	s.pushing.Lock()
 	defer s.pushing.Unlock()
-	defer procs.Widen()()
+	defer procs.UseAllCores()()
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 

@@ -33,8 +33,8 @@ const (
 // InGuest reports whether this is the test guest, with systemd and cgroup v2.
 func InGuest() bool { return os.Getenv("CRI_SHIM_GUEST") != "" }
 
-// Patience is how long to wait for something that should happen at once.
-func Patience() time.Duration {
+// WaitTimeout is how long to wait for something that should happen at once.
+func WaitTimeout() time.Duration {
 	if InGuest() {
 		return 10 * time.Minute // The CPU is emulated.
 	}
@@ -159,7 +159,7 @@ func (n *Node) Pull(ctx context.Context, name string) error {
 
 // Await polls until check passes, and returns its last error if it never does.
 func Await(ctx context.Context, check func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, Patience())
+	ctx, cancel := context.WithTimeout(ctx, WaitTimeout())
 	defer cancel()
 	for {
 		err := check(ctx)

@@ -60,7 +60,7 @@ func RunContainer(ctx context.Context, client cri.RuntimeServiceClient, podID st
 
 // Output runs a command in a container and returns its output, trimmed.
 func (n *Node) Output(ctx context.Context, id string, command ...string) (string, error) {
-	resp, err := n.ExecSync(ctx, &cri.ExecSyncRequest{ContainerId: id, Cmd: command, Timeout: int64(Patience().Seconds())})
+	resp, err := n.ExecSync(ctx, &cri.ExecSyncRequest{ContainerId: id, Cmd: command, Timeout: int64(WaitTimeout().Seconds())})
 	if err == nil && resp.GetExitCode() != 0 {
 		err = fmt.Errorf("%q exited with %d: %s%s", command, resp.GetExitCode(), resp.GetStdout(), resp.GetStderr())
 	}

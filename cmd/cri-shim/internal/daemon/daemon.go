@@ -19,7 +19,7 @@ import (
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, s *settings.Settings, version string) error {
-	procs.Narrow()
+	procs.UseOneCoreWhenIdle()
 	// Every daemon takes the socket and then the state directory, and waits for neither,
 	// so of several that start together one serves and the others exit.
 	listener, err := listen(ctx, s.Listen)
@@ -27,7 +27,7 @@ func Run(ctx context.Context, s *settings.Settings, version string) error {
 		return err
 	}
 	defer listener.Close()
-	lock, err := statefile.Own(s.StateDir)
+	lock, err := statefile.LockStateDir(s.StateDir)
 	if err != nil {
 		return err
 	}
