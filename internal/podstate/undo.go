@@ -1,6 +1,7 @@
 package podstate
 
 import (
+	"net/netip"
 	"reflect"
 	"slices"
 )
@@ -19,6 +20,8 @@ const (
 	RemoveIPCObjects UndoKind = "remove-ipc-objects"
 	// StopPageServer waits for a lazy restore's helpers to end, and removes their files.
 	StopPageServer UndoKind = "stop-page-server"
+	// DropConnections ends what the killed processes have left of their connections inside the pod.
+	DropConnections UndoKind = "drop-connections"
 	// KillProcesses kills CRIU and what it restored, and has runc forget the container.
 	KillProcesses UndoKind = "kill-processes"
 )
@@ -31,16 +34,29 @@ type UndoStep struct {
 	ContainerID string `json:"containerID,omitempty"`
 
 	// Kind says which of these is set, if any.
-	Holds  []Hold        `json:"holds,omitempty"`
-	Volume *VolumeBackup `json:"volume,omitempty"`
-	IPC    *IPCBaseline  `json:"ipc,omitempty"`
-	Runc   *Runc         `json:"runc,omitempty"`
+	Holds   []Hold        `json:"holds,omitempty"`
+	Volume  *VolumeBackup `json:"volume,omitempty"`
+	IPC     *IPCBaseline  `json:"ipc,omitempty"`
+	Sockets *Sockets      `json:"sockets,omitempty"`
+	Runc    *Runc         `json:"runc,omitempty"`
 }
 
 // Hold names an nftables table in a network namespace.
 type Hold struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+}
+
+// Sockets are one container's ends of TCP connections in a network namespace.
+type Sockets struct {
+	Namespace   string       `json:"namespace"`
+	Connections []Connection `json:"connections"`
+}
+
+// Connection is a TCP connection as one end sees it.
+type Connection struct {
+	Local  netip.AddrPort `json:"local"`
+	Remote netip.AddrPort `json:"remote"`
 }
 
 // VolumeBackup is what a volume held.

@@ -28,11 +28,11 @@ func (f Format[T]) WriteReserved(path string, value T) error {
 	if err := overwrite(spare, data); err != nil {
 		return err
 	}
-	linkErr := os.Link(path, previous)
+	isReplacing := os.Link(path, previous) == nil
 	if err := os.Rename(spare, path); err != nil {
 		return err
 	}
-	if linkErr != nil {
+	if !isReplacing {
 		_ = overwrite(spare, data) // Without room for a new spare, the next write fails.
 		return nil
 	}

@@ -155,7 +155,7 @@ func (s interruptible) interrupt(t *testing.T, clone *pod, at *pause, how interr
 	phases := clone.record().Containers
 	t.Log("interrupting after", phases)
 	how(t, cancel, at.release)
-	<-first
+	t.Log("the first round of starts:", <-first)
 
 	// From here on the second container may have run, and spoken to the first. It cannot be restored again.
 	mayBeMixed := phases["b"].Phase == "created" || phases["b"].Phase == "resumed"

@@ -233,6 +233,28 @@ func TestKubeletsCPUManagerWins(t *testing.T) {
 	other.awaitCPUs("app", first)
 }
 
+// resizeAndReplaceContainers leaves the container "extra7" running.
+func (p *pod) resizeAndReplaceContainers(i int) error {
+	for round := range 8 {
+		// Only one can have the spare CPU, so refusals are expected.
+		err := p.resizeApp(cpus(0.5 + float64((i+round)%2)/2))
+		if err != nil && !strings.Contains(err.Error(), "shared pool") {
+			return err
+		}
+		extra := node.ContainerConfig(fmt.Sprint("extra", round), "busybox", "sleep", "1000")
+		if err := p.runContainer(extra); err != nil {
+			return err
+		}
+		if round < 7 {
+			_, err := n.RemoveContainer(ctx(p.t), &cri.RemoveContainerRequest{ContainerId: p.ids[extra.GetMetadata().GetName()]})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func TestConcurrentChangesNeverGiveACPUTwoOwners(t *testing.T) {
 	first, second, _ := pinOnTwoCPUs(t)
 	awaitPinning(t)
@@ -240,26 +262,7 @@ func TestConcurrentChangesNeverGiveACPUTwoOwners(t *testing.T) {
 	pods := []*pod{idlePod(t), idlePod(t), idlePod(t), idlePod(t)}
 	for i, p := range pods {
 		p.guaranteed(0.5).run()
-		group.Go(func() error {
-			for round := range 8 {
-				// Only one can have the spare CPU, so refusals are expected.
-				err := p.resizeApp(cpus(0.5 + float64((i+round)%2)/2))
-				if err != nil && !strings.Contains(err.Error(), "shared pool") {
-					return err
-				}
-				extra := node.ContainerConfig(fmt.Sprint("extra", round), "busybox", "sleep", "1000")
-				if err := p.runContainer(extra); err != nil {
-					return err
-				}
-				if round < 7 {
-					_, err := n.RemoveContainer(ctx(t), &cri.RemoveContainerRequest{ContainerId: p.ids[extra.GetMetadata().GetName()]})
-					if err != nil {
-						return err
-					}
-				}
-			}
-			return nil
-		})
+		group.Go(func() error { return p.resizeAndReplaceContainers(i) })
 	}
 	require.NoError(t, group.Wait())
 	if len(runJSON[picture](t, "cpus").Holders) == 0 {

@@ -85,6 +85,12 @@ var diagnoses = []diagnosis{
 		cause:   podstate.ByPod,
 	},
 	{
+		pattern: regexp.MustCompile(`Can't connect inet socket back: Cannot assign`),
+		code:    codes.FailedPrecondition,
+		advice:  "one of its TCP connections still exists, from the original pod or an interrupted restore; create the pod anew",
+		cause:   podstate.ByPod,
+	},
+	{
 		pattern: regexp.MustCompile(`has bad (size|mode|build-ID)|Can't open file|Can't stat`),
 		code:    codes.FailedPrecondition,
 		advice:  "a file that was open has changed or is gone; put it back as it was, or take a new checkpoint",

@@ -54,6 +54,8 @@ func (t Transaction) undo(ctx context.Context, step podstate.UndoStep) error {
 	switch step.Kind {
 	case podstate.KillProcesses:
 		return killProcesses(ctx, step.ContainerID, *step.Runc)
+	case podstate.DropConnections:
+		return dropConnections(*step.Sockets)
 	case podstate.StopPageServer:
 		return stopPageServer(ctx, plan.LoadingDir(t.stateDir, step.ContainerID))
 	case podstate.RemoveIPCObjects:
@@ -103,6 +105,14 @@ func processesOf(containerID string) (pids []int, _ error) {
 		}
 	}
 	return pids, nil
+}
+
+func dropConnections(sockets podstate.Sockets) error {
+	var connections []nethold.Connection
+	for _, connection := range sockets.Connections {
+		connections = append(connections, nethold.Connection(connection))
+	}
+	return nethold.DropOrphans(sockets.Namespace, connections)
 }
 
 // stopPageServer only waits: the helpers end by themselves once CRIU and the processes are gone.

@@ -51,6 +51,19 @@ func (r *restore) claimIPCObjects(context.Context) error {
 	return r.intend(podstate.UndoStep{Kind: podstate.RemoveIPCObjects, IPC: baseline})
 }
 
+// claimConnections notes the connections inside the pod that CRIU is about to restore for this container.
+func (r *restore) claimConnections(context.Context) error {
+	own, ok := r.podPlan.Holds[r.attempt.Name]
+	if !ok {
+		return nil
+	}
+	sockets := &podstate.Sockets{Namespace: own.Namespace}
+	for _, connection := range own.Connections {
+		sockets.Connections = append(sockets.Connections, podstate.Connection(connection))
+	}
+	return r.intend(podstate.UndoStep{Kind: podstate.DropConnections, Sockets: sockets})
+}
+
 // restoreProcesses shows CRIU the very files that were checked, by mounting them
 // over their names, and looks at them again before the processes may run.
 func (r *restore) restoreProcesses(context.Context) error {

@@ -52,6 +52,7 @@ func (r *restore) run(ctx context.Context) error {
 		r.unpackRootfs,     // undone by fallBack, or by the next create with this ID
 		r.claimIPCObjects,  // undone by RemoveIPCObjects
 		r.startPageServer,  // undone by StopPageServer
+		r.claimConnections, // undone by DropConnections
 		r.restoreProcesses, // undone by KillProcesses
 
 		// The processes exist, and are stopped until start.go continues them.

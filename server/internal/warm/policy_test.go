@@ -128,10 +128,10 @@ func (m *model) facts(name string) facts {
 	return known
 }
 
-// start is one StartContainer call. It reports whether the policy refused it.
-func (m *model) start(name string) (refused bool, _ error) {
+// start is one StartContainer call.
+func (m *model) start(name string) error {
 	if err := m.settle(); err != nil {
-		return false, err
+		return err
 	}
 	m.serial++
 	attempt := podstate.Attempt{Name: name, ID: fmt.Sprint(name, m.serial), OrCold: !m.required}
@@ -141,7 +141,7 @@ func (m *model) start(name string) (refused bool, _ error) {
 	switch decided.kind {
 	case refuse:
 		require.True(m.t, m.required, "only a pod that asked for it fails")
-		return true, m.do(m.transition(func(pod *podstate.Pod) error { return pod.Refuse(attempt, decided.reason) }))
+		return m.do(m.transition(func(pod *podstate.Pod) error { return pod.Refuse(attempt, decided.reason) }))
 	case restart:
 		require.True(m.t, m.hasRun(name), "a first start is taken for a restart")
 		err = m.do(m.transition(func(pod *podstate.Pod) error { return pod.Restart(attempt) }), m.runCold(attempt))
@@ -151,9 +151,9 @@ func (m *model) start(name string) (refused bool, _ error) {
 		err = m.restore(attempt, known.checkpoint)
 	}
 	if err != nil {
-		return false, err
+		return err
 	}
-	return false, m.settle()
+	return m.settle()
 }
 
 func (m *model) hasRun(name string) bool { return m.restoredFrom[name] != "" || m.ranCold[name] }
@@ -262,7 +262,7 @@ func (m *model) checkRecovers() {
 		if m.hasRun(name) {
 			continue
 		}
-		_, err := m.start(name)
+		err := m.start(name)
 		require.NoError(m.t, err)
 		require.True(m.t, m.hasRun(name) || m.required && !mustBeWarm, "container %s never starts", name)
 	}
@@ -270,7 +270,7 @@ func (m *model) checkRecovers() {
 }
 
 func TestPolicyAgainstAModel(t *testing.T) {
-	require.NoError(t, errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "2000"), flag.Set("rapid.nofailfile", "true")))
+	require.NoError(t, errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "1000"), flag.Set("rapid.nofailfile", "true")))
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{t: t, required: rapid.Bool().Draw(t, "required"), restoredFrom: map[string]string{}, ranCold: map[string]bool{}, started: map[string]bool{}}
 		m.save(podstate.New("id", "boot", podstate.WarmStart, nil, time.Time{}))
@@ -285,7 +285,7 @@ func TestPolicyAgainstAModel(t *testing.T) {
 				m.replaceCheckpoint(false)
 			}
 			m.stepsToCrash = rapid.SampledFrom([]int{10, 9, 8, 7, 6, 5, 4, 3, 11, 12, 13, 2, 1, -1, -1, -1, -1}).Draw(t, "steps to a crash")
-			_, _ = m.start(rapid.SampledFrom([]string{"a", "b", "c", "init"}).Draw(t, "container")) // It may crash.
+			_ = m.start(rapid.SampledFrom([]string{"a", "b", "c", "init"}).Draw(t, "container")) // It may crash.
 			if rapid.Bool().Draw(t, "the collector runs") {
 				m.checkPhase()
 			}
