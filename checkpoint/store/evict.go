@@ -98,6 +98,13 @@ func (s *Store) victimsFor(own writer, rest usage) ([]Entry, error) {
 		checkDisk:    true,
 		minFreeBytes: s.limits.minFreeBytesWithMargin(rest.diskBytes),
 	}
+	if own.reservation.CheckpointBytes == 0 && own.reservation.TempBytes > 0 {
+		// A reader's temporary files do not add to the store.
+		limits = target{checkDisk: true, minFreeBytes: limits.minFreeBytes}
+	}
+	if own.reservation.MayFillDisk {
+		limits.minFreeBytes = 0
+	}
 	all := rest
 	all.writers = append(slices.Clone(rest.writers), own)
 	choose := all.chooseAmongAll

@@ -18,6 +18,8 @@ type reservation struct {
 	// CheckpointBytes count against all limits, and TempBytes only against the disk's free space.
 	CheckpointBytes int64 `json:"checkpointBytes"`
 	TempBytes       int64 `json:"tempBytes"`
+	// MayFillDisk exempts the work from MinFreePercent.
+	MayFillDisk bool `json:"mayFillDisk,omitempty"`
 }
 
 // reservationName is a name that no checkpoint can have.
@@ -59,7 +61,7 @@ func (d *Draft) MakeRoomWithTemp(size, tempBytes int64) (tempDir string, err err
 }
 
 // TempDir reserves disk space for a reader's temporary files, and returns a directory for them.
-// It evicts no named checkpoint.
+// It evicts no named checkpoint. Those of a named one need only fit on the disk, since pushing it may be how an operator makes room.
 func (l *Lease) TempDir(size int64) (dir string, remove func(), err error) {
 	dir, lock, err := l.store.newWorkDir()
 	if err != nil {
@@ -69,7 +71,7 @@ func (l *Lease) TempDir(size int64) (dir string, remove func(), err error) {
 		_ = os.RemoveAll(dir) // The next change to the store tries again.
 		_ = lock.Close()
 	}
-	if err := l.store.reserve(dir, reservation{Automatic: true, TempBytes: size}); err != nil {
+	if err := l.store.reserve(dir, reservation{Automatic: true, TempBytes: size, MayFillDisk: !isAutomatic(l.Name)}); err != nil {
 		remove()
 		return "", nil, err
 	}

@@ -84,7 +84,7 @@ func TestASizeThatLacksItsUnitIsRefused(t *testing.T) {
 
 func TestSizes(t *testing.T) {
 	for value, want := range map[string]int64{
-		"0": 0, "1048576": 1 << 20, "21474836480": 20 << 30, "2_000_000": 2_000_000, "2e9": 2_000_000_000,
+		"0": 0, "65536": 64 << 10, "1048576": 1 << 20, "21474836480": 20 << 30, "2_000_000": 2_000_000, "2e9": 2_000_000_000,
 		`"20Gi"`: 20 << 30, `"1.5k"`: 1500, `"0.02k"`: 20, `"1024Ti"`: 1 << 50,
 	} {
 		s, err := load(t, "store-max-size = "+value+"\nmax-volume-size = "+value)

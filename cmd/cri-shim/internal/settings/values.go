@@ -13,7 +13,7 @@ import (
 
 // minPlainBytes is the least that a size without a unit may be, apart from 0.
 // Whoever writes a smaller number has forgotten the unit.
-const minPlainBytes = 1_000_000
+const minPlainBytes = 64 << 10
 
 var plainNumber = regexp.MustCompile(`^[0-9.]+$`)
 
