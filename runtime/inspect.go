@@ -110,6 +110,15 @@ func (c *Client) InspectContainer(ctx context.Context, id string) (*Container, e
 	return ctr, nil
 }
 
+// ContainerSpec returns the OCI spec of the container with the given ID or ID prefix.
+func (c *Client) ContainerSpec(ctx context.Context, id string) (*specs.Spec, error) {
+	container, err := c.InspectContainer(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return container.Spec, nil
+}
+
 // ImageID returns the digest of the configuration of a container's image, which
 // is the same on every node and under every tag.
 func (c *Client) ImageID(ctx context.Context, ctr *Container) (string, error) {

@@ -72,7 +72,7 @@ func (p *Plugin) runsOnOwnCPUs(c *container) bool {
 		return false
 	}
 	// A container with a grant does not look at the shared placement.
-	return c.sent == p.wanted(c, placement{})
+	return !c.unconfirmed && c.sent == p.wanted(c, placement{})
 }
 
 func liftQuota(cgroup cfs.Cgroup) error {

@@ -2,12 +2,12 @@ package pinning
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -51,27 +51,36 @@ func release(ctx context.Context, runtime cri.RuntimeServiceClient, id string, a
 	if id == "" {
 		return false, nil
 	}
-	resp, err := runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id, Verbose: true})
+	resp, err := runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: id})
 	if fault.Code(err) == codes.NotFound || resp.GetStatus().GetState() == cri.ContainerState_CONTAINER_EXITED {
 		return false, nil
 	}
 	if err != nil {
 		return false, err
 	}
-	// The status lacks a cpuset that was given through NRI at creation. The spec has it.
-	var info struct {
-		RuntimeSpec struct {
-			Linux struct {
-				Resources struct{ CPU struct{ CPUs string } }
-			}
-		}
-	}
-	err = json.Unmarshal([]byte(resp.GetInfo()["info"]), &info)
-	cpus := info.RuntimeSpec.Linux.Resources.CPU.CPUs
-	if err != nil || cpus == "" || cpus == all.cpus {
+	if confined, err := mayBeConfined(ctx, runtime, id, all); err != nil || !confined {
 		return false, err
 	}
 	// An empty cpuset would mean "no change".
 	_, err = runtime.UpdateContainerResources(ctx, &cri.UpdateContainerResourcesRequest{ContainerId: id, Linux: &cri.LinuxContainerResources{CpusetCpus: all.cpus, CpusetMems: all.mems}})
 	return err == nil, err
+}
+
+// specReader is a client that can also ask containerd's own API. The CRI's status lacks a cpuset that was given through NRI.
+type specReader interface {
+	ContainerSpec(ctx context.Context, id string) (*specs.Spec, error)
+}
+
+// mayBeConfined is true unless the container is known to have no cpuset, or one with every CPU.
+func mayBeConfined(ctx context.Context, runtime cri.RuntimeServiceClient, id string, all placement) (bool, error) {
+	reader, ok := runtime.(specReader)
+	if !ok {
+		return true, nil
+	}
+	spec, err := reader.ContainerSpec(ctx, id)
+	if err != nil || spec.Linux.Resources == nil || spec.Linux.Resources.CPU == nil {
+		return false, err
+	}
+	cpus := spec.Linux.Resources.CPU.Cpus
+	return cpus != "" && cpus != all.cpus, nil
 }
