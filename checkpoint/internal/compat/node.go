@@ -30,7 +30,7 @@ func parseCPUFeatures(cpuinfo io.Reader) ([]string, error) {
 		switch strings.TrimSpace(key) {
 		case "flags": // x86
 			return slices.DeleteFunc(strings.Fields(value), func(flag string) bool { return !x86Instructions.MatchString(flag) }), nil
-		case "Features": // KillOnFailure
+		case "Features": // arm64
 			return strings.Fields(value), nil
 		}
 	}

@@ -44,7 +44,7 @@ func settings(c Container) []setting {
 		{kind: "inheritable capability", values: namesOnly(capabilities.Inheritable)},
 		{kind: "ambient capability", values: namesOnly(capabilities.Ambient)},
 		{kind: "no_new_privs flag", values: single(fmt.Sprint(process.NoNewPrivileges))},
-		{kind: "device", values: devices(linux)},
+		{kind: "device", values: devices(linux, c.Config.GetLinux().GetSecurityContext().GetPrivileged())},
 		{kind: "mount", values: mountFlags(c.Spec)},
 		{kind: "root propagation", values: single(linux.RootfsPropagation)},
 		{kind: "masked path", values: namesOnly(linux.MaskedPaths)},
@@ -146,12 +146,15 @@ func deviceRequests(config *cri.ContainerConfig) map[string]string {
 }
 
 // devices includes the numbers, modes and owners because CRIU makes /dev from the checkpoint.
-func devices(linux *specs.Linux) map[string]string {
+// A privileged container has every device of the node's, whose owners change with each login, and may open any of them.
+func devices(linux *specs.Linux, privileged bool) map[string]string {
 	const defaultMode = fs.FileMode(0o666) // runc's.
 	values := map[string]string{}
 	for _, d := range linux.Devices {
-		values[d.Path] = fmt.Sprintf("%s %d:%d, mode %04o, owner %d:%d",
-			d.Type, d.Major, d.Minor, ptr.Deref(d.FileMode, defaultMode).Perm(), ptr.Deref(d.UID, 0), ptr.Deref(d.GID, 0))
+		values[d.Path] = fmt.Sprintf("%s %d:%d", d.Type, d.Major, d.Minor)
+		if !privileged {
+			values[d.Path] += fmt.Sprintf(", mode %04o, owner %d:%d", ptr.Deref(d.FileMode, defaultMode).Perm(), ptr.Deref(d.UID, 0), ptr.Deref(d.GID, 0))
+		}
 	}
 	return values
 }
