@@ -63,7 +63,7 @@ func (m *Manager) prepare(ctx context.Context, p preparation) (size int64, _ err
 	var attempts []podstate.Attempt
 	// The large files are read while containerd works.
 	err = parallel.Run(ctx, 2, []parallel.Task{
-		func(ctx context.Context) error { return work.VerifyFiles(ctx, toVerify) },
+		func(ctx context.Context) error { return work.VerifyFiles(ctx, toVerify, p.containers) },
 		func(ctx context.Context) (err error) {
 			var ids []string
 			pod, ids, err = p.create(ctx)

@@ -13,8 +13,14 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
 )
+
+// ErrGone says that a transaction has been removed.
+var ErrGone = fault.New(codes.Aborted, "cri-shim's record of the pod is gone; try again")
 
 // Origin is the call that began a transaction.
 type Origin string
@@ -240,7 +246,10 @@ func (p *Pod) HasRestored() bool {
 
 // IsSettled reports whether nothing is under way or waits to be undone.
 func (p *Pod) IsSettled() bool {
-	return len(p.DueUndo()) == 0 && !slices.ContainsFunc(p.All(), func(c *Container) bool {
-		return c.IsBeingRestored() || c.Is(FellBack, StartingCold)
-	})
+	return len(p.DueUndo()) == 0 && !slices.ContainsFunc(p.All(), p.IsUnconfirmed)
+}
+
+// IsUnconfirmed reports whether containerd may have been asked to start the container, and its answer is not recorded.
+func (p *Pod) IsUnconfirmed(c *Container) bool {
+	return c.IsBeingRestored() || c.Is(FellBack, StartingCold) || c.Is(Prepared) && p.Origin == WarmStart
 }

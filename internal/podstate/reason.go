@@ -48,6 +48,8 @@ const (
 	ByCheckpoint Cause = "checkpoint"
 	ByPod        Cause = "pod"
 	ByNode       Cause = "node"
+	// ByUnknown is a failure that could be any of theirs. If it keeps happening, the checkpoint is taken to be at fault.
+	ByUnknown Cause = "unknown"
 )
 
 // Reason says why something did not happen.

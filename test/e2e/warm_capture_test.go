@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -181,4 +182,13 @@ func TestTwentyPodsMakeOneCheckpoint(t *testing.T) {
 	awaitStored(t, 1)
 	require.True(t, ids[template.clone().annotate("warm-start", "file:/ready").run().sh("app", "cat /id")])
 	require.Equal(t, 1, strings.Count(n.Shim.Log()[strings.LastIndex(n.Shim.Log(), "msg=serving"):], "checkpointed pod"))
+}
+
+func TestPodIsNotCapturedAfterALongAbsenceOfCRIShim(t *testing.T) {
+	allowWarmStarts(t)
+	p := automaticPod(newPod(t, "app"), "").run()
+	require.NoError(t, n.Shim.Stop(syscall.SIGTERM))
+	require.NoError(t, os.Chtimes(node.StateDir+"/watching", time.Time{}, time.Now().Add(-time.Minute)))
+	require.NoError(t, n.Shim.Start(ctx(t)))
+	p.awaitSaid("app", "not captured: cri-shim was stopped")
 }

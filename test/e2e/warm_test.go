@@ -195,3 +195,12 @@ func TestLaterContainersImagesAreNotReadForTheFirst(t *testing.T) {
 	require.True(t, clone.isRestored("a"))
 	clone.requireCold("b", "files.img")
 }
+
+func TestDamageInALaterContainerMakesThePodWhollyCold(t *testing.T) {
+	config := allowWarmStarts(t)
+	source := newPod(t, "a", "b").run()
+	source.eval("a", "kept = 1")
+	mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "v1", config)
+	flipByte(t, storeDir+"/default/v1/containers/1/checkpoint/core-1.img")
+	source.clone().annotate("restore-from", "v1").run().requireCold("a", "damaged")
+}

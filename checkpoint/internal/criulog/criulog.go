@@ -99,7 +99,7 @@ var diagnoses = []diagnosis{
 		pattern: regexp.MustCompile(`killed by signal 9`),
 		code:    codes.ResourceExhausted,
 		advice:  "a process was killed as it was being restored; give the container a memory limit above what it used",
-		cause:   podstate.ByPod,
+		cause:   podstate.ByUnknown,
 	},
 	{
 		pattern: regexp.MustCompile(`CPU .* mismatch|FPU .* not supported|xfeatures`),
@@ -116,7 +116,7 @@ var harmless = regexp.MustCompile(`RLIMIT_NOFILE|(Dumping|Restoring) FAILED`)
 func Explain(failure error, path string) error {
 	lines := errorLines(path)
 	if len(lines) == 0 {
-		return fmt.Errorf("%w; CRIU logged no error, so it was killed or did not start: run `cri-shim doctor`", failure)
+		return podstate.WithCause(podstate.ByUnknown, fmt.Errorf("%w; CRIU logged no error, so it was killed or did not start: run `cri-shim doctor`", failure))
 	}
 	all := strings.Join(lines, "\n")
 	quoted := fmt.Sprintf("%q", lines[:min(len(lines), maxQuotedLines)])

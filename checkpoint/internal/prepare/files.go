@@ -29,14 +29,15 @@ func staysInPlace(image format.File) bool {
 	return images.IsBulk(path.Base(image.Path)) && image.Size > maxCopiedBulkBytes
 }
 
-// VerifyFiles checks the files of the named containers and their volumes, but for those that AddContainer copies.
-func (p *Preparation) VerifyFiles(ctx context.Context, containers []string) error {
+// VerifyFiles checks the files of the named containers and their volumes. It leaves out
+// what AddContainer will check as it copies, for the containers that are being added.
+func (p *Preparation) VerifyFiles(ctx context.Context, containers, beingAdded []string) error {
 	p.verified = map[string]format.Verified{}
 	for i, saved := range p.checkpoint.Containers {
 		if !slices.Contains(containers, saved.Name) {
 			continue
 		}
-		if err := p.verifyContainer(ctx, i); err != nil {
+		if err := p.verifyContainer(ctx, i, slices.Contains(beingAdded, saved.Name)); err != nil {
 			return err
 		}
 	}
@@ -51,13 +52,14 @@ func (p *Preparation) VerifyFiles(ctx context.Context, containers []string) erro
 	return nil
 }
 
-func (p *Preparation) verifyContainer(ctx context.Context, i int) error {
+func (p *Preparation) verifyContainer(ctx context.Context, i int, isBeingAdded bool) error {
 	dir := format.ContainerPath(i, "")
 	layerPath := format.ContainerPath(i, format.LayerFile)
 	for _, file := range p.checkpoint.Files {
 		isDocument := path.Dir(file.Path) == dir && file.Path != layerPath
-		isBulk := path.Dir(file.Path) == path.Join(dir, format.ImagesDir) && staysInPlace(file)
-		if !isDocument && !isBulk {
+		isImage := path.Dir(file.Path) == path.Join(dir, format.ImagesDir)
+		isCopied := isImage && isBeingAdded && !staysInPlace(file)
+		if !isDocument && !isImage || isCopied {
 			continue
 		}
 		verified, err := p.checkpoint.VerifyFile(ctx, file.Path)

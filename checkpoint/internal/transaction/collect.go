@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"slices"
@@ -62,7 +61,7 @@ func (j *Journal) settleAll(ctx context.Context) {
 		_, err := j.settle(bounded, id, true)
 		cancel()
 		isBusy := errors.Is(err, statefile.ErrLocked)
-		if err != nil && ctx.Err() == nil && !isBusy && !errors.Is(err, fs.ErrNotExist) && fault.Code(err) != codes.Unavailable {
+		if err != nil && ctx.Err() == nil && !isBusy && !errors.Is(err, podstate.ErrGone) && fault.Code(err) != codes.Unavailable {
 			slog.Warn("could not finish an interrupted start; retrying", "transaction", id, "error", err)
 		}
 	}

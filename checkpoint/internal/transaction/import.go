@@ -77,7 +77,7 @@ func openImported(stateDir, sandboxID, boot string) (Transaction, error) {
 // importRecords imports all that an old daemon left. A file that cannot be read was cut short by a power cut, and is void.
 func importRecords(stateDir string) (err error) {
 	for _, dir := range plan.All(stateDir) {
-		if _, planErr := ForPlan(stateDir, dir); !errors.Is(planErr, fs.ErrNotExist) {
+		if _, planErr := ForPlan(stateDir, dir, ""); !errors.Is(planErr, fs.ErrNotExist) {
 			err = errors.Join(err, planErr)
 		}
 	}
@@ -107,7 +107,9 @@ func importRestoreIntent(stateDir, _ string, old oldRestoreIntent) error {
 	return Transaction{stateDir: stateDir, id: old.Token}.create(podstate.New(old.Token, old.Boot, podstate.RestorePod, nil, time.Now()))
 }
 
-func importPlans(stateDir string, dir plan.Dir) (Transaction, error) {
+// importPlans takes over the plans of RestorePod, and that of the container which the wrapper is working on, if any.
+// A warm start's other plans are left over from failed attempts, since each is prepared just before its start.
+func importPlans(stateDir string, dir plan.Dir, current string) (Transaction, error) {
 	old, err := readOld[oldPodPlan](dir.PodPath())
 	if err != nil {
 		return Transaction{}, err
@@ -121,7 +123,8 @@ func importPlans(stateDir string, dir plan.Dir) (Transaction, error) {
 		pod.UIDDigest = podstate.DigestUID(old.Identity.UID)
 		importShared(pod, old)
 		for _, id := range dir.ContainerIDs() {
-			if container, err := readOld[oldContainerPlan](dir.ContainerPath(id)); err == nil {
+			container, err := readOld[oldContainerPlan](dir.ContainerPath(id))
+			if err == nil && (!container.Stepwise || id == current) {
 				importContainer(pod, id, container)
 			}
 		}
@@ -182,8 +185,8 @@ func importWarmRecord(stateDir, name string, old oldWarmRecord) error {
 			pod.Template = &podstate.Template{CheckpointName: old.Ref.Name, PodDir: old.Dir, MountedDigest: old.Mounted, Keys: old.Keys}
 		}
 		for container, starts := range old.Starts {
-			// A start was counted before it was made, so one that still has its plan had not ended.
-			if starts > 0 && pod.Containers[container] == nil {
+			// A failure that the wrapper recorded may have been followed by an attempt that ran.
+			if known := pod.Containers[container]; starts > 0 && (known == nil || known.Is(podstate.Prepared, podstate.Failed)) {
 				pod.Containers[container] = importStarted(container, old)
 			}
 		}
@@ -220,7 +223,7 @@ func importPhase(pod *podstate.Pod, old oldWarmRecord) {
 		}
 	}
 	isPending := func(name string) bool { return !pod.Containers[name].Is(podstate.Running) }
-	if pod.Is(podstate.Restoring) && !slices.ContainsFunc(old.Saved, isPending) {
+	if pod.Is(podstate.Restoring) && len(old.Saved) > 0 && !slices.ContainsFunc(old.Saved, isPending) {
 		pod.Phase = podstate.Warm
 	}
 	pod.Close(nil) // Nobody knows whom a cold pod has served since.

@@ -121,11 +121,12 @@ func (j *Journal) Begin(pod *podstate.Pod) (end func(), _ error) {
 	}, nil
 }
 
-// Get returns a pod's state.
+// Get returns a pod's state, or podstate.ErrGone.
 func (j *Journal) Get(id string) (*podstate.Pod, error) {
 	pod, err := j.handle(id).Read()
 	if errors.Is(err, fs.ErrNotExist) {
 		_ = j.Remove(id) // Someone has deleted it, and kubelet's next try must not look for it again.
+		return nil, podstate.ErrGone
 	}
 	return pod, err
 }

@@ -57,6 +57,7 @@ func (j *Journal) settle(ctx context.Context, id string, spareStarting bool) (*p
 			case status == nil && pod.ByID(containerID).Is(podstate.Resumed):
 				// It may have run for long while no daemon looked, so its volumes must stay as they are.
 				pod.Confirm(containerID, time.Now())
+			case pod.ByID(containerID).Is(podstate.Prepared): // Nothing has been touched for it.
 			case !isStarting || !spareStarting:
 				pod.Interrupt(containerID)
 			}
@@ -90,7 +91,7 @@ func confirmOrInterrupt(pod *podstate.Pod, containerID string, started time.Time
 func (j *Journal) unconfirmedStatuses(ctx context.Context, pod *podstate.Pod) (map[string]*cri.ContainerStatus, error) {
 	statuses := map[string]*cri.ContainerStatus{}
 	for _, c := range pod.All() {
-		if !c.IsBeingRestored() && !c.Is(podstate.FellBack, podstate.StartingCold) {
+		if !pod.IsUnconfirmed(c) {
 			continue
 		}
 		resp, err := j.containerd.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: c.Attempt.ID})

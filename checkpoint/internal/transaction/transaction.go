@@ -39,13 +39,14 @@ func (t Transaction) dir() string { return filepath.Join(root(t.stateDir), t.id)
 func (t Transaction) path() string { return filepath.Join(t.dir(), "record.json") }
 
 // ForPlan returns the transaction that a sandbox's plans belong to. The error is fs.ErrNotExist if there is none.
-func ForPlan(stateDir string, dir plan.Dir) (Transaction, error) {
+// containerID is the container that the caller is working on, if any.
+func ForPlan(stateDir string, dir plan.Dir, containerID string) (Transaction, error) {
 	pod, err := dir.ReadPod()
 	if err != nil {
 		return Transaction{}, err
 	}
 	if pod.Transaction == "" {
-		return importPlans(stateDir, dir)
+		return importPlans(stateDir, dir, containerID)
 	}
 	t := Transaction{stateDir: stateDir, id: pod.Transaction}
 	_, err = os.Stat(t.path())

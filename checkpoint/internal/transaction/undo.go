@@ -31,13 +31,13 @@ func (t Transaction) FinishUndo(ctx context.Context) (*podstate.Pod, error) {
 	if len(steps) == 0 {
 		return pod, nil
 	}
+	undo := t.undo
+	if pod.Boot != statefile.BootID() {
+		undo = undoAfterReboot
+	}
 	var errs []error
 	for _, step := range steps {
-		// Processes, namespaces and their IDs mean nothing after a reboot. A volume on disk is still there.
-		if pod.Boot != statefile.BootID() && step.Kind != podstate.RevertVolume {
-			continue
-		}
-		if err := t.undo(ctx, step); err != nil {
+		if err := undo(ctx, step); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", step.Kind, err))
 		}
 	}
@@ -66,6 +66,19 @@ func (t Transaction) undo(ctx context.Context, step podstate.UndoStep) error {
 		return releaseHolds(step.Holds)
 	}
 	return errors.New("this cri-shim does not know the step; install the release that recorded it")
+}
+
+// undoAfterReboot has only the volumes to see to: processes, namespaces and their IDs have gone.
+func undoAfterReboot(ctx context.Context, step podstate.UndoStep) error {
+	if step.Kind != podstate.RevertVolume {
+		return nil
+	}
+	err := revertVolume(ctx, *step.Volume)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	// A power cut may have lost the backup. The init containers run again in the new sandbox.
+	return layer.Empty(step.Volume.Dir)
 }
 
 // killProcesses goes by cgroup, because runc knows a container only once CRIU has succeeded.

@@ -33,7 +33,7 @@ func create(ctx context.Context, call *runtime.Call) error {
 	}
 	defer unlock()
 
-	tx, err := transaction.ForPlan(call.StateDir, plans)
+	tx, err := transaction.ForPlan(call.StateDir, plans, call.ID)
 	if errors.Is(err, fs.ErrNotExist) && !plans.HasContainer(call.ID) {
 		return call.Forward() // No container of the pod was ever prepared, or the record was lost.
 	}

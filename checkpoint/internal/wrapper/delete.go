@@ -36,7 +36,7 @@ func cleanUpSandbox(ctx context.Context, call *runtime.Call) {
 		_ = hold.Release()
 	}
 	// The volumes outlive the sandbox, and their backups are among the plans.
-	tx, err := transaction.ForPlan(call.StateDir, plans)
+	tx, err := transaction.ForPlan(call.StateDir, plans, "")
 	if err == nil && !undoAll(ctx, tx) {
 		return
 	}

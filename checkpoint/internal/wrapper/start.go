@@ -26,7 +26,7 @@ func start(ctx context.Context, call *runtime.Call) error {
 		return err
 	}
 	defer unlock()
-	tx, err := transaction.ForPlan(call.StateDir, plans)
+	tx, err := transaction.ForPlan(call.StateDir, plans, call.ID)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"time"
 
@@ -65,7 +64,7 @@ func (s *Starter) isNewPod(ctx context.Context, metadata *cri.PodSandboxMetadata
 	isNew := metadata.GetAttempt() == 0 || len(earlier) > 0
 	for _, id := range earlier {
 		pod, err := s.journal.Settle(ctx, id)
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, podstate.ErrGone) {
 			continue // It has just been collected.
 		}
 		if err != nil {

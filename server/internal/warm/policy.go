@@ -55,15 +55,15 @@ func decide(pod *podstate.Pod, f facts) action {
 	case pod.Containers[f.container].HasRun():
 		return action{kind: restart}
 	case pod.Is(podstate.Warm) && f.missedByCapture:
-		return f.coldOrRefuse(podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint,
+		return f.coldOrRefuse(pod, podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint,
 			fmt.Sprintf("checkpoint %s was taken before container %q had started; choose a ready signal that comes later", pod.Checkpoint.Name, f.container)))
-	case !pod.MayRestore() && pod.Checkpoint != nil && !pod.Checkpoint.Has(f.container):
+	case pod.Is(podstate.Warm), !pod.MayRestore() && pod.Checkpoint != nil && !pod.Checkpoint.Has(f.container):
 		return action{kind: startCold}
 	case !pod.MayRestore():
-		return f.coldOrRefuse(pod.Reason)
+		return f.coldOrRefuse(pod, pod.Reason)
 	}
 	if reason := cmp.Or(f.earlierFailure(pod), f.problem, f.mismatch(pod)); reason != nil {
-		return f.coldOrRefuse(reason)
+		return f.coldOrRefuse(pod, reason)
 	}
 	if !f.checkpoint.Has(f.container) {
 		return action{kind: startCold}
@@ -71,9 +71,9 @@ func decide(pod *podstate.Pod, f facts) action {
 	return action{kind: restore}
 }
 
-func (f facts) coldOrRefuse(reason *podstate.Reason) action {
+func (f facts) coldOrRefuse(pod *podstate.Pod, reason *podstate.Reason) action {
 	// Some pod of a template has to start cold, or none could ever start warm.
-	isFirstOfTemplate := f.automatic && (reason.Code == podstate.Missing || reason.Code == podstate.Outdated)
+	isFirstOfTemplate := f.automatic && (reason.Code == podstate.Missing && !pod.HasRestored() || reason.Code == podstate.Outdated)
 	// The annotations count only where the operator allows them, and for a pod's first start.
 	isExempt := reason.Code == podstate.NotAllowed || reason.Code == podstate.NotFirstStart
 	if f.required && !isFirstOfTemplate && !isExempt {

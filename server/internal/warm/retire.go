@@ -35,7 +35,7 @@ func (st *start) automaticCheckpoint(id string) automaticCheckpoint {
 
 // retireIfAtFault retires an automatic checkpoint that this start has shown to be of no use.
 func (st *start) retireIfAtFault(ctx context.Context, reason *podstate.Reason, checkpointID string) {
-	if reason == nil || reason.Cause != podstate.ByCheckpoint || !st.request.isAutomatic() {
+	if reason == nil || reason.Cause == podstate.ByPod || reason.Cause == podstate.ByNode || !st.request.isAutomatic() {
 		return
 	}
 	// An earlier container's reason has been acted on, and the checkpoint of that name may be a new one by now.
@@ -45,6 +45,10 @@ func (st *start) retireIfAtFault(ctx context.Context, reason *podstate.Reason, c
 	// A restore fails in all sorts of ways if its pod is taken away under it.
 	ready, _ := st.starter.isReady(ctx, st.state.Sandbox)
 	if !ready || st.sandbox.stopping.Load() {
+		return
+	}
+	if reason.Cause == podstate.ByUnknown {
+		st.starter.countEarlyDeath(st.automaticCheckpoint(checkpointID))
 		return
 	}
 	// A pod with new settings deserves a capture at once. A capture that would fail the same way does not.
@@ -76,7 +80,7 @@ func (s *Starter) countEarlyDeath(checkpoint automaticCheckpoint) {
 		}
 	})
 	if deaths >= maxEarlyDeaths {
-		s.retire(checkpoint, "its clones died within a minute", true)
+		s.retire(checkpoint, "its clones died as they were restored, or within a minute", true)
 	}
 }
 

@@ -46,6 +46,7 @@ type Starter struct {
 	checkpoints *checkpoint.Manager
 	journal     journal
 	history     *history
+	heartbeat   heartbeat
 	sharing     *sharing
 	sandboxes   sandboxes
 	clones      youngClones
@@ -64,6 +65,7 @@ func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Mana
 		checkpoints: checkpoints,
 		journal:     checkpoints.Transactions(),
 		history:     loadHistory(filepath.Join(stateDir, "templates")),
+		heartbeat:   heartbeat(filepath.Join(stateDir, "watching")),
 		sharing:     newSharing(config.Remote, checkpoints.Store()),
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())

@@ -42,11 +42,13 @@ type candidate struct {
 
 // resumeWatches goes on with the pods that were waiting for their signal when the last daemon ended.
 func (s *Starter) resumeWatches() {
+	// A pod that is not ready now may have been, and have served, during a long absence.
+	wasAwayBriefly := time.Since(s.heartbeat.last()) < maxBlindTime
 	for _, id := range s.journal.IDs() {
 		pod, err := s.journal.Get(id)
 		switch {
 		case err != nil:
-		case pod.Is(podstate.AwaitingReady) && pod.Boot == statefile.BootID():
+		case pod.Is(podstate.AwaitingReady) && pod.Boot == statefile.BootID() && wasAwayBriefly:
 			s.watchIfAwaiting(pod, false)
 		case pod.Is(podstate.AwaitingReady, podstate.Capturing):
 			s.close(id, podstate.NewReason(podstate.NotCaptured, podstate.ByNode, "cri-shim was stopped before the capture was done, and the pod may have served clients since"))
@@ -59,6 +61,7 @@ func (s *Starter) watchIfAwaiting(state *podstate.Pod, watchedSoFar bool) {
 	if !state.Is(podstate.AwaitingReady) || s.sandboxes.get(state.Sandbox).watched.Swap(true) {
 		return
 	}
+	s.heartbeat.beat()
 	var lastUnready time.Time
 	if watchedSoFar {
 		lastUnready = time.Now()
@@ -147,6 +150,7 @@ func (c *candidate) awaitSignal(ctx context.Context, lastUnready time.Time) (boo
 
 		// These cost more, and need not be prompt.
 		lastCheck = time.Now()
+		c.starter.heartbeat.beat()
 		if running, err := c.starter.isReady(ctx, c.pod.Status.GetId()); err == nil && !running {
 			return false, nil
 		}
