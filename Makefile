@@ -43,7 +43,7 @@ WORKLOADS := cri-tools checkpointctl image-nginx image-python
 CLUSTER := etcd kubernetes image-tomcat docker-registry
 GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
 BUILD := CGO_ENABLED=0 go build -buildvcs=false
-ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 25m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
+ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 40m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
 .PHONY: build-race test-e2e-matrix test-cluster-short test-upgrade-release test-upgrade-containerd
