@@ -77,7 +77,7 @@ func TestIdentityFileIsNeverWrittenOnAHostMount(t *testing.T) {
 		source, file := idlePod(t), t.TempDir()+"/file"
 		writeFile(t, file, "the node's")
 		source.mount("app", file, destination)
-		source.run().roundTrip().requireRunning()
+		require.Equal(t, "the node's", source.run().roundTrip().sh("app", "cat "+destination))
 		require.Equal(t, "the node's", readFile(t, file))
 	}
 }
