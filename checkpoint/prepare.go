@@ -14,9 +14,9 @@ import (
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// preparation is the one way from a checkpoint to prepared containers. RestorePod
-// takes it once with all of a pod's containers, and a warm start once for each.
-type preparation struct {
+// prepareRequest is the input of the one path from a checkpoint to prepared containers. RestorePod
+// takes that once with all of a pod's containers, and a warm start once for each.
+type prepareRequest struct {
 	transactionID string
 	dir           string
 	// name stands for dir in messages, if it is set.
@@ -26,13 +26,13 @@ type preparation struct {
 	began   time.Time
 	// check may refuse the checkpoint before any container is looked at.
 	check func(podstate.Checkpoint) error
-	// containers names the ones to prepare, and create returns their pod and their IDs.
-	containers []string
-	create     func(context.Context) (*runtime.Pod, []string, error)
+	// containers names the ones to prepare, and getContainers returns their pod and their IDs.
+	containers    []string
+	getContainers func(context.Context) (*runtime.Pod, []string, error)
 }
 
 // prepare checks the checkpoint against the containers, writes their plans, and records them as prepared.
-func (m *Manager) prepare(ctx context.Context, p preparation) (size int64, _ error) {
+func (m *Manager) prepare(ctx context.Context, p prepareRequest) (size int64, _ error) {
 	if err := m.restoreSlots.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
@@ -66,7 +66,7 @@ func (m *Manager) prepare(ctx context.Context, p preparation) (size int64, _ err
 		func(ctx context.Context) error { return work.VerifyFiles(ctx, toVerify, p.containers) },
 		func(ctx context.Context) (err error) {
 			var ids []string
-			pod, ids, err = p.create(ctx)
+			pod, ids, err = p.getContainers(ctx)
 			if err != nil {
 				return err
 			}
@@ -91,7 +91,7 @@ func (m *Manager) prepare(ctx context.Context, p preparation) (size int64, _ err
 	return work.Size(), err
 }
 
-func (m *Manager) addContainers(ctx context.Context, work *prepare.Preparation, p preparation, pod *runtime.Pod, ids []string) (attempts []podstate.Attempt, _ error) {
+func (m *Manager) addContainers(ctx context.Context, work *prepare.Preparation, p prepareRequest, pod *runtime.Pod, ids []string) (attempts []podstate.Attempt, _ error) {
 	for _, id := range ids {
 		info, err := m.containerd.InspectContainer(ctx, id)
 		if err != nil {

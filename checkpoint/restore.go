@@ -70,14 +70,14 @@ func (m *Manager) restore(ctx context.Context, req *cri.RestorePodRequest, state
 	}
 	var size int64
 	err = fault.Contain(func() (err error) {
-		size, err = m.prepare(ctx, preparation{
+		size, err = m.prepare(ctx, prepareRequest{
 			transactionID: state.ID,
 			dir:           req.GetCheckpointPath(),
 			options:       options,
 			began:         state.Created,
 			check:         creator.checkNames,
 			containers:    creator.names(),
-			create:        creator.create,
+			getContainers: creator.create,
 		})
 		return err
 	})()

@@ -88,7 +88,7 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 	defer unlock()
 
 	err = fault.Contain(func() error {
-		_, err := m.prepare(ctx, preparation{
+		_, err := m.prepare(ctx, prepareRequest{
 			transactionID: transactionID,
 			dir:           step.Dir,
 			name:          step.CheckpointName,
@@ -105,7 +105,7 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 			began:      began,
 			check:      step.checkID,
 			containers: []string{status.GetStatus().GetMetadata().GetName()},
-			create: func(context.Context) (*runtime.Pod, []string, error) {
+			getContainers: func(context.Context) (*runtime.Pod, []string, error) {
 				return step.Pod, []string{step.ContainerID}, nil
 			},
 		})

@@ -25,7 +25,7 @@ func (p *Pod) GoCold(reason *Reason) {
 			p.Fail(c.Attempt.ID, reason)
 		}
 	}
-	p.stopWaitingForPeers()
+	p.queueHoldRelease()
 }
 
 // FallBack records that the wrapper starts a container cold, after its failed restore has been undone.
@@ -34,7 +34,7 @@ func (p *Pod) FallBack(id string) error {
 	if err != nil {
 		return err
 	}
-	if err := p.checkUntouched(); err != nil {
+	if err := p.checkNoPendingRestore(); err != nil {
 		return err
 	}
 	p.setContainerPhase(c, FellBack, c.Reason)
@@ -45,7 +45,7 @@ func (p *Pod) FallBack(id string) error {
 // StartCold records that a container is about to start from its image. With a reason, so does the
 // rest of the pod. Without one it is a container that the checkpoint does not have, such as an init container.
 func (p *Pod) StartCold(attempt Attempt, reason *Reason) error {
-	if err := p.checkUntouched(); err != nil {
+	if err := p.checkNoPendingRestore(); err != nil {
 		return err
 	}
 	p.setContainerPhase(p.beginAttempt(attempt), StartingCold, reason)
@@ -57,7 +57,7 @@ func (p *Pod) StartCold(attempt Attempt, reason *Reason) error {
 
 // Restart records a new start of a container that has run.
 func (p *Pod) Restart(attempt Attempt) error {
-	if err := p.checkUntouched(); err != nil {
+	if err := p.checkNoPendingRestore(); err != nil {
 		return err
 	}
 	c := p.beginAttempt(attempt)
@@ -75,7 +75,7 @@ func (p *Pod) Restart(attempt Attempt) error {
 
 // Refuse records that a container is not started, because it can only start cold and its pod forbids that.
 func (p *Pod) Refuse(attempt Attempt, reason *Reason) error {
-	if err := p.checkUntouched(); err != nil {
+	if err := p.checkNoPendingRestore(); err != nil {
 		return err
 	}
 	p.setContainerPhase(p.beginAttempt(attempt), Failed, reason)
@@ -91,8 +91,8 @@ func (p *Pod) BeginCapture() error { return p.advance(AwaitingReady, Capturing) 
 // EndCapture records that the pod has been saved.
 func (p *Pod) EndCapture() error { return p.advance(Capturing, Captured) }
 
-// Close rules out a capture for good. A reason is for the pod's owner, and may be nil.
-func (p *Pod) Close(reason *Reason) {
+// RuleOutCapture is for good. A reason is for the pod's owner, and may be nil.
+func (p *Pod) RuleOutCapture(reason *Reason) {
 	if p.Is(Cold, AwaitingReady, Capturing) {
 		p.setPhase(Closed, reason)
 	}

@@ -86,7 +86,7 @@ func WithCause(cause Cause, err error) error {
 	return &causedError{cause: cause, err: err}
 }
 
-// CauseOf blames the checkpoint only if the error is marked so, or says that the checkpoint is damaged.
+// CauseOf is ByCheckpoint only if the error is marked so, or says that the checkpoint is damaged.
 func CauseOf(err error) Cause {
 	if caused, ok := errors.AsType[*causedError](err); ok {
 		return caused.cause

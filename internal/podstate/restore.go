@@ -1,7 +1,6 @@
 package podstate
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -22,14 +21,18 @@ func (p *Pod) expect(id string, phases ...ContainerPhase) (*Container, error) {
 	if c.Is(phases...) {
 		return c, nil
 	}
-	if c != nil && c.Reason != nil {
-		return nil, fault.New(codes.Aborted, "its restore was given up: %s", c.Reason.Message)
-	}
-	return nil, fault.New(codes.Aborted, "its restore was given up or repeated")
+	return nil, wrongPhaseError(c)
 }
 
-// checkUntouched fails while a volume may be half unpacked.
-func (p *Pod) checkUntouched() error {
+func wrongPhaseError(c *Container) error {
+	if c != nil && c.Reason != nil {
+		return fault.New(codes.Aborted, "its restore was given up: %s", c.Reason.Message)
+	}
+	return fault.New(codes.Aborted, "its restore was given up or repeated")
+}
+
+// checkNoPendingRestore fails while a volume may be half unpacked.
+func (p *Pod) checkNoPendingRestore() error {
 	if slices.ContainsFunc(p.All(), (*Container).IsBeingRestored) || slices.ContainsFunc(p.Undo, func(step UndoStep) bool { return step.ContainerID != "" }) {
 		return errUnsettled
 	}
@@ -84,7 +87,10 @@ func (p *Pod) Prepare(checkpoint Checkpoint, attempts ...Attempt) error {
 	if !p.MayRestore() {
 		return fault.New(codes.FailedPrecondition, "the pod is %s, and no more of its containers can be restored", p.Phase)
 	}
-	if err := cmp.Or(p.checkUntouched(), p.Choose(checkpoint)); err != nil {
+	if err := p.checkNoPendingRestore(); err != nil {
+		return err
+	}
+	if err := p.Choose(checkpoint); err != nil {
 		return err
 	}
 	for _, attempt := range attempts {
@@ -111,8 +117,7 @@ func (p *Pod) CanUnpack(id string) bool {
 // Unpack records that the wrapper begins a restore.
 func (p *Pod) Unpack(id string, now time.Time) error {
 	if !p.CanUnpack(id) {
-		_, err := p.expect(id)
-		return err
+		return wrongPhaseError(p.ByID(id))
 	}
 	if len(p.DueUndo()) > 0 || slices.ContainsFunc(p.All(), func(c *Container) bool { return c.Is(Unpacking) }) {
 		return errUnsettled
@@ -192,7 +197,7 @@ func (p *Pod) Fail(id string, reason *Reason) {
 		// The others may have seen what it did, so it cannot be set back to the checkpoint.
 		p.GoCold(reason)
 	case p.Origin == RestorePod && reason.Code != Interrupted:
-		p.stopWaitingForPeers()
+		p.queueHoldRelease()
 	}
 }
 

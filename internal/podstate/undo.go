@@ -100,8 +100,8 @@ func (s UndoStep) isShared() bool {
 	return s.Kind == ReleaseHolds || s.Kind == RevertVolume || s.Kind == RemoveIPCObjects
 }
 
-// Intend records an act of a container's restore, with its undo, before the act begins.
-func (p *Pod) Intend(step UndoStep) error {
+// RecordUndo records an act of a container's restore, with its undo, before the act begins.
+func (p *Pod) RecordUndo(step UndoStep) error {
 	if _, err := p.expect(step.ContainerID, Unpacking); err != nil {
 		return err
 	}
@@ -148,13 +148,13 @@ func (p *Pod) Undone(steps []UndoStep) {
 	}
 }
 
-// IsUndelivered reports whether this is a RestorePod call that has not succeeded, so far or at all.
-func (p *Pod) IsUndelivered() bool {
+// NeedsSandboxRollback reports whether this is a RestorePod call that has not succeeded, so far or at all.
+func (p *Pod) NeedsSandboxRollback() bool {
 	return slices.ContainsFunc(p.Undo, func(step UndoStep) bool { return step.Kind == RemoveSandbox })
 }
 
-// stopWaitingForPeers is for when no more containers will be restored.
-func (p *Pod) stopWaitingForPeers() {
+// queueHoldRelease is for when no more containers will be restored.
+func (p *Pod) queueHoldRelease() {
 	if len(p.Shared.Holds) > 0 {
 		p.Undo = slices.Insert(p.Undo, 0, UndoStep{Kind: ReleaseHolds, Holds: p.Shared.Holds})
 	}

@@ -1,5 +1,5 @@
 // Package prepare checks a checkpoint against a new pod's containers, edits a copy of its
-// images to fit them, and writes the plans that the wrapper restores from. It touches nothing of the pod's.
+// images to fit them, and writes the plans that the wrapper restores from. It does nothing that needs an undo.
 package prepare
 
 import (
@@ -190,7 +190,7 @@ func (p *Preparation) reservePIDs(maxPID uint32) error {
 	})
 }
 
-// unusable blames the checkpoint for an error from checking or decoding it, unless the error is the node's own.
+// unusable marks an error from checking or decoding the checkpoint as its fault, unless the error is the node's own.
 func unusable(err error) error {
 	errno, isSystemError := errors.AsType[syscall.Errno](err)
 	if err == nil || isSystemError && errno != syscall.ENOENT {

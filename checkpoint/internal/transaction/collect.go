@@ -67,7 +67,7 @@ func (j *Journal) settleAll(ctx context.Context) {
 	}
 }
 
-func isFailedRestorePod(e *indexEntry) bool { return e.undelivered && !e.inCall }
+func isFailedRestorePod(e *indexEntry) bool { return e.needsRollback && !e.inCall }
 
 // Collect removes the pods of failed RestorePod calls, and all that is kept about pods and containers that containerd no longer has.
 func (j *Journal) Collect(ctx context.Context) {
@@ -108,7 +108,7 @@ func (j *Journal) collectTransaction(ctx context.Context, id string, sandboxes [
 		return nil
 	}
 	exists := slices.ContainsFunc(sandboxes, entry.covers)
-	if exists && !entry.undelivered {
+	if exists && !entry.needsRollback {
 		entry.lastSeen = time.Now()
 	}
 	known := *entry
@@ -116,7 +116,7 @@ func (j *Journal) collectTransaction(ctx context.Context, id string, sandboxes [
 
 	absent := time.Since(known.lastSeen)
 	switch {
-	case known.undelivered:
+	case known.needsRollback:
 		if err := j.removeSandboxes(ctx, id, sandboxes); err != nil || absent < lateSandboxTimeout {
 			return err
 		}

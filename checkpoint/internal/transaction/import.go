@@ -226,6 +226,6 @@ func importPhase(pod *podstate.Pod, old oldWarmRecord) {
 	if pod.Is(podstate.Restoring) && len(old.Saved) > 0 && !slices.ContainsFunc(old.Saved, isPending) {
 		pod.Phase = podstate.Warm
 	}
-	pod.Close(nil) // Nobody knows whom a cold pod has served since.
+	pod.RuleOutCapture(nil) // Nobody knows whom a cold pod has served since.
 	pod.TakeEvents()
 }

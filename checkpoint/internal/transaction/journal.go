@@ -41,9 +41,9 @@ type indexEntry struct {
 	sandbox   string
 	// idle says that the collector need not read the record.
 	idle bool
-	// undelivered is podstate.Pod.IsUndelivered, and hasUndo says whether any undo step is recorded.
-	undelivered bool
-	hasUndo     bool
+	// needsRollback is podstate.Pod.NeedsSandboxRollback, and hasUndo says whether any undo step is recorded.
+	needsRollback bool
+	hasUndo       bool
 	// inCall keeps the collector away from a sandbox that is being made.
 	inCall bool
 	// lastSeen is when containerd last had, or may have been making, a sandbox for it.
@@ -93,7 +93,7 @@ func (j *Journal) note(pod *podstate.Pod) {
 	entry.origin = pod.Origin
 	entry.uidDigest = pod.UIDDigest
 	entry.sandbox = pod.Sandbox
-	entry.undelivered = pod.IsUndelivered()
+	entry.needsRollback = pod.NeedsSandboxRollback()
 	entry.hasUndo = len(pod.Undo) > 0
 	entry.idle = !pod.MayRestore() && pod.IsSettled() && len(pod.Events) == 0
 }
@@ -103,7 +103,7 @@ func (j *Journal) Begin(pod *podstate.Pod) (end func(), _ error) {
 	if err := j.handle(pod.ID).create(pod); err != nil {
 		return nil, fmt.Errorf("record the pod's state: %w", errors.Join(err, j.Remove(pod.ID)))
 	}
-	entry := &indexEntry{origin: pod.Origin, uidDigest: pod.UIDDigest, sandbox: pod.Sandbox, undelivered: pod.IsUndelivered(), inCall: true}
+	entry := &indexEntry{origin: pod.Origin, uidDigest: pod.UIDDigest, sandbox: pod.Sandbox, needsRollback: pod.NeedsSandboxRollback(), inCall: true}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.index[pod.ID] = entry
@@ -112,7 +112,7 @@ func (j *Journal) Begin(pod *podstate.Pod) (end func(), _ error) {
 		defer j.mu.Unlock()
 		entry.inCall = false
 		entry.lastSeen = time.Now()
-		if entry.undelivered {
+		if entry.needsRollback {
 			select {
 			case j.wake <- struct{}{}:
 			default:

@@ -22,8 +22,8 @@ func (j *Journal) Settle(ctx context.Context, id string) (*podstate.Pod, error) 
 	return j.settle(ctx, id, false)
 }
 
-// settle can spare the containers that containerd may still be starting.
-func (j *Journal) settle(ctx context.Context, id string, spareStarting bool) (*podstate.Pod, error) {
+// settle can skip the containers that containerd may still be starting.
+func (j *Journal) settle(ctx context.Context, id string, skipStarting bool) (*podstate.Pod, error) {
 	pod, err := j.Get(id)
 	if err != nil {
 		return nil, err
@@ -58,7 +58,8 @@ func (j *Journal) settle(ctx context.Context, id string, spareStarting bool) (*p
 				// It may have run for long while no daemon looked, so its volumes must stay as they are.
 				pod.Confirm(containerID, time.Now())
 			case pod.ByID(containerID).Is(podstate.Prepared): // Nothing has been touched for it.
-			case !isStarting || !spareStarting:
+			case isStarting && skipStarting:
+			default:
 				pod.Interrupt(containerID)
 			}
 		}
@@ -78,7 +79,8 @@ func (j *Journal) settle(ctx context.Context, id string, spareStarting bool) (*p
 	return pod, nil
 }
 
-// confirmOrInterrupt allows for containerd, after a restart, taking processes that were never continued for started.
+// confirmOrInterrupt confirms a start. After its own restart, containerd may report processes that
+// are still stopped as started. That counts as an interruption.
 func confirmOrInterrupt(pod *podstate.Pod, containerID string, started time.Time) {
 	if pod.ByID(containerID).Is(podstate.Unpacking, podstate.Created) {
 		pod.Interrupt(containerID)

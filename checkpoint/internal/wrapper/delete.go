@@ -37,8 +37,11 @@ func cleanUpSandbox(ctx context.Context, call *runtime.Call) {
 	}
 	// The volumes outlive the sandbox, and their backups are among the plans.
 	tx, err := transaction.ForPlan(call.StateDir, plans, "")
-	if err == nil && !undoAll(ctx, tx) {
-		return
+	if err == nil {
+		undone := undoAll(ctx, tx)
+		if !undone {
+			return
+		}
 	}
 	_ = os.RemoveAll(string(plans))
 }

@@ -22,14 +22,14 @@ import (
 // unpackVolumes unpacks the container's volumes, but for those that another container of the pod has unpacked.
 func (r *restore) unpackVolumes(ctx context.Context) error {
 	for i, volume := range r.podPlan.Volumes {
-		if slices.Contains(r.pod.Shared.Volumes, volume.Dir) || !r.mounts(volume) {
+		if slices.Contains(r.pod.Shared.Volumes, volume.Dir) || !r.usesVolume(volume) {
 			continue
 		}
 		backup, err := r.backUp(ctx, i, volume)
 		if err != nil {
 			return err
 		}
-		if err := r.intend(podstate.UndoStep{Kind: podstate.RevertVolume, Volume: backup}); err != nil {
+		if err := r.recordUndo(podstate.UndoStep{Kind: podstate.RevertVolume, Volume: backup}); err != nil {
 			return err
 		}
 		if volume.FromImage {
@@ -47,7 +47,7 @@ func (r *restore) unpackVolumes(ctx context.Context) error {
 	return nil
 }
 
-func (r *restore) mounts(volume plan.Volume) bool {
+func (r *restore) usesVolume(volume plan.Volume) bool {
 	owner := mounts.Owner{PodID: r.plans.SandboxID(), PodUID: r.podPlan.Identity.UID, ContainerID: r.call.ID}
 	return slices.ContainsFunc(r.spec.Mounts, func(mount specs.Mount) bool {
 		scratch, ok := owner.Scratch(mount)

@@ -25,7 +25,7 @@ func (r *restore) startPageServer(context.Context) (err error) {
 	if !r.containerPlan.Lazy {
 		return nil
 	}
-	if err := r.intend(podstate.UndoStep{Kind: podstate.StopPageServer}); err != nil {
+	if err := r.recordUndo(podstate.UndoStep{Kind: podstate.StopPageServer}); err != nil {
 		return err
 	}
 	// CRIU writes the eager pages before it hands the memory over, and a huge page

@@ -18,9 +18,9 @@ import (
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// claimIPCObjects cuts the images down to the SysV objects that this container restores: the segments
+// selectIPCObjects cuts the images down to the SysV objects that this container restores: the segments
 // that it maps and, if it is the pod's first, all the objects that no container maps.
-func (r *restore) claimIPCObjects(context.Context) error {
+func (r *restore) selectIPCObjects(context.Context) error {
 	namespace, ok := runtime.Namespace(r.spec, specs.IPCNamespace)
 	if !ok {
 		return nil
@@ -48,11 +48,11 @@ func (r *restore) claimIPCObjects(context.Context) error {
 	}
 	baseline.All = isFirst
 	baseline.Segments = r.containerPlan.Segments
-	return r.intend(podstate.UndoStep{Kind: podstate.RemoveIPCObjects, IPC: baseline})
+	return r.recordUndo(podstate.UndoStep{Kind: podstate.RemoveIPCObjects, IPC: baseline})
 }
 
-// claimConnections notes the connections inside the pod that CRIU is about to restore for this container.
-func (r *restore) claimConnections(context.Context) error {
+// recordConnections notes the connections inside the pod that CRIU is about to restore for this container.
+func (r *restore) recordConnections(context.Context) error {
 	own, ok := r.podPlan.Holds[r.attempt.Name]
 	if !ok {
 		return nil
@@ -61,13 +61,13 @@ func (r *restore) claimConnections(context.Context) error {
 	for _, connection := range own.Connections {
 		sockets.Connections = append(sockets.Connections, podstate.Connection(connection))
 	}
-	return r.intend(podstate.UndoStep{Kind: podstate.DropConnections, Sockets: sockets})
+	return r.recordUndo(podstate.UndoStep{Kind: podstate.DropConnections, Sockets: sockets})
 }
 
 // restoreProcesses shows CRIU the very files that were checked, by mounting them
 // over their names, and looks at them again before the processes may run.
 func (r *restore) restoreProcesses(context.Context) error {
-	if err := r.intend(podstate.UndoStep{Kind: podstate.KillProcesses, Runc: new(podstate.Runc(r.call.Options()))}); err != nil {
+	if err := r.recordUndo(podstate.UndoStep{Kind: podstate.KillProcesses, Runc: new(podstate.Runc(r.call.Options()))}); err != nil {
 		return err
 	}
 	job := runtime.Job{CRIU: r.podPlan.CRIU, Images: r.plans.ImagesDir(r.call.ID), WorkDir: r.plans.WorkDir(r.call.ID), Lazy: r.containerPlan.Lazy}

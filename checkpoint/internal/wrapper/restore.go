@@ -47,13 +47,13 @@ type restore struct {
 func (r *restore) run(ctx context.Context) error {
 	steps := []func(context.Context) error{
 		r.readPlans,
-		r.holdConnections,  // undone by ReleaseHolds
-		r.unpackVolumes,    // undone by RevertVolume
-		r.unpackRootfs,     // undone by fallBack, or by the next create with this ID
-		r.claimIPCObjects,  // undone by RemoveIPCObjects
-		r.startPageServer,  // undone by StopPageServer
-		r.claimConnections, // undone by DropConnections
-		r.restoreProcesses, // undone by KillProcesses
+		r.holdConnections,   // undone by ReleaseHolds
+		r.unpackVolumes,     // undone by RevertVolume
+		r.unpackRootfs,      // undone by fallBack, or by the next create with this ID
+		r.selectIPCObjects,  // undone by RemoveIPCObjects
+		r.startPageServer,   // undone by StopPageServer
+		r.recordConnections, // undone by DropConnections
+		r.restoreProcesses,  // undone by KillProcesses
 
 		// The processes exist, and are stopped until start.go continues them.
 		r.armPageServer,
@@ -135,10 +135,10 @@ func (r *restore) update(change func(*podstate.Pod) error) error {
 	return err
 }
 
-// intend records the undo of the act that comes next.
-func (r *restore) intend(step podstate.UndoStep) error {
+// recordUndo records the undo of the act that comes next.
+func (r *restore) recordUndo(step podstate.UndoStep) error {
 	step.ContainerID = r.call.ID
-	return r.update(func(pod *podstate.Pod) error { return pod.Intend(step) })
+	return r.update(func(pod *podstate.Pod) error { return pod.RecordUndo(step) })
 }
 
 func (r *restore) readPlans(context.Context) (err error) {
@@ -170,7 +170,7 @@ func (r *restore) holdConnections(context.Context) error {
 	for _, hold := range r.podPlan.Holds {
 		step.Holds = append(step.Holds, podstate.Hold(hold.Hold))
 	}
-	if err := r.intend(step); err != nil {
+	if err := r.recordUndo(step); err != nil {
 		return err
 	}
 	for _, hold := range r.podPlan.Holds {

@@ -16,7 +16,7 @@ import (
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
-// RunPod has run create the sandbox of a pod that IsAsked for a warm start, on a handler that allows one if it can.
+// RunPod calls run to create the sandbox of a pod that IsAsked for a warm start, on a handler that allows one if it can.
 func (s *Starter) RunPod(ctx context.Context, req *cri.RunPodSandboxRequest, run func(*cri.RunPodSandboxRequest) (sandboxID string, _ error)) error {
 	metadata := req.GetConfig().GetMetadata()
 	earlier := s.journal.WarmStartsOf(metadata.GetUid())
@@ -70,9 +70,9 @@ func (s *Starter) isNewPod(ctx context.Context, metadata *cri.PodSandboxMetadata
 		if err != nil {
 			return false, err
 		}
-		hasRun := slices.ContainsFunc(pod.All(), (*podstate.Container).HasRun)
-		hadRun := pod.Reason != nil && pod.Reason.Code == podstate.NotFirstStart
-		if hasRun || hadRun || pod.Boot != statefile.BootID() {
+		ranInThatSandbox := slices.ContainsFunc(pod.All(), (*podstate.Container).HasRun)
+		ranBeforeIt := pod.Reason != nil && pod.Reason.Code == podstate.NotFirstStart
+		if ranInThatSandbox || ranBeforeIt || pod.Boot != statefile.BootID() {
 			isNew = false
 		}
 	}

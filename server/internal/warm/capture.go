@@ -34,7 +34,7 @@ func (c *candidate) captureIfFirst(ctx context.Context) {
 			reason = podstate.NewReason(podstate.NotCaptured, podstate.ByPod,
 				fmt.Sprintf("earlier captures of this workload were of no use, so the next waits another %s", wait.Round(time.Second)))
 		}
-		s.close(c.transactionID, reason)
+		s.ruleOutCapture(c.transactionID, reason)
 		return
 	}
 
@@ -50,7 +50,7 @@ func (c *candidate) captureIfFirst(ctx context.Context) {
 		t.endCapture(failure, time.Now())
 	})
 	if failure != nil {
-		s.close(c.transactionID, failure)
+		s.ruleOutCapture(c.transactionID, failure)
 		return
 	}
 	if s.sharing.isOn() {

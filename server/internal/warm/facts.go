@@ -36,7 +36,7 @@ func (st *start) gatherFacts(ctx context.Context) (facts, error) {
 		}
 		if err != nil {
 			known.problem = podstate.NewReason(podstate.Unsupported, podstate.ByNode, err.Error())
-			return known, st.update(closeToCapture) // Its key is incomplete.
+			return known, st.update(ruleOutCaptureSilently) // Its key is incomplete.
 		}
 	}
 	if !needsCheckpoint(st.state, name) {
@@ -49,13 +49,13 @@ func (st *start) gatherFacts(ctx context.Context) (facts, error) {
 	return known, context.Cause(ctx)
 }
 
-func closeToCapture(pod *podstate.Pod) error {
-	pod.Close(nil)
+func ruleOutCaptureSilently(pod *podstate.Pod) error {
+	pod.RuleOutCapture(nil)
 	return nil
 }
 
 // isMissedByCapture tells a container that was slow to start from one for debugging, which the CRI does not mark.
-// It takes two sightings: on the captured pod after its capture, and then straight after the start of a clone.
+// It takes two observations: on the captured pod after its capture, and then straight after the start of a clone.
 func (st *start) isMissedByCapture() (missed bool) {
 	name := st.container.Name()
 	if st.state.Containers[name] != nil {
@@ -126,7 +126,7 @@ func (st *start) findCheckpoint(ctx context.Context, known *facts) {
 		return
 	}
 	lease.Touch()
-	st.sandbox.hold(lease)
+	st.sandbox.setLease(lease)
 	st.lease = lease
 
 	known.checkpoint = podstate.Checkpoint{Name: ref.String(), ID: lease.ID, Created: lease.Created, Containers: lease.Containers}

@@ -19,8 +19,8 @@ const (
 	maxBackoff   = 6 * time.Hour
 	// freeCaptures may follow each other at once, as when a Secret and then an image change.
 	freeCaptures = 4
-	// maxEarlyDeaths in a row retire a checkpoint. One may be anyone's doing.
-	maxEarlyDeaths = 2
+	// maxEarlyCrashes in a row retire a checkpoint. One may be anyone's doing.
+	maxEarlyCrashes = 2
 
 	maxTemplates      = 4096
 	maxRetired        = 16
@@ -32,10 +32,10 @@ var templateFile = statefile.Format[templateHistory]{Version: 1}
 // templateHistory keeps a workload that does not gain from checkpoints from being captured in a loop.
 // Its counts run from the last time that a clone was healthy.
 type templateHistory struct {
-	Changed     time.Time `json:"changed"`
-	Captures    int       `json:"captures,omitempty"`
-	Failures    int       `json:"failures,omitempty"`
-	EarlyDeaths int       `json:"earlyDeaths,omitempty"`
+	Changed      time.Time `json:"changed"`
+	Captures     int       `json:"captures,omitempty"`
+	Failures     int       `json:"failures,omitempty"`
+	EarlyCrashes int       `json:"earlyCrashes,omitempty"`
 	// NotBefore is the end of the back-off.
 	NotBefore   time.Time `json:"notBefore,omitzero"`
 	LastFailure string    `json:"lastFailure,omitempty"`
@@ -70,7 +70,7 @@ func (t *templateHistory) endCapture(failure *podstate.Reason, now time.Time) {
 		return
 	}
 	t.Captures++
-	t.EarlyDeaths = 0
+	t.EarlyCrashes = 0
 	t.LastFailure = ""
 	t.LateContainers = nil
 	t.backOff(t.Captures-freeCaptures+1, now)
@@ -103,7 +103,7 @@ func appendBounded(list []string, item string, maxItems int) []string {
 func (t *templateHistory) resetBackoff() {
 	t.Captures = 0
 	t.Failures = 0
-	t.EarlyDeaths = 0
+	t.EarlyCrashes = 0
 	t.NotBefore = time.Time{}
 }
 

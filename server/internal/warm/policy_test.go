@@ -192,7 +192,7 @@ func (m *model) restore(attempt podstate.Attempt, checkpoint podstate.Checkpoint
 		require.Equal(m.t, asInitLeftIt, m.volume, "a volume is unpacked twice")
 		undo := podstate.UndoStep{Kind: podstate.RevertVolume, ContainerID: attempt.ID, Volume: &podstate.VolumeBackup{Dir: "/volume"}}
 		steps = append(steps,
-			m.transition(func(pod *podstate.Pod) error { return pod.Intend(undo) }),
+			m.transition(func(pod *podstate.Pod) error { return pod.RecordUndo(undo) }),
 			func() { m.volume = halfUnpacked },
 			func() { m.volume = unpacked })
 	}

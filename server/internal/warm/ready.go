@@ -50,11 +50,11 @@ func parseReadySignal(text string) (*readySignal, error) {
 	return nil, badValue(automaticKey, text, "such as http:8080/ready, tcp:5432 or file:/tmp/ready")
 }
 
-// sighting is the result of one look for the signal.
-type sighting struct {
+// probeResult is the result of one look for the signal.
+type probeResult struct {
 	ready bool
-	// blind says that the look could not be made.
-	blind bool
+	// inconclusive says that the look could not be made.
+	inconclusive bool
 	// connected says that something listens on the signal's port.
 	connected bool
 	// detail is what was seen instead of the signal.
@@ -78,7 +78,7 @@ func (s *Starter) newProber(pod *runtime.Pod, signal *readySignal, sandbox *sand
 	return &prober{starter: s, pod: pod, signal: signal, sandbox: sandbox}
 }
 
-func (p *prober) look(ctx context.Context) sighting {
+func (p *prober) look(ctx context.Context) probeResult {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if p.signal.file != "" {
@@ -86,11 +86,11 @@ func (p *prober) look(ctx context.Context) sighting {
 	}
 	conn := p.connect(ctx)
 	if conn == nil {
-		return sighting{detail: "nothing listens on port " + p.signal.port}
+		return probeResult{detail: "nothing listens on port " + p.signal.port}
 	}
 	defer conn.Close()
 	if p.signal.path == nil {
-		return sighting{ready: true}
+		return probeResult{ready: true}
 	}
 	return p.get(ctx, conn)
 }
@@ -112,7 +112,7 @@ func (p *prober) connect(ctx context.Context) (conn net.Conn) {
 }
 
 // get follows no redirect, and like kubelet takes one for success.
-func (p *prober) get(ctx context.Context, conn net.Conn) sighting {
+func (p *prober) get(ctx context.Context, conn net.Conn) probeResult {
 	transport := &http.Transport{
 		DialContext:            func(context.Context, string, string) (net.Conn, error) { return conn, nil },
 		DisableKeepAlives:      true,
@@ -124,11 +124,11 @@ func (p *prober) get(ctx context.Context, conn net.Conn) sighting {
 	req := &http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"User-Agent": {"cri-shim"}}}
 	resp, err := transport.RoundTrip(req.WithContext(ctx))
 	if err != nil {
-		return sighting{connected: true, detail: "port " + p.signal.port + " gives no HTTP answer", looksLikeMistake: ctx.Err() == nil}
+		return probeResult{connected: true, detail: "port " + p.signal.port + " gives no HTTP answer", looksLikeMistake: ctx.Err() == nil}
 	}
 	defer resp.Body.Close()
 	code := resp.StatusCode
-	return sighting{
+	return probeResult{
 		ready:     code >= http.StatusOK && code < http.StatusBadRequest,
 		connected: true,
 		detail:    fmt.Sprintf("the answer is %d %s", code, http.StatusText(code)),
@@ -137,17 +137,17 @@ func (p *prober) get(ctx context.Context, conn net.Conn) sighting {
 	}
 }
 
-func (p *prober) lookForFile(ctx context.Context) sighting {
+func (p *prober) lookForFile(ctx context.Context) probeResult {
 	if lastStart := p.sandbox.lastStart.Load(); !p.listed || lastStart != p.listedAfter {
 		pids, err := p.firstProcesses(ctx)
 		if err != nil {
-			return sighting{blind: true}
+			return probeResult{inconclusive: true}
 		}
 		p.pids = pids
 		p.listed = true
 		p.listedAfter = lastStart
 	}
-	return sighting{
+	return probeResult{
 		ready:  slices.ContainsFunc(p.pids, func(pid int) bool { return existsIn(pid, p.signal.file) }),
 		detail: "no container has the file",
 	}
@@ -180,7 +180,7 @@ func existsIn(pid int, path string) bool {
 }
 
 // explain adds the ports that the pod does listen on. On the host network they would be the node's, which are not the pod's to know.
-func (p *prober) explain(seen sighting) sighting {
+func (p *prober) explain(seen probeResult) probeResult {
 	_, hasOwnNetwork := runtime.Namespace(p.pod.Spec, specs.NetworkNamespace)
 	if p.signal.port == "" || seen.connected || !hasOwnNetwork {
 		return seen

@@ -43,12 +43,12 @@ func (st *start) retireIfAtFault(ctx context.Context, reason *podstate.Reason, c
 		return
 	}
 	// A restore fails in all sorts of ways if its pod is taken away under it.
-	ready, _ := st.starter.isReady(ctx, st.state.Sandbox)
+	ready, _ := st.starter.isSandboxRunning(ctx, st.state.Sandbox)
 	if !ready || st.sandbox.stopping.Load() {
 		return
 	}
 	if reason.Cause == podstate.ByUnknown {
-		st.starter.countEarlyDeath(st.automaticCheckpoint(checkpointID))
+		st.starter.countEarlyCrash(st.automaticCheckpoint(checkpointID))
 		return
 	}
 	// A pod with new settings deserves a capture at once. A capture that would fail the same way does not.
@@ -71,43 +71,43 @@ func (s *Starter) retire(checkpoint automaticCheckpoint, why string, backOff boo
 	}
 }
 
-func (s *Starter) countEarlyDeath(checkpoint automaticCheckpoint) {
-	var deaths int
+func (s *Starter) countEarlyCrash(checkpoint automaticCheckpoint) {
+	var crashes int
 	s.history.change(checkpoint.template, func(t *templateHistory) {
 		if !slices.Contains(t.Retired, checkpoint.id) {
-			t.EarlyDeaths++
-			deaths = t.EarlyDeaths
+			t.EarlyCrashes++
+			crashes = t.EarlyCrashes
 		}
 	})
-	if deaths >= maxEarlyDeaths {
+	if crashes >= maxEarlyCrashes {
 		s.retire(checkpoint, "its clones died as they were restored, or within a minute", true)
 	}
 }
 
-// youngClones has the restored containers that are being observed, and whether each has been told to stop.
-type youngClones struct {
+// observedContainers has the restored containers that are being observed, and whether each has been told to stop.
+type observedContainers struct {
 	mu      sync.Mutex
 	stopped map[string]bool
 }
 
-func (y *youngClones) add(id string) (remove func()) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	if y.stopped == nil {
-		y.stopped = map[string]bool{}
+func (o *observedContainers) add(id string) (remove func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.stopped == nil {
+		o.stopped = map[string]bool{}
 	}
-	y.stopped[id] = false
+	o.stopped[id] = false
 	return func() {
-		y.mu.Lock()
-		defer y.mu.Unlock()
-		delete(y.stopped, id)
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		delete(o.stopped, id)
 	}
 }
 
-func (y *youngClones) wasStopped(id string) bool {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	return y.stopped[id]
+func (o *observedContainers) wasStopped(id string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.stopped[id]
 }
 
 // ContainerStopping is told of each container, by ID or ID prefix, before containerd stops it.
@@ -152,14 +152,14 @@ func (s *Starter) observeClone(pod *podstate.Pod, checkpoint automaticCheckpoint
 		}
 		switch health {
 		case died:
-			s.countEarlyDeath(checkpoint)
+			s.countEarlyCrash(checkpoint)
 		case healthy:
 			s.history.change(checkpoint.template, (*templateHistory).resetBackoff)
 		}
 	})
 }
 
-// checkClone takes a restart for a death, since one that kubelet killed for failing a probe was told to stop like any other.
+// checkClone counts a restart as a crash, since a container that kubelet killed for failing a probe was told to stop like any other.
 func (s *Starter) checkClone(ctx context.Context, restored *podstate.Pod) cloneHealth {
 	now, err := s.journal.Get(restored.ID)
 	if err != nil {

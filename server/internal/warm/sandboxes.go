@@ -43,8 +43,10 @@ func (s *sandbox) sinceLastStart() time.Duration {
 	return math.MaxInt64
 }
 
-// hold replaces the lease on the pod's checkpoint. nil gives it up.
-func (s *sandbox) hold(lease *store.Lease) {
+func (s *sandbox) releaseLease() { s.setLease(nil) }
+
+// setLease replaces the lease on the pod's checkpoint.
+func (s *sandbox) setLease(lease *store.Lease) {
 	if lease != nil {
 		time.AfterFunc(leaseTimeout, lease.Close)
 	}
@@ -93,7 +95,7 @@ func (s *Starter) PodStopping(prefix string) {
 	}
 	for _, sandbox := range s.sandboxes.matching(prefix) {
 		sandbox.stopping.Store(true)
-		sandbox.hold(nil)
+		sandbox.releaseLease()
 	}
 }
 
@@ -101,14 +103,14 @@ func (s *Starter) PodStopping(prefix string) {
 func (s *Starter) ForgetRemoved(ctx context.Context, prefix string) {
 	for id, sandbox := range s.sandboxes.matching(prefix) {
 		if _, err := s.containerd.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id}); fault.Code(err) == codes.NotFound {
-			sandbox.hold(nil)
+			sandbox.releaseLease()
 			s.sandboxes.remove(id)
 		}
 	}
 }
 
-// isReady reports whether containerd has the sandbox running.
-func (s *Starter) isReady(ctx context.Context, sandboxID string) (bool, error) {
+// isSandboxRunning reports whether containerd has the sandbox running.
+func (s *Starter) isSandboxRunning(ctx context.Context, sandboxID string) (bool, error) {
 	list, err := s.containerd.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{
 		Id:    sandboxID,
 		State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY},

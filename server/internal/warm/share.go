@@ -66,7 +66,7 @@ func (s *sharing) close() {
 
 // fetch waits only for a while. The download goes on, for the pods to come.
 func (s *sharing) fetch(ctx context.Context, ref store.Ref, retired []string) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout(ctx))
+	ctx, cancel := context.WithTimeout(ctx, thirdOfRemainingTime(ctx))
 	defer cancel()
 	artifact, err := s.lookUp(ctx, ref)
 	if err != nil {

@@ -39,7 +39,7 @@ type start struct {
 	wasReady     bool
 }
 
-// StartContainer has forward start a container, after preparing its restore if it is to have one.
+// StartContainer calls forward to start a container, after preparing its restore if it is to have one.
 func (s *Starter) StartContainer(ctx context.Context, id string, forward func() error) error {
 	began := time.Now()
 	if id == "" || len(s.journal.IDs()) == 0 && len(s.sandboxes.matching("")) == 0 {
@@ -77,8 +77,11 @@ func (s *Starter) StartContainer(ctx context.Context, id string, forward func() 
 func (st *start) run(ctx context.Context, transactionID string, listed *cri.Container, forward func() error) error {
 	// 1. Confirm or undo whatever an earlier start left, and decide and record how this one goes.
 	err := st.begin(ctx, transactionID, listed)
-	if fault.Code(err) == codes.ResourceExhausted && st.dropRecord(ctx, transactionID, err) {
-		return st.runUnrecorded(ctx, listed, forward)
+	if fault.Code(err) == codes.ResourceExhausted {
+		dropped := st.dropRecord(ctx, transactionID, err)
+		if dropped {
+			return st.runUnrecorded(ctx, listed, forward)
+		}
 	}
 	if err != nil {
 		return err
@@ -158,8 +161,8 @@ func (st *start) chosenID() string {
 	return st.state.Checkpoint.ID
 }
 
-// stepTimeout is how long one step of a start may take: a third of what is left of the call, so that a cold start still fits.
-func stepTimeout(ctx context.Context) time.Duration {
+// thirdOfRemainingTime is how long one step of a start may take: a third of what is left of the call, so that a cold start still fits.
+func thirdOfRemainingTime(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
 		return min(time.Until(deadline)/3, time.Minute)
 	}
@@ -167,7 +170,7 @@ func stepTimeout(ctx context.Context) time.Duration {
 }
 
 func (st *start) prepare(ctx context.Context, found podstate.Checkpoint) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout(ctx))
+	ctx, cancel := context.WithTimeout(ctx, thirdOfRemainingTime(ctx))
 	defer cancel()
 	return st.starter.checkpoints.Prepare(ctx, checkpoint.Step{
 		Pod:             st.pod,
@@ -193,7 +196,7 @@ func (st *start) record(ctx context.Context, decided action, known facts) error 
 		Began:   st.began,
 		OrCold:  decided.kind != refuse,
 	}
-	diedEarly := decided.kind == restart && st.state.Is(podstate.Restoring) && st.state.Containers[attempt.Name].WasRestored
+	crashedEarly := decided.kind == restart && st.state.Is(podstate.Restoring) && st.state.Containers[attempt.Name].WasRestored
 	err := st.update(func(pod *podstate.Pod) error {
 		switch decided.kind {
 		case restart:
@@ -214,11 +217,11 @@ func (st *start) record(ctx context.Context, decided action, known facts) error 
 	if err != nil {
 		return err
 	}
-	if diedEarly && st.request.isAutomatic() {
-		st.starter.countEarlyDeath(st.automaticCheckpoint(st.chosenID()))
+	if crashedEarly && st.request.isAutomatic() {
+		st.starter.countEarlyCrash(st.automaticCheckpoint(st.chosenID()))
 	}
 	if decided.kind == refuse {
-		st.sandbox.hold(nil)
+		st.sandbox.releaseLease()
 		return fault.New(codes.FailedPrecondition, "container %q cannot be restored, and %s is \"fail\": %s", attempt.Name, failureKey, decided.reason.Message)
 	}
 	st.starter.watchIfAwaiting(st.state, true)
@@ -235,7 +238,7 @@ func (st *start) offerForCapture(pod *podstate.Pod) error {
 		return nil
 	}
 	if st.wasReady {
-		pod.Close(podstate.NewReason(podstate.NotCaptured, podstate.ByPod, "it was ready before its last container started, and may have served clients"))
+		pod.RuleOutCapture(podstate.NewReason(podstate.NotCaptured, podstate.ByPod, "it was ready before its last container started, and may have served clients"))
 		return nil
 	}
 	return pod.AwaitReady()
@@ -247,11 +250,12 @@ func (st *start) finish(ctx context.Context) {
 	if wasPrepared && container != nil {
 		st.retireIfAtFault(ctx, container.Reason, st.chosenID())
 	}
-	if st.wasUndecided && st.state.Is(podstate.Cold) && st.update(st.offerForCapture) == nil {
+	if st.wasUndecided && st.state.Is(podstate.Cold) {
+		_ = st.update(st.offerForCapture) // If that fails, the pod is not captured.
 		st.starter.watchIfAwaiting(st.state, true)
 	}
 	if !st.state.MayRestore() || container.Is(podstate.Failed) {
-		st.sandbox.hold(nil)
+		st.sandbox.releaseLease()
 	}
 	if st.wasUndecided && st.state.Is(podstate.Warm) && st.request.isAutomatic() {
 		st.starter.observeClone(st.state, st.automaticCheckpoint(st.chosenID()))

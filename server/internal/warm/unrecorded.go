@@ -28,7 +28,7 @@ func (st *start) dropRecord(ctx context.Context, transactionID string, failure e
 	}
 	pod.GoCold(podstate.NewReason(podstate.RestoreFailed, podstate.ByNode, failure.Error()))
 	st.sandbox.unrecorded.Store(pod)
-	st.sandbox.hold(nil)
+	st.sandbox.releaseLease()
 	return true
 }
 

@@ -49,7 +49,7 @@ type Starter struct {
 	heartbeat   heartbeat
 	sharing     *sharing
 	sandboxes   sandboxes
-	clones      youngClones
+	clones      observedContainers
 
 	// lifetime ends with Close.
 	lifetime   context.Context

@@ -21,8 +21,8 @@ const (
 	pollInterval = 50 * time.Millisecond
 	// watchTimeout is how long a pod may take to give its signal.
 	watchTimeout = time.Hour
-	// maxBlindTime is the longest that a pod may go unwatched before its signal. After that it may have been ready, and served, for long.
-	maxBlindTime = 30 * time.Second
+	// maxUnwatchedTime is the longest that a pod may go unwatched before its signal. After that it may have been ready, and served, for long.
+	maxUnwatchedTime = 30 * time.Second
 
 	// The pod's owner is told what is seen instead of the signal: soon if that looks like a mistake, and otherwise later.
 	mistakeNoticeDelay = 5 * time.Second
@@ -43,7 +43,7 @@ type candidate struct {
 // resumeWatches goes on with the pods that were waiting for their signal when the last daemon ended.
 func (s *Starter) resumeWatches() {
 	// A pod that is not ready now may have been, and have served, during a long absence.
-	wasAwayBriefly := time.Since(s.heartbeat.last()) < maxBlindTime
+	wasAwayBriefly := time.Since(s.heartbeat.last()) < maxUnwatchedTime
 	for _, id := range s.journal.IDs() {
 		pod, err := s.journal.Get(id)
 		switch {
@@ -51,14 +51,18 @@ func (s *Starter) resumeWatches() {
 		case pod.Is(podstate.AwaitingReady) && pod.Boot == statefile.BootID() && wasAwayBriefly:
 			s.watchIfAwaiting(pod, false)
 		case pod.Is(podstate.AwaitingReady, podstate.Capturing):
-			s.close(id, podstate.NewReason(podstate.NotCaptured, podstate.ByNode, "cri-shim was stopped before the capture was done, and the pod may have served clients since"))
+			s.ruleOutCapture(id, podstate.NewReason(podstate.NotCaptured, podstate.ByNode, "cri-shim was stopped before the capture was done, and the pod may have served clients since"))
 		}
 	}
 }
 
 // watchIfAwaiting starts the one watch of a pod. watchedSoFar says that the pod is known not to have been ready until now.
 func (s *Starter) watchIfAwaiting(state *podstate.Pod, watchedSoFar bool) {
-	if !state.Is(podstate.AwaitingReady) || s.sandboxes.get(state.Sandbox).watched.Swap(true) {
+	if !state.Is(podstate.AwaitingReady) {
+		return
+	}
+	alreadyWatched := s.sandboxes.get(state.Sandbox).watched.Swap(true)
+	if alreadyWatched {
 		return
 	}
 	s.heartbeat.beat()
@@ -72,7 +76,7 @@ func (s *Starter) watchIfAwaiting(state *podstate.Pod, watchedSoFar bool) {
 		c, err := s.newCandidate(watching, state)
 		if err != nil {
 			if ctx.Err() == nil {
-				s.close(state.ID, nil)
+				s.ruleOutCapture(state.ID, nil)
 			}
 			return
 		}
@@ -82,15 +86,15 @@ func (s *Starter) watchIfAwaiting(state *podstate.Pod, watchedSoFar bool) {
 		case ready:
 			c.captureIfFirst(ctx)
 		default:
-			s.close(state.ID, reason)
+			s.ruleOutCapture(state.ID, reason)
 		}
 	})
 }
 
-// close rules out a pod's capture. If that cannot be recorded, the next daemon finds the pod ready at first sight and does the same.
-func (s *Starter) close(transactionID string, reason *podstate.Reason) {
+// ruleOutCapture ignores errors. If it cannot be recorded, the next daemon finds the pod ready at first sight and does the same.
+func (s *Starter) ruleOutCapture(transactionID string, reason *podstate.Reason) {
 	_, _ = s.journal.Update(transactionID, func(pod *podstate.Pod) error {
-		pod.Close(reason)
+		pod.RuleOutCapture(reason)
 		return nil
 	})
 }
@@ -127,20 +131,20 @@ func (s *Starter) newCandidate(ctx context.Context, state *podstate.Pod) (*candi
 func (c *candidate) awaitSignal(ctx context.Context, lastUnready time.Time) (bool, *podstate.Reason) {
 	prober := c.starter.newProber(c.pod, c.request.ready, c.sandbox)
 	notice := noticeTimer{began: time.Now()}
-	var lastSeen sighting
+	var lastSeen probeResult
 	var lastCheck time.Time
 	for ; ctx.Err() == nil; sleep(ctx, pollInterval) {
 		if c.sandbox.stopping.Load() || c.starter.checkpoints.Store().Has(c.ref) {
 			return false, nil
 		}
 		seen := prober.look(ctx)
-		if seen.ready && time.Since(lastUnready) > maxBlindTime {
+		if seen.ready && time.Since(lastUnready) > maxUnwatchedTime {
 			return false, podstate.NewReason(podstate.NotCaptured, podstate.ByNode, "it became ready while cri-shim was not watching, and may have served clients since")
 		}
 		if seen.ready {
 			return true, nil
 		}
-		if seen.blind {
+		if seen.inconclusive {
 			continue
 		}
 		lastUnready = time.Now()
@@ -151,7 +155,7 @@ func (c *candidate) awaitSignal(ctx context.Context, lastUnready time.Time) (boo
 		// These cost more, and need not be prompt.
 		lastCheck = time.Now()
 		c.starter.heartbeat.beat()
-		if running, err := c.starter.isReady(ctx, c.pod.Status.GetId()); err == nil && !running {
+		if running, err := c.starter.isSandboxRunning(ctx, c.pod.Status.GetId()); err == nil && !running {
 			return false, nil
 		}
 		lastSeen = prober.explain(seen)
