@@ -45,6 +45,8 @@ type container struct {
 	sentAt      time.Time
 	unconfirmed bool
 	started     bool
+	// applied is the cpuset that containerd last reported, or unknownPlacement while a different one is on its way.
+	applied placement
 
 	// cgroup and podCgroup are set only in a Guaranteed pod, since no other has its quotas lifted.
 	cgroup, podCgroup cfs.Cgroup
@@ -61,6 +63,7 @@ func (p *Plugin) track(pod *api.PodSandbox, ctr *api.Container) *container {
 		pod:      podFromNRI(pod),
 		size:     sizeFromNRI(resources),
 		sent:     placementOf(resources),
+		applied:  placementOf(resources),
 		unplaced: true,
 	}
 	if c.pod.guaranteed() {
@@ -167,6 +170,9 @@ func (c *container) newUpdate(want placement) *api.ContainerUpdate {
 	c.sent = want
 	c.sentAt = time.Now()
 	c.unconfirmed = true
+	if want != c.applied {
+		c.applied = unknownPlacement
+	}
 	update := &api.ContainerUpdate{ContainerId: c.id, IgnoreFailure: true}
 	update.SetLinuxCPUSetCPUs(want.cpus)
 	update.SetLinuxCPUSetMems(want.mems)

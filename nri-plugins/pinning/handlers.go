@@ -81,6 +81,7 @@ func (h handlers) CreateContainer(_ context.Context, pod *api.PodSandbox, ctr *a
 		adjust = &api.ContainerAdjustment{}
 		adjust.AddAnnotation(placedAnnotation, "true")
 		c.sent = h.wanted(c, h.sharedPlacement())
+		c.applied = c.sent // An adjustment cannot be lost: the container is made from it.
 		if c.sent.cpus != "" {
 			adjust.SetLinuxCPUSetCPUs(c.sent.cpus)
 			adjust.SetLinuxCPUSetMems(c.sent.mems)
@@ -103,6 +104,7 @@ func (h handlers) PostStartContainer(_ context.Context, _ *api.PodSandbox, ctr *
 	// An update that came during the start reached the spec and perhaps not the cgroup.
 	if c.unconfirmed {
 		c.sent = unknownPlacement
+		c.applied = unknownPlacement
 	}
 	return fault.Contain(func() error {
 		h.syncQuotasOf(c)
@@ -153,6 +155,7 @@ func (h handlers) PostUpdateContainer(_ context.Context, _ *api.PodSandbox, ctr 
 		}
 		actual := ctr.GetLinux().GetResources()
 		c.size = sizeFromNRI(actual)
+		c.applied = placementOf(actual)
 		if h.inactiveReason() != "" {
 			return nil
 		}

@@ -71,8 +71,9 @@ func (p *Plugin) runsOnOwnCPUs(c *container) bool {
 	if slot.ID != c.id || slot.Grant == nil || p.inactiveReason() != "" {
 		return false
 	}
+	// An update can be lost, and would leave the container unthrottled on every CPU, so only a reported cpuset counts.
 	// A container with a grant does not look at the shared placement.
-	return !c.unconfirmed && c.sent == p.wanted(c, placement{})
+	return c.applied == p.wanted(c, placement{})
 }
 
 func liftQuota(cgroup cfs.Cgroup) error {

@@ -155,8 +155,14 @@ func (p *Plugin) repairContainer(ctx context.Context, id string, want placement)
 		p.withContainer(id, func(*container) { p.forget(id) })
 		return nil
 	}
-	actual := resp.GetStatus().GetResources().GetLinux()
-	if want.cpus != "" && want == (placement{cpus: actual.GetCpusetCpus(), mems: actual.GetCpusetMems()}) {
+	resources := resp.GetStatus().GetResources().GetLinux()
+	actual := placement{cpus: resources.GetCpusetCpus(), mems: resources.GetCpusetMems()}
+	if want.cpus != "" && want == actual {
+		p.withContainer(id, func(c *container) {
+			if c.sent == actual {
+				c.applied = actual
+			}
+		})
 		return nil
 	}
 	// An empty update makes containerd ask the plugin, whose reply has every pending update.
