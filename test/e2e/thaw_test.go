@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/opencontainers/cgroups"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -38,9 +39,10 @@ func TestThawThatFailsIsRetried(t *testing.T) {
 	require.NoError(t, err)
 	cgroup, err := runtime.FindCgroup(p.ids["app"], container.Pid)
 	require.NoError(t, err)
-	controls, _ := filepath.Glob(string(cgroup) + "/*freeze*[ze]")
-	require.NotEmpty(t, controls)
-	control := controls[len(controls)-1] // freezer.state or cgroup.freeze
+	control := filepath.Join(string(cgroup), "freezer.state")
+	if cgroups.IsCgroup2UnifiedMode() {
+		control = filepath.Join(string(cgroup), "cgroup.freeze")
+	}
 
 	held := p.holdCheckpoint("app")
 	require.NoError(t, unix.Mount(control, control, "", unix.MS_BIND, ""))
