@@ -72,7 +72,7 @@ demo: isolate
 	@$(BUILD) -o bin/ ./test/cmd/demo
 	@bin/isolate bin/demo
 
-test: test-unit test-release test-e2e-matrix test-upgrade
+test: test-unit test-release test-upgrade test-e2e-matrix
 
 test-unit: root
 	@$(TOOLS) packages
@@ -89,9 +89,9 @@ test-e2e: isolate $(if $(RACE),build-race)
 		$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
 
 test-e2e-matrix:
-	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.6 RACE=1
-	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.2 RUNC=1.5
 	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.2 RUN='$(OLD_RUNC_TESTS)'
+	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.2 RUNC=1.5
+	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.6 RACE=1
 
 test-upgrade: test-upgrade-release test-upgrade-containerd
 
@@ -143,7 +143,7 @@ critest: isolate
 	@$(BUILD) -o bin/ ./test/cmd/conformance
 	@rm -f bin/bare.json bin/shim.json
 
-test-vm: test-vm-e2e test-vm-numa test-vm-units test-vm-cluster
+test-vm: test-vm-numa test-vm-units test-vm-cluster test-vm-e2e
 
 test-vm-e2e test-vm-numa: bin/e2e.test
 .PHONY: bin/e2e.test
