@@ -76,7 +76,7 @@ func TestManifestIsRefused(t *testing.T) {
 	good, err := os.ReadFile(filepath.Join(completed(t, 10), ManifestFile))
 	require.NoError(t, err)
 	for _, c := range []struct{ old, edited, word string }{
-		{old: `"version":1`, edited: `"version":2`, word: "upgrade cri-shim"},
+		{old: `"version":2`, edited: `"version":3`, word: "upgrade cri-shim"},
 		{old: pages, edited: "../" + pages, word: "not allowed"},
 		{old: pages, edited: "/etc/shadow", word: "not allowed"},
 		{old: pages, edited: "containers/0/checkpoint/..", word: "not allowed"},

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// Version is the format that this release writes.
-const Version = 1
+// Version is the format that this release writes. It reads every earlier one.
+const Version = 2
 
 // Limits on what a manifest may describe.
 const (

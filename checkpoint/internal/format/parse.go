@@ -27,8 +27,8 @@ func parseManifest(data []byte) (*Manifest, error) {
 	if err := json.Unmarshal(data, &header); err != nil {
 		return nil, Damaged(fmt.Errorf("%s: %w", ManifestFile, err))
 	}
-	if header.Version != Version {
-		return nil, fault.New(codes.FailedPrecondition, "the checkpoint has format version %d and this cri-shim reads version %d; upgrade cri-shim", header.Version, Version)
+	if header.Version < 1 || header.Version > Version {
+		return nil, fault.New(codes.FailedPrecondition, "the checkpoint has format version %d and this cri-shim reads versions 1 to %d; upgrade cri-shim", header.Version, Version)
 	}
 	var m Manifest
 	err := json.Unmarshal(data, &m)

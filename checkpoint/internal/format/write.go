@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -66,7 +67,7 @@ func Complete(ctx context.Context, dir string, m *Manifest) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	m.Version = Version
+	m.Version = cmp.Or(m.Version, Version) // One that was pulled keeps its own.
 	m.Files = files
 	data, err := json.Marshal(m)
 	if err != nil {
