@@ -94,6 +94,8 @@ type Pod struct {
 	UIDDigest string `json:"uidDigest"`
 	// Sandbox is empty until containerd has answered.
 	Sandbox string `json:"sandbox"`
+	// HasMultipathSysctl says that the pod turns Multipath TCP on. Its containers' specs do not show that.
+	HasMultipathSysctl bool `json:"hasMultipathSysctl,omitempty"`
 
 	Phase Phase `json:"phase"`
 	// Reason is why the pod is cold or mixed.

@@ -53,6 +53,23 @@ func ForPlan(stateDir string, dir plan.Dir, containerID string) (Transaction, er
 	return t, err
 }
 
+// PeekSandbox returns the state of the pod that has a sandbox, or nil. So as not to wait for other pods, it locks
+// only a record that it caught being written. It suits only what does not change once the sandbox is made.
+func PeekSandbox(stateDir, sandboxID string) *podstate.Pod {
+	entries, _ := os.ReadDir(root(stateDir)) // There is none before the first transaction.
+	for _, entry := range entries {
+		t := Transaction{stateDir: stateDir, id: entry.Name()}
+		pod, err := t.readLocked()
+		if err != nil {
+			pod, err = t.Read()
+		}
+		if err == nil && pod.Sandbox == sandboxID {
+			return pod
+		}
+	}
+	return nil
+}
+
 func (t Transaction) lockRecord() (*os.File, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), recordLockTimeout)
 	defer cancel()

@@ -24,7 +24,7 @@ func create(ctx context.Context, call *runtime.Call) error {
 	}
 	plans, ok := findPlans(call, spec)
 	if !ok {
-		return call.Forward()
+		return createCold(call, spec)
 	}
 	// A pod's containers take turns, so that one of them is the first.
 	unlock, err := transaction.LockRestore(ctx, plans)
@@ -35,7 +35,7 @@ func create(ctx context.Context, call *runtime.Call) error {
 
 	tx, err := transaction.ForPlan(call.StateDir, plans, call.ID)
 	if errors.Is(err, fs.ErrNotExist) && !plans.HasContainer(call.ID) {
-		return call.Forward() // No container of the pod was ever prepared, or the record was lost.
+		return createCold(call, spec) // No container of the pod was ever prepared, or the record was lost.
 	}
 	if err != nil {
 		return err
@@ -57,7 +57,7 @@ func create(ctx context.Context, call *runtime.Call) error {
 		}
 	}
 	if isCold {
-		return call.Forward()
+		return createCold(call, spec)
 	}
 
 	r := &restore{call: call, spec: spec, plans: plans, tx: tx, pod: pod, attempt: container.Attempt}

@@ -124,7 +124,7 @@ func (r *restore) fallBack() error {
 	if _, err := r.tx.FinishUndo(context.Background()); err != nil {
 		return err
 	}
-	return r.call.Forward()
+	return createCold(r.call, r.spec)
 }
 
 func (r *restore) update(change func(*podstate.Pod) error) error {

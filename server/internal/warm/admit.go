@@ -30,6 +30,8 @@ func (s *Starter) RunPod(ctx context.Context, req *cri.RunPodSandboxRequest, run
 	}
 
 	pod := podstate.New(rand.Text(), statefile.BootID(), podstate.WarmStart, metadata, time.Now())
+	sysctls := req.GetConfig().GetLinux().GetSysctls()
+	pod.HasMultipathSysctl = sysctls["net.mptcp.enabled"] == "1" || sysctls["net/mptcp/enabled"] == "1"
 	if reason != nil {
 		pod.GoCold(reason)
 	}
