@@ -62,7 +62,10 @@ func (p *Pod) Restart(attempt Attempt) error {
 	}
 	c := p.beginAttempt(attempt)
 	var reason *Reason
-	if c.WasRestored || c.Reason != nil {
+	switch {
+	case p.Reason.Is(Manual):
+		reason = p.Reason
+	case c.WasRestored || c.Reason != nil:
 		reason = NewReason(NotFirstStart, ByPod, "the container was restarted, and only its first start can be warm")
 	}
 	p.setContainerPhase(c, Restarted, reason)

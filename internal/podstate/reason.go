@@ -2,6 +2,7 @@ package podstate
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -34,6 +35,8 @@ const (
 	NotAllowed Code = "not-allowed"
 	// NotFirstStart means that the pod or the container has run before.
 	NotFirstStart Code = "not-first-start"
+	// Manual means that the pod asks for no warm start, only to be prepared for a checkpoint by command.
+	Manual Code = "manual"
 	// CaptureFailed means that the pod gave its signal and could not be saved.
 	CaptureFailed Code = "capture-failed"
 	// NotCaptured means that no capture was tried.
@@ -67,6 +70,9 @@ func NewReason(code Code, cause Cause, message string) *Reason {
 	}
 	return &Reason{Code: code, Cause: cause, Message: message}
 }
+
+// Is reports whether the reason, which may be nil, has one of the codes.
+func (r *Reason) Is(codes ...Code) bool { return r != nil && slices.Contains(codes, r.Code) }
 
 // causedError is an error whose cause is known.
 type causedError struct {

@@ -1,6 +1,7 @@
 package warm
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -73,7 +74,8 @@ func (s *Starter) isNewPod(ctx context.Context, metadata *cri.PodSandboxMetadata
 			return false, err
 		}
 		ranInThatSandbox := slices.ContainsFunc(pod.All(), (*podstate.Container).HasRun)
-		ranBeforeIt := pod.Reason != nil && pod.Reason.Code == podstate.NotFirstStart
+		// A manual pod's record does not say whether it was new, and its annotations may have been edited since.
+		ranBeforeIt := pod.Reason.Is(podstate.NotFirstStart, podstate.Manual)
 		if ranInThatSandbox || ranBeforeIt || pod.Boot != statefile.BootID() {
 			isNew = false
 		}
@@ -88,20 +90,29 @@ func (s *Starter) admit(ctx context.Context, req *cri.RunPodSandboxRequest, isNe
 		return req, podstate.NewReason(podstate.NotAllowed, podstate.ByNode,
 			fmt.Sprintf("warm starts are off for namespace %q; add it to warm-start-namespace in cri-shim's configuration on this node", namespace)), nil
 	}
+	var reason *podstate.Reason
 	if !isNew {
-		return req, podstate.NewReason(podstate.NotFirstStart, podstate.ByPod, "the pod's sandbox was made anew, and only a pod's first start can be warm"), nil
+		reason = podstate.NewReason(podstate.NotFirstStart, podstate.ByPod, "the pod's sandbox was made anew, and only a pod's first start can be warm")
 	}
-	if _, err := parseRequest(req.GetConfig(), ""); err != nil {
-		return req, podstate.NewReason(podstate.Invalid, podstate.ByPod, err.Error()), nil
+	request, err := parseRequest(req.GetConfig(), "")
+	if err != nil {
+		return req, cmp.Or(reason, podstate.NewReason(podstate.Invalid, podstate.ByPod, err.Error())), nil
+	}
+	// A command may save a manual pod at any time, so each of its sandboxes needs the wrapper.
+	if !isNew && !request.manual {
+		return req, reason, nil
 	}
 	restorable, err := s.checkpoints.Restorable(ctx, req)
 	if isTransient(ctx, err) {
 		return nil, nil, err
 	}
 	if err != nil {
-		return req, podstate.NewReason(podstate.Unsupported, podstate.CauseOf(err), err.Error()), nil
+		return req, cmp.Or(reason, podstate.NewReason(podstate.Unsupported, podstate.CauseOf(err), err.Error())), nil
 	}
-	return restorable, nil, nil
+	if request.isOnlyManual() {
+		reason = podstate.NewReason(podstate.Manual, podstate.ByPod, "prepared for `cri-shim checkpoint`, and not captured automatically")
+	}
+	return restorable, reason, nil
 }
 
 // isTransient reports whether an error says only that the call, or containerd, has gone. kubelet's next try may do better.
@@ -118,7 +129,6 @@ func (s *Starter) runUnrecorded(req *cri.RunPodSandboxRequest, pod *podstate.Pod
 	if err != nil {
 		return err
 	}
-	pod.GoCold(podstate.NewReason(podstate.Unsupported, podstate.ByNode, failure.Error()))
-	s.sandboxes.get(sandboxID).unrecorded.Store(pod)
+	s.sandboxes.get(sandboxID).keepUnrecorded(pod, podstate.NewReason(podstate.Unsupported, podstate.ByNode, failure.Error()))
 	return nil
 }

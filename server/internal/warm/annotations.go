@@ -23,11 +23,16 @@ const (
 	memoryKey    = "cri-shim/restore-memory"
 )
 
+// manualValue is the one value of automaticKey that is no ready signal.
+const manualValue = "manual"
+
 // request is what a pod's annotations ask for.
 type request struct {
-	// ready is set if the pod asks for an automatic checkpoint. Otherwise from names one.
+	// ready is set if the pod asks for an automatic checkpoint. Otherwise from may name one.
 	ready *readySignal
 	from  store.Ref
+	// manual asks that the pod be prepared for a checkpoint by command.
+	manual bool
 	// required turns a cold start into a failure.
 	required  bool
 	lazy      bool
@@ -37,6 +42,9 @@ type request struct {
 }
 
 func (r request) isAutomatic() bool { return r.ready != nil }
+
+// isOnlyManual reports whether the pod has no checkpoint to look for.
+func (r request) isOnlyManual() bool { return r.manual && r.from.Name == "" }
 
 // IsAsked reports whether a pod asks for a warm start, or seems to have meant to.
 func IsAsked(pod *cri.PodSandboxConfig) bool {
@@ -62,6 +70,7 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 	get := func(key string) string { return strings.TrimSpace(pod.GetAnnotations()[key]) }
 	signalName := cmp.Or(get(signalKey+"."+container), get(signalKey))
 	r := request{
+		manual:    strings.EqualFold(get(automaticKey), manualValue),
 		required:  get(failureKey) == "fail",
 		lazy:      get(memoryKey) == "lazy",
 		mayDiffer: strings.FieldsFunc(get(mayDifferKey), func(c rune) bool { return c == ',' || c <= ' ' }),
@@ -77,8 +86,12 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 		return r, badValue(memoryKey, get(memoryKey), "eager or lazy")
 	case signalName != "" && slices.Contains([]syscall.Signal{0, unix.SIGKILL, unix.SIGSTOP}, r.signal):
 		return r, badValue(signalKey, signalName, "a signal that can be caught, such as SIGUSR1")
+	case r.manual && get(fromKey) == "":
+		r.required = false // There is no restore that could fail.
+		return r, nil
+	case r.manual:
 	case get(fromKey) != "" && get(automaticKey) != "":
-		return r, fmt.Errorf("the pod has both %s and %s; remove one", fromKey, automaticKey)
+		return r, fmt.Errorf("the pod has both %s and %s; remove one, or set the second to %s", fromKey, automaticKey, manualValue)
 	case get(automaticKey) != "":
 		ready, err := parseReadySignal(get(automaticKey))
 		r.ready = ready

@@ -62,6 +62,11 @@ func reportContainer(pod *podstate.Pod, event podstate.Event) {
 	var what string
 	switch event.ContainerPhase {
 	case podstate.StartingCold, podstate.FellBack, podstate.Restarted:
+		if event.Reason.Is(podstate.Manual) {
+			slog.Info("starting a manual pod", "pod", pod.Name, "container", event.Container.Name, "state", event.Reason.Message)
+			tellContainer(event.Container.LogPath, event.Reason.Message)
+			return
+		}
 		what = "starting cold"
 	case podstate.Failed:
 		// The caller of RestorePod has the error, and a container that may start cold reports when it does.

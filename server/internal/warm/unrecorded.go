@@ -26,10 +26,19 @@ func (st *start) dropRecord(ctx context.Context, transactionID string, failure e
 	if journal.Remove(transactionID) != nil {
 		return false
 	}
-	pod.GoCold(podstate.NewReason(podstate.RestoreFailed, podstate.ByNode, failure.Error()))
-	st.sandbox.unrecorded.Store(pod)
+	st.sandbox.keepUnrecorded(pod, podstate.NewReason(podstate.RestoreFailed, podstate.ByNode, failure.Error()))
 	st.sandbox.releaseLease()
 	return true
+}
+
+// keepUnrecorded makes a pod cold, with its state in memory only.
+func (s *sandbox) keepUnrecorded(pod *podstate.Pod, reason *podstate.Reason) {
+	if pod.Reason.Is(podstate.Manual) {
+		// The wrapper prepares no container without the record.
+		pod.Reason = podstate.NewReason(podstate.Manual, reason.Cause, "not prepared for `cri-shim checkpoint`: "+reason.Message)
+	}
+	pod.GoCold(reason)
+	s.unrecorded.Store(pod)
 }
 
 // runUnrecorded starts a container cold, and reports why, from a state that is only in memory.
