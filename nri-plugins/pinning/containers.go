@@ -76,7 +76,7 @@ func (p *Plugin) track(pod *api.PodSandbox, ctr *api.Container) *container {
 	c.need = p.config.need(c.pod, c.name, c.size)
 	if !c.need.Outside {
 		c.need.Near = deviceNodes(sysfs, ctr)
-		c.need.HugePages = hugePagesOf(resources)
+		c.need.HugePages = p.hugePagesFor(pod, ctr)
 	}
 	return c
 }

@@ -198,6 +198,25 @@ func TestPinsFromBeforeHugePagesWereCountedGainTheirNodes(t *testing.T) {
 	require.Equal(t, []string{"2-3 on 0-1", "4-5 on 1"}, apply(containers, synchronize(t, start(t, defaults, dir, sys), pods, containers)))
 }
 
+// By default, containerd leaves huge pages out of the spec.
+func TestHugePagesComeFromTheRequestAndOutlastARestart(t *testing.T) {
+	dir := t.TempDir()
+	sys := topologytest.NewSysfs(topologytest.Machine(2, 1, 2, 2))
+	sys.Set("node/node1/hugepages/hugepages-2048kB/nr_hugepages", 4)
+	pods, containers := runningContainers(1)
+	pods[0].Uid = "uid"
+	p := start(t, defaults, dir, sys)
+	resources := &cri.LinuxContainerResources{HugepageLimits: []*cri.HugepageLimit{{PageSize: "2MB", Limit: 4 << 20}}}
+	require.NoError(t, p.CheckCreate(
+		&cri.PodSandboxConfig{Metadata: &cri.PodSandboxMetadata{Uid: "uid"}},
+		&cri.ContainerConfig{Metadata: &cri.ContainerMetadata{Name: "app"}, Linux: &cri.LinuxContainerConfig{Resources: resources}}))
+	require.Equal(t, []string{"4-5 on 1"}, apply(containers, synchronize(t, p, pods, containers)))
+
+	restarted := start(t, defaults, dir, sys)
+	require.Empty(t, synchronize(t, restarted, pods, containers))
+	require.EqualValues(t, 4<<20, restarted.pods()["000"].Slots["app"].Need.HugePages.Total())
+}
+
 func TestSynchronizePlacesManyContainers(t *testing.T) {
 	pods, containers := runningContainers(500)
 	p := start(t, defaults, t.TempDir(), topologytest.NewSysfs(topologytest.Machine(64, 2, 4, 2)))

@@ -47,6 +47,8 @@ type Plugin struct {
 	liftedPodQuotas map[cfs.Cgroup]int64
 	containers      map[string]*container
 	connected       bool
+	// hugePageRequests has the newest first.
+	hugePageRequests []hugePageRequest
 	// podMayHaveEnded asks the repair loop to look.
 	podMayHaveEnded bool
 	saveFailed      bool
@@ -181,6 +183,7 @@ func (p *Plugin) Load() Load {
 
 // CheckCreate refuses a container whose pod has bad annotations and, in strict
 // mode, one that should be pinned while containerd cannot ask the plugin.
+// It also notes the container's huge pages.
 func (p *Plugin) CheckCreate(config *cri.PodSandboxConfig, ctr *cri.ContainerConfig) error {
 	pod := podFromCRI(config)
 	name := ctr.GetMetadata().GetName()
@@ -193,6 +196,7 @@ func (p *Plugin) CheckCreate(config *cri.PodSandboxConfig, ctr *cri.ContainerCon
 	if p.config.Strict && (need.CPUs > 0 || inPodsPool) && !p.Load().Connected {
 		return fault.New(codes.Unavailable, "container %q should get CPUs of its own, and the pinning plugin is not connected to containerd; see `cri-shim doctor`", name)
 	}
+	p.noteHugePages(config, ctr)
 	return nil
 }
 
