@@ -28,7 +28,7 @@ type Call struct {
 	Variant string
 	// Command is runc's subcommand.
 	Command string
-	// ID is the container, for create, start and delete.
+	// ID is the container, for create, start, checkpoint and delete.
 	ID string
 
 	args    []string // the whole line

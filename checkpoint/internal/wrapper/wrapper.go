@@ -24,6 +24,8 @@ func Run(ctx context.Context, call *runtime.Call) error {
 		return create(ctx, call)
 	case "start":
 		return start(ctx, call)
+	case "checkpoint":
+		return call.Checkpoint()
 	case "delete":
 		cleanUpSandbox(ctx, call)
 	case supervisorCommand:
