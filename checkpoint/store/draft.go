@@ -1,9 +1,11 @@
 package store
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -59,6 +61,21 @@ func (s *Store) newDraft(ref Ref, automatic bool) (*Draft, error) {
 
 // IsDraft reports whether a directory is that of a draft.
 func (s *Store) IsDraft(dir string) bool { return filepath.Dir(filepath.Dir(dir)) == s.stagingDir() }
+
+// SetColdStart adds to the finished checkpoint how long its pod took to become ready.
+func (d *Draft) SetColdStart(took time.Duration) error {
+	cp, err := format.Open(d.Dir)
+	if err != nil {
+		return err
+	}
+	defer cp.Close()
+	cp.ColdStart = took
+	data, err := json.Marshal(cp.Manifest)
+	if err != nil {
+		return err
+	}
+	return statefile.Replace(filepath.Join(d.Dir, format.ManifestFile), append(data, '\n'), true)
+}
 
 // Commit gives the finished checkpoint its name. If it is larger than the room that was made for it, more is made.
 func (d *Draft) Commit() (Entry, error) {

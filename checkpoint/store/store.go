@@ -48,6 +48,8 @@ type Entry struct {
 	Damage string `json:"damage,omitempty"`
 	// Keys are those of an automatic capture, by container.
 	Keys map[string]Key `json:"-"`
+	// ColdStart is how long the saved pod took to become ready, or zero if that is not known.
+	ColdStart time.Duration `json:"-"`
 }
 
 // Key is what a container was made from, as a digest for each named part.
@@ -88,6 +90,7 @@ func (e *Entry) describe(manifest *format.Manifest) {
 	e.Size = manifest.Size()
 	e.Created = manifest.Created
 	e.Keys = manifest.Keys
+	e.ColdStart = manifest.ColdStart
 	for _, c := range manifest.Containers {
 		e.Containers = append(e.Containers, c.Name)
 	}

@@ -15,6 +15,14 @@ type Event struct {
 	// Took is how long the start took, for Running.
 	Took   time.Duration `json:"took,omitempty"`
 	Notice string        `json:"notice,omitempty"`
+	// SlowStart stands in for the text of a notice.
+	SlowStart *SlowStart `json:"slowStart,omitempty"`
+}
+
+// SlowStart is a warm start that took longer than the cold start of the pod that was saved.
+type SlowStart struct {
+	Warm time.Duration `json:"warm"`
+	Cold time.Duration `json:"cold"`
 }
 
 func (p *Pod) emit(event Event) {
@@ -23,6 +31,9 @@ func (p *Pod) emit(event Event) {
 
 // Notify tells the pod's owner something, and changes no phase.
 func (p *Pod) Notify(notice string) { p.emit(Event{Notice: notice}) }
+
+// NotifySlowStart is Notify for a warm start that gained nothing.
+func (p *Pod) NotifySlowStart(slow SlowStart) { p.emit(Event{SlowStart: &slow}) }
 
 // TakeEvents returns the events, which the caller must report.
 func (p *Pod) TakeEvents() []Event {

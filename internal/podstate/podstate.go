@@ -164,6 +164,8 @@ type Container struct {
 	Reason *Reason `json:"reason,omitempty"`
 	// WasRestored stays set after a restart.
 	WasRestored bool `json:"wasRestored,omitempty"`
+	// RestoreTime is how long the start took in which it was restored.
+	RestoreTime time.Duration `json:"restoreTime,omitempty"`
 	// Pid is its first process, from Created on.
 	Pid int `json:"pid,omitempty"`
 }

@@ -160,8 +160,9 @@ func (p *Pod) Confirm(id string, started time.Time) {
 	case c.Is(Resumed):
 		p.Undo = slices.DeleteFunc(p.Undo, func(step UndoStep) bool { return step.ContainerID == id })
 		c.WasRestored = true
+		c.RestoreTime = started.Sub(c.Attempt.Began)
 		p.setContainerPhase(c, Running, nil)
-		p.Events[len(p.Events)-1].Took = started.Sub(c.Attempt.Began)
+		p.Events[len(p.Events)-1].Took = c.RestoreTime
 		p.becomeWarmIfWhole()
 	case c.Is(Prepared):
 		reason := NewReason(Unsupported, ByNode, "containerd started it without cri-shim's wrapper; run `cri-shim doctor`")

@@ -288,6 +288,7 @@ func TestNewSandboxFindsItsVolumesAsTheyWere(t *testing.T) {
 type podRecord struct {
 	Name       string
 	Phase      string
+	Template   *struct{}
 	Containers map[string]struct{ Phase string }
 }
 

@@ -60,6 +60,8 @@ type Manifest struct {
 	// LeftOut names the containers that were running and not selected.
 	LeftOut []string `json:"leftOut,omitempty"`
 	Rounds  []Round  `json:"rounds,omitempty"`
+	// ColdStart is, for an automatic capture, how long the pod took to become ready.
+	ColdStart time.Duration `json:"coldStartNanoseconds,omitempty"`
 	// Keys say, for an automatic capture, what each container that ran was made from.
 	Keys  map[string]Key `json:"keys,omitempty"`
 	Files []File         `json:"files"`

@@ -11,6 +11,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/server/internal/warm/ready"
 )
 
 // The annotations. docs/warm-start.md describes them.
@@ -29,7 +30,7 @@ const manualValue = "manual"
 // request is what a pod's annotations ask for.
 type request struct {
 	// ready is set if the pod asks for an automatic checkpoint. Otherwise from may name one.
-	ready *readySignal
+	ready *ready.Signal
 	from  store.Ref
 	// manual asks that the pod be prepared for a checkpoint by command.
 	manual bool
@@ -93,9 +94,12 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 	case get(fromKey) != "" && get(automaticKey) != "":
 		return r, fmt.Errorf("the pod has both %s and %s; remove one, or set the second to %s", fromKey, automaticKey, manualValue)
 	case get(automaticKey) != "":
-		ready, err := parseReadySignal(get(automaticKey))
-		r.ready = ready
-		return r, err
+		signal, err := ready.Parse(get(automaticKey))
+		if err != nil {
+			return r, fmt.Errorf("annotation %s is %.200q: %w", automaticKey, get(automaticKey), err)
+		}
+		r.ready = &signal
+		return r, nil
 	}
 	r.from = store.Ref{Namespace: pod.GetMetadata().GetNamespace(), Name: get(fromKey)}
 	if err := r.from.Check(); err != nil {

@@ -61,6 +61,7 @@ func (c *candidate) captureIfFirst(ctx context.Context) {
 func (c *candidate) capture(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, captureTimeout)
 	defer cancel()
+	signalled := time.Now()
 	journal := c.starter.journal
 	if _, err := journal.Update(c.transactionID, (*podstate.Pod).BeginCapture); err != nil {
 		return err
@@ -72,9 +73,11 @@ func (c *candidate) capture(ctx context.Context) error {
 	defer draft.Close()
 
 	var keys map[string]store.Key
+	var saved []string
 	err = c.starter.checkpoints.Capture(ctx, c.pod, func() (*cri.CheckpointPodRequest, map[string]store.Key, error) {
 		req := &cri.CheckpointPodRequest{PodSandboxId: c.pod.Status.GetId(), OutputPath: draft.Dir}
 		req.ContainerIds, keys, err = c.describe(ctx)
+		saved = req.ContainerIds
 		return req, keys, err
 	})
 	if err != nil {
@@ -91,6 +94,9 @@ func (c *candidate) capture(ctx context.Context) error {
 	}
 	if !state.Is(podstate.Capturing) || len(state.Template.Keys) != len(keys) {
 		return errors.New("the signal came before all its containers had started")
+	}
+	if err := draft.SetColdStart(coldStartTime(state, saved, signalled)); err != nil {
+		return err
 	}
 	if _, err := draft.Commit(); err != nil {
 		return err

@@ -43,7 +43,11 @@ func (st *start) gatherFacts(ctx context.Context) (facts, error) {
 		return known, nil
 	}
 	if request.isAutomatic() && slices.ContainsFunc(st.state.All(), (*podstate.Container).HasRun) {
-		st.wasReady = st.starter.newProber(st.pod, request.ready, st.sandbox).look(ctx).ready
+		seen, err := st.starter.newLookout(st.pod, *request.ready, st.sandbox).look(ctx)
+		if isTransient(ctx, err) {
+			return known, err
+		}
+		st.wasReady = seen.Ready
 	}
 	st.findCheckpoint(ctx, &known)
 	return known, context.Cause(ctx)

@@ -22,6 +22,14 @@ var (
 		Name: "cri_shim_warm_checkpoints_total",
 		Help: "What happened to the checkpoints of warm starts.",
 	}, []string{"event"})
+	slowStarts = promauto.NewCounter(prometheus.CounterOpts{
+		Name: "cri_shim_warm_slow_starts_total",
+		Help: "Pods whose warm start was slower than the cold start of the pod that was captured.",
+	})
+	slowStartSeconds = promauto.NewCounterVec(prometheus.CounterOpts{
+		Name: "cri_shim_warm_slow_start_seconds_total",
+		Help: "The time that those warm starts took, and that as many cold ones would have.",
+	}, []string{"start"})
 )
 
 // outcomes has the metric's label for each reason that it counts.
@@ -45,6 +53,8 @@ func report(pod *podstate.Pod, event podstate.Event) {
 	case event.Phase != "":
 		slog.Debug("pod transition", "pod", pod.Name, "phase", event.Phase)
 		reportPod(pod, event)
+	case event.SlowStart != nil:
+		reportSlowStart(pod, *event.SlowStart)
 	default:
 		slog.Warn("about a pod's warm start", "pod", pod.Name, "notice", event.Notice)
 		tellPod(pod, event.Notice)
@@ -96,6 +106,16 @@ func reportRestored(pod *podstate.Pod, event podstate.Event) {
 		age = ", taken " + duration.HumanDuration(time.Since(pod.Checkpoint.Created)) + " ago,"
 	}
 	tellContainer(event.Container.LogPath, fmt.Sprintf("restored from checkpoint %s%s in %s", pod.Checkpoint.Name, age, took))
+}
+
+func reportSlowStart(pod *podstate.Pod, slow podstate.SlowStart) {
+	slowStarts.Inc()
+	slowStartSeconds.WithLabelValues("warm").Add(slow.Warm.Seconds())
+	slowStartSeconds.WithLabelValues("cold").Add(slow.Cold.Seconds())
+	warm := slow.Warm.Round(time.Millisecond)
+	cold := slow.Cold.Round(time.Millisecond)
+	slog.Warn("a warm start was slower than the cold one", "pod", pod.Name, "checkpoint", pod.Checkpoint.Name, "warm", warm, "cold", cold)
+	tellPod(pod, fmt.Sprintf("this warm start took %s, and the cold start of the pod that was captured took %s; if that is usual, remove the annotation %s", warm, cold, automaticKey))
 }
 
 func reportPod(pod *podstate.Pod, event podstate.Event) {

@@ -259,6 +259,7 @@ func (st *start) finish(ctx context.Context) {
 	}
 	if st.wasUndecided && st.state.Is(podstate.Warm) && st.request.isAutomatic() {
 		st.starter.observeClone(st.state, st.automaticCheckpoint(st.chosenID()))
+		st.noteIfSlow()
 	}
 	st.noteIgnoredAnnotations()
 }

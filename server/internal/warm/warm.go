@@ -46,7 +46,8 @@ type Starter struct {
 	checkpoints *checkpoint.Manager
 	journal     journal
 	history     *history
-	heartbeat   heartbeat
+	heartbeat   *heartbeat
+	pacing      *pacing
 	sharing     *sharing
 	sandboxes   sandboxes
 	clones      observedContainers
@@ -65,7 +66,8 @@ func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Mana
 		checkpoints: checkpoints,
 		journal:     checkpoints.Transactions(),
 		history:     loadHistory(filepath.Join(stateDir, "templates")),
-		heartbeat:   heartbeat(filepath.Join(stateDir, "watching")),
+		heartbeat:   &heartbeat{path: filepath.Join(stateDir, "watching")},
+		pacing:      &pacing{epoch: time.Now()},
 		sharing:     newSharing(config.Remote, checkpoints.Store()),
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())

@@ -1,10 +1,8 @@
 package warm
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -18,15 +16,10 @@ import (
 )
 
 const (
-	pollInterval = 50 * time.Millisecond
 	// watchTimeout is how long a pod may take to give its signal.
 	watchTimeout = time.Hour
 	// maxUnwatchedTime is the longest that a pod may go unwatched before its signal. After that it may have been ready, and served, for long.
 	maxUnwatchedTime = 30 * time.Second
-
-	// The pod's owner is told what is seen instead of the signal: soon if that looks like a mistake, and otherwise later.
-	mistakeNoticeDelay = 5 * time.Second
-	waitingNoticeDelay = 2 * time.Minute
 )
 
 // candidate is a pod that started cold, and is captured if it is the first of its template to be ready.
@@ -80,10 +73,10 @@ func (s *Starter) watchIfAwaiting(state *podstate.Pod, watchedSoFar bool) {
 			}
 			return
 		}
-		ready, reason := c.awaitSignal(watching, lastUnready)
+		isReady, reason := c.awaitSignal(watching, lastUnready)
 		switch {
 		case ctx.Err() != nil: // The next daemon goes on.
-		case ready:
+		case isReady:
 			c.captureIfFirst(ctx)
 		default:
 			s.ruleOutCapture(state.ID, reason)
@@ -125,71 +118,4 @@ func (s *Starter) newCandidate(ctx context.Context, state *podstate.Pod) (*candi
 		template:      templateKey(pod.Config),
 		ref:           store.Ref{Namespace: namespace, Name: state.Template.CheckpointName},
 	}, nil
-}
-
-// awaitSignal reports whether the pod has just become ready. If not, it may give a reason that its owner should hear.
-func (c *candidate) awaitSignal(ctx context.Context, lastUnready time.Time) (bool, *podstate.Reason) {
-	prober := c.starter.newProber(c.pod, c.request.ready, c.sandbox)
-	notice := noticeTimer{began: time.Now()}
-	var lastSeen probeResult
-	var lastCheck time.Time
-	for ; ctx.Err() == nil; sleep(ctx, pollInterval) {
-		if c.sandbox.stopping.Load() || c.starter.checkpoints.Store().Has(c.ref) {
-			return false, nil
-		}
-		seen := prober.look(ctx)
-		if seen.ready && time.Since(lastUnready) > maxUnwatchedTime {
-			return false, podstate.NewReason(podstate.NotCaptured, podstate.ByNode, "it became ready while cri-shim was not watching, and may have served clients since")
-		}
-		if seen.ready {
-			return true, nil
-		}
-		if seen.inconclusive {
-			continue
-		}
-		lastUnready = time.Now()
-		if time.Since(lastCheck) < time.Second {
-			continue
-		}
-
-		// These cost more, and need not be prompt.
-		lastCheck = time.Now()
-		c.starter.heartbeat.beat()
-		if running, err := c.starter.isSandboxRunning(ctx, c.pod.Status.GetId()); err == nil && !running {
-			return false, nil
-		}
-		lastSeen = prober.explain(seen)
-		if notice.isDue(lastSeen.looksLikeMistake, time.Now()) {
-			c.notify(fmt.Sprintf("the ready signal %s has not come: %s", c.request.ready.text, lastSeen.detail))
-		}
-	}
-	return false, podstate.NewReason(podstate.NotCaptured, podstate.ByPod,
-		fmt.Sprintf("the ready signal %s did not come within %s: %s", c.request.ready.text, watchTimeout, lastSeen.detail))
-}
-
-// notify tells this pod's owner, and through the history those who look at a later pod.
-func (c *candidate) notify(notice string) {
-	c.starter.history.change(c.template, func(t *templateHistory) { t.LastFailure = cmp.Or(t.LastFailure, notice) })
-	_, _ = c.starter.journal.Update(c.transactionID, func(pod *podstate.Pod) error { // The pod may have gone.
-		pod.Notify("not captured yet: " + notice)
-		return nil
-	})
-}
-
-// noticeTimer is due once.
-type noticeTimer struct {
-	began        time.Time
-	mistakeSince time.Time
-	done         bool
-}
-
-func (n *noticeTimer) isDue(looksLikeMistake bool, now time.Time) bool {
-	if !looksLikeMistake || n.mistakeSince.IsZero() {
-		n.mistakeSince = now
-	}
-	if n.done || now.Sub(n.mistakeSince) < mistakeNoticeDelay && now.Sub(n.began) < waitingNoticeDelay {
-		return false
-	}
-	n.done = true
-	return true
 }

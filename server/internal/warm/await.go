@@ -1,0 +1,145 @@
+package warm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/server/internal/warm/ready"
+)
+
+const (
+	// reviewInterval is between the checks that need not be prompt.
+	reviewInterval = time.Second
+	// sandboxCheckInterval is for a sandbox that ended without a call to stop it.
+	sandboxCheckInterval = 30 * time.Second
+)
+
+// wait is one candidate's wait for its signal.
+type wait struct {
+	candidate *candidate
+	lookout   *lookout
+	sensor    *ready.Sensor
+	pacer     *pacer
+	notices   noticeTimer
+	// explaining has the notices that are being worked out. That takes time in which the pod must stay watched.
+	explaining sync.WaitGroup
+
+	// lastSeen is the result of the last look that was reviewed.
+	lastSeen         ready.Result
+	lastReview       time.Time
+	lastSandboxCheck time.Time
+}
+
+// awaitSignal reports whether the pod has just become ready. If not, it may give a reason that its owner should hear.
+func (c *candidate) awaitSignal(ctx context.Context, lastUnready time.Time) (bool, *podstate.Reason) {
+	w := c.newWait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer w.close()
+	defer cancel()
+
+	for ; ctx.Err() == nil; w.pacer.awaitPoll(ctx) {
+		if c.sandbox.stopping.Load() {
+			return false, nil
+		}
+		if w.lookout.isOutdated() {
+			w.notices.noteNewContainer()
+		} else if !w.lookout.signal.IsFile() && !w.pacer.isLookDue() {
+			continue
+		}
+		seen, err := w.lookout.look(ctx)
+		if err != nil || ctx.Err() != nil {
+			continue
+		}
+		if seen.Ready {
+			return c.judgeSignal(lastUnready)
+		}
+		lastUnready = time.Now()
+		w.pacer.noteLook(seen)
+		isOver := w.review(ctx, seen)
+		if isOver {
+			return false, nil
+		}
+	}
+	detail := w.lookout.prober.Explain(c.starter.lifetime, w.lastSeen)
+	return false, podstate.NewReason(podstate.NotCaptured, podstate.ByPod,
+		fmt.Sprintf("the ready signal %s did not come within %s: %s", c.request.ready, watchTimeout, detail))
+}
+
+// judgeSignal is awaitSignal's result for a pod that is ready now.
+func (c *candidate) judgeSignal(lastUnready time.Time) (bool, *podstate.Reason) {
+	if c.starter.checkpoints.Store().Has(c.ref) {
+		return false, nil
+	}
+	if time.Since(lastUnready) > maxUnwatchedTime {
+		return false, podstate.NewReason(podstate.NotCaptured, podstate.ByNode, "it became ready while cri-shim was not watching, and may have served clients since")
+	}
+	return true, nil
+}
+
+func (c *candidate) newWait() *wait {
+	lookout := c.starter.newLookout(c.pod, *c.request.ready, c.sandbox)
+	sensor := lookout.prober.OpenSensor()
+	return &wait{
+		candidate: c,
+		lookout:   lookout,
+		sensor:    sensor,
+		pacer:     c.starter.pacing.newPacer(sensor),
+		notices:   noticeTimer{lastTold: time.Now()},
+	}
+}
+
+func (w *wait) close() {
+	w.explaining.Wait()
+	w.pacer.close()
+	w.sensor.Close()
+}
+
+// review does what costs more than a poll. It reports whether there is nothing left to wait for.
+func (w *wait) review(ctx context.Context, seen ready.Result) (isOver bool) {
+	if time.Since(w.lastReview) < reviewInterval {
+		return false
+	}
+	w.lastReview = time.Now()
+	c := w.candidate
+	c.starter.heartbeat.beat()
+	if c.starter.checkpoints.Store().Has(c.ref) || w.hasSandboxEnded(ctx) {
+		return true
+	}
+	seen = w.sensor.AddListeners(seen)
+	w.lastSeen = seen
+	if w.notices.isDue(seen, w.lastReview) {
+		w.explaining.Go(func() {
+			_ = fault.Contain(func() error { return w.notify(ctx, seen) })() // The pod may have gone.
+		})
+	}
+	return false
+}
+
+func (w *wait) hasSandboxEnded(ctx context.Context) bool {
+	if time.Since(w.lastSandboxCheck) < sandboxCheckInterval {
+		return false
+	}
+	w.lastSandboxCheck = time.Now()
+	running, err := w.candidate.starter.isSandboxRunning(ctx, w.lookout.sandboxID)
+	return err == nil && !running
+}
+
+// notify tells this pod's owner, and through the history those who look at a later pod.
+func (w *wait) notify(ctx context.Context, seen ready.Result) error {
+	c := w.candidate
+	notice := fmt.Sprintf("the ready signal %s has not come: %s", c.request.ready, w.lookout.prober.Explain(ctx, seen))
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	c.starter.history.change(c.template, func(t *templateHistory) { t.LastFailure = cmp.Or(t.LastFailure, notice) })
+	_, err := c.starter.journal.Update(c.transactionID, func(pod *podstate.Pod) error {
+		pod.Notify("not captured yet: " + notice)
+		return nil
+	})
+	return err
+}

@@ -1,0 +1,50 @@
+package ready
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+)
+
+const (
+	userAgent      = "cri-shim"
+	maxHeaderBytes = 64 << 10
+)
+
+// unverifiedTLS is as kubelet's: a pod's certificate does not name its address.
+func unverifiedTLS() *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true}
+}
+
+// get follows no redirect, and like kubelet takes one for success. It fails if there is no answer.
+func get(ctx context.Context, conn net.Conn, scheme kind, path string) (Result, error) {
+	dial := dialOnce(conn)
+	transport := &http.Transport{
+		DialContext:            func(context.Context, string, string) (net.Conn, error) { return dial() },
+		TLSClientConfig:        unverifiedTLS(),
+		ForceAttemptHTTP2:      scheme == kindHTTPS,
+		DisableKeepAlives:      true,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxHeaderBytes,
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s://%s%s", scheme, conn.RemoteAddr(), path), nil)
+	if err != nil {
+		return Result{}, err
+	}
+	req.Header = http.Header{"User-Agent": {userAgent}, "Accept": {"*/*"}}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return Result{}, err
+	}
+	defer resp.Body.Close()
+	code := resp.StatusCode
+	return Result{
+		Ready:  code >= http.StatusOK && code < http.StatusBadRequest,
+		Detail: strings.TrimSpace(fmt.Sprintf("the answer is %d %s", code, http.StatusText(code))),
+		// A server that is still starting gives a 5xx.
+		LooksLikeMistake: code < http.StatusInternalServerError,
+	}, nil
+}
