@@ -64,6 +64,8 @@ type VolumeBackup struct {
 	Dir string `json:"dir"`
 	// Archive is empty if the content need not be put back.
 	Archive string `json:"archive,omitempty"`
+	// Cgroup is set for a volume in memory. It is where its files are written from, so that the pod is charged for them.
+	Cgroup string `json:"cgroup,omitempty"`
 	// These are of the top directory.
 	UID  uint32 `json:"uid"`
 	GID  uint32 `json:"gid"`

@@ -96,7 +96,7 @@ func TestWarmStartByName(t *testing.T) {
 }
 
 func TestWarmStartFallsBackToAColdOne(t *testing.T) {
-	config := allowWarmStarts(t)
+	config := allowWarmStarts(t, "--max-volume-size=64Mi")
 	source := newPod(t, "app")
 	source.mount("app", source.volume("empty-dir", "work"), "/work")
 	source.run().eval("app", "kept = 1; os.remove('/etc/issue'); open('/litter', 'w').close(); os.mkdir('/work/litter'); open('/work/seed', 'w').write('used')")
@@ -115,9 +115,10 @@ func TestWarmStartFallsBackToAColdOne(t *testing.T) {
 	}
 	require.EqualValues(t, 2, metric(t, `cri_shim_warm_starts_total{outcome="failed"}`))
 
-	sparse := source.clone().annotate("restore-from", "good")
-	mustRun(t, "truncate", "-s", "1T", sparse.volume("empty-dir", "work")+"/sparse")
-	sparse.run().requireCold("app", "over the limit")
+	// The backup would be over max-volume-size. Space that is allocated is no hole.
+	large := source.clone().annotate("restore-from", "good")
+	mustRun(t, "fallocate", "-l", "65M", large.volume("empty-dir", "work")+"/large")
+	large.run().requireCold("app", "over the limit")
 	source.clone().annotate("restore-from", "absent").run().requireCold("app", "no checkpoint default/absent")
 	source.clone().annotate("restore-from", "../default/good").run().requireCold("app", "not a checkpoint's name")
 	source.clone().annotate("restore-from", "good").setEnv("app", "DB_PORT", "1").run().requireCold("app", "DB_PORT")

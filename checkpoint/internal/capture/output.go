@@ -92,7 +92,7 @@ func saveError(what string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, io.EOF):
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, layer.ErrChanged):
 		return fault.New(codes.Aborted, "save %s: it changed while it was read (%w); select every container that writes to it", what, err)
 	case errors.Is(err, syscall.ENOSPC):
 		return fmt.Errorf("save %s: %w; free some space or choose another directory", what, err)

@@ -14,22 +14,24 @@ import (
 )
 
 // Check reads an archive's headers and refuses any that this package would not write.
-func Check(ctx context.Context, r io.Reader, kind Kind) error {
-	c := newChecker(kind)
-	entries := tar.NewReader(r)
-	for ctx.Err() == nil {
-		header, err := entries.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		if err := c.admit(header); err != nil {
-			return err
-		}
+func Check(ctx context.Context, archive io.ReadSeeker, kind Kind) error {
+	return scan(ctx, archive, kind, func(*entry) {})
+}
+
+// scan is Check, and shows visit each entry that has passed.
+func scan(ctx context.Context, archive io.ReadSeeker, kind Kind, visit func(*entry)) error {
+	entries, err := newDecoder(archive)
+	if err != nil {
+		return err
 	}
-	return context.Cause(ctx)
+	c := newChecker(kind)
+	return entries.forEach(ctx, func(e *entry) error {
+		if err := c.admit(e); err != nil {
+			return err
+		}
+		visit(e)
+		return nil
+	})
 }
 
 type checker struct {
@@ -46,12 +48,12 @@ func newChecker(kind Kind) *checker {
 	return &checker{kind: kind, seen: map[string]byte{".": tar.TypeDir}}
 }
 
-func (c *checker) admit(header *tar.Header) error {
-	name := strings.TrimSuffix(header.Name, "/")
-	if err := cmp.Or(c.checkName(name), c.checkContent(header)); err != nil {
-		return fmt.Errorf("archive entry %.200q %w", header.Name, err)
+func (c *checker) admit(e *entry) error {
+	name := e.name
+	if err := cmp.Or(c.checkName(name), c.checkContent(e)); err != nil {
+		return fmt.Errorf("archive entry %.200q %w", name, err)
 	}
-	c.seen[name] = header.Typeflag
+	c.seen[name] = e.kind
 	if target, ok := strings.CutPrefix(path.Base(name), whiteoutPrefix); ok && c.kind == Rootfs {
 		c.seen[name] = typeDeleted
 		c.seen[path.Join(path.Dir(name), target)] = typeDeleted
@@ -77,19 +79,18 @@ func (c *checker) checkName(name string) error {
 	return nil
 }
 
-func (c *checker) checkContent(header *tar.Header) error {
-	switch header.Typeflag {
+func (c *checker) checkContent(e *entry) error {
+	switch e.kind {
 	case tar.TypeReg, tar.TypeDir, tar.TypeSymlink, tar.TypeFifo:
 	case tar.TypeLink:
-		if c.seen[header.Linkname] != tar.TypeReg {
+		if c.seen[e.target] != tar.TypeReg {
 			return errors.New("links to a file outside the archive")
 		}
 	default:
 		return errors.New("is a device or of an unknown type")
 	}
-	for record := range header.PAXRecords {
-		key, isXattr := strings.CutPrefix(record, xattrRecord)
-		if isXattr && !portableXattr(key) || strings.HasPrefix(record, "GNU.sparse.") {
+	for key := range e.xattrs {
+		if !portableXattr(key) {
 			return fmt.Errorf("sets the attribute %.100q", key)
 		}
 	}

@@ -41,7 +41,7 @@ func TestCheckRefusesWhatCouldReachOutside(t *testing.T) {
 	var buffer bytes.Buffer
 	w := tar.NewWriter(&buffer)
 	require.NoError(t, w.WriteHeader(&tar.Header{Name: "d/", PAXRecords: map[string]string{xattrRecord + "trusted.overlay.redirect": "/etc"}}))
-	require.ErrorContains(t, Check(t.Context(), &buffer, Rootfs), "trusted.overlay.redirect")
+	require.ErrorContains(t, Check(t.Context(), bytes.NewReader(buffer.Bytes()), Rootfs), "trusted.overlay.redirect")
 }
 
 func TestWrittenVolumePassesTheCheck(t *testing.T) {

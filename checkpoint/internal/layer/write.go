@@ -3,24 +3,18 @@
 //
 // Its archives have a shape that Check can verify without a file system: every
 // entry's parent is a directory earlier in the archive, so no entry is ever
-// reached through a symlink.
+// reached through a symlink. Holes in files take no room, in an archive or once unpacked.
 package layer
 
 import (
 	"archive/tar"
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"path"
 	"strings"
-	"syscall"
-	"time"
 
-	"github.com/containerd/continuity/sysx"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
@@ -40,243 +34,254 @@ const (
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
-	xattrRecord    = "SCHILY.xattr."
 
 	// maxEntries bounds an archive, and so the memory that checking it takes.
 	maxEntries = 2_000_000
 )
 
-type inode struct{ device, number uint64 }
+// ErrChanged says that a file was cut short or replaced while it was archived.
+var ErrChanged = errors.New("the file has changed")
 
+// writer runs while the pod is frozen, so it spends five system calls on a small file.
 type writer struct {
-	tar  *tar.Writer
-	kind Kind
-	// content is the tree as the container sees it. With metacopy, a file in the
-	// upper directory holds no data of its own.
-	content *os.Root
-	// upper names what changed. It is nil for a volume.
-	upper *os.Root
+	archive *encoder
+	kind    Kind
 	// links has the first name of each file that has several.
 	links   map[inode]string
 	entries int
-	// bytesLeft bounds the content still to be written, since a sparse file costs its pod nothing.
+	// bytesLeft bounds the data still to be written.
 	bytesLeft int64
+}
+
+// source is a directory that is being archived.
+type source struct {
+	name string
+	// content is the directory as the container sees it. With metacopy, a file in the
+	// upper directory holds no data of its own.
+	content directory
+	// upper names what changed. It is nil if all of the directory is archived.
+	upper *directory
 }
 
 // WriteVolume archives everything in dir.
 func WriteVolume(ctx context.Context, dest, dir string, maxBytes int64) error {
-	return write(ctx, dest, dir, &writer{kind: Volume, bytesLeft: maxBytes})
+	w := &writer{kind: Volume, bytesLeft: maxBytes}
+	return w.write(ctx, dest, dir, nil)
 }
 
 // WriteRootfs archives the changes to an overlay. It reads only what has changed.
 func WriteRootfs(ctx context.Context, dest string, overlay Overlay, maxBytes int64) error {
-	upper, err := os.OpenRoot(overlay.Upper)
+	upper, err := openTop(overlay.Upper)
 	if err != nil {
 		return err
 	}
-	defer upper.Close()
-	return write(ctx, dest, overlay.Merged, &writer{kind: Rootfs, upper: upper, bytesLeft: maxBytes})
+	defer upper.close()
+	w := &writer{kind: Rootfs, bytesLeft: maxBytes}
+	return w.write(ctx, dest, overlay.Merged, &upper)
 }
 
-func write(ctx context.Context, dest, dir string, w *writer) (err error) {
-	w.content, err = os.OpenRoot(dir)
+func (w *writer) write(ctx context.Context, dest, dir string, upper *directory) (err error) {
+	content, err := openTop(dir)
 	if err != nil {
 		return err
 	}
-	defer w.content.Close()
+	defer content.close()
 	f, err := os.OpenFile(dest, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
-	buffered := bufio.NewWriterSize(f, 256<<10)
-	w.tar = tar.NewWriter(buffered)
+	w.archive = newEncoder(f)
 	w.links = map[inode]string{}
-	if err := w.addChildren(ctx, ".", w.upper == nil); err != nil {
+	if err := w.addChildren(ctx, source{name: ".", content: content, upper: upper}); err != nil {
 		return err
 	}
-	if err := w.tar.Close(); err != nil {
-		return err
-	}
-	return buffered.Flush()
+	return w.archive.finish()
 }
 
-// addChildren adds what changed in dir, or all that is in it if whole is set.
-func (w *writer) addChildren(ctx context.Context, dir string, whole bool) error {
-	listing := w.upper
-	if whole {
-		listing = w.content
+func (w *writer) addChildren(ctx context.Context, dir source) error {
+	listing := dir.content
+	if dir.upper != nil {
+		listing = *dir.upper
 	}
-	names, err := listDir(listing, dir)
+	children, err := listing.list()
 	if err != nil {
-		return err
+		return readError(dir.name, err)
 	}
-	for _, name := range names {
+	for _, child := range children {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if err := w.add(ctx, path.Join(dir, name), whole); err != nil {
+		if err := w.add(ctx, dir, child); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func listDir(root *os.Root, dir string) ([]string, error) {
-	d, err := root.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer d.Close()
-	return d.Readdirnames(-1)
-}
-
-func (w *writer) add(ctx context.Context, name string, whole bool) error {
-	if w.kind == Rootfs && strings.HasPrefix(path.Base(name), whiteoutPrefix) {
-		return unsupported(name, "has a name that image layers reserve for deletions")
-	}
-	info, err := w.content.Lstat(name)
+func (w *writer) add(ctx context.Context, parent source, child fs.DirEntry) error {
+	base := child.Name()
+	name := join(parent.name, base)
 	switch {
-	case errors.Is(err, fs.ErrNotExist) && !whole:
-		// It is in the upper directory and not in the merged one: a whiteout.
-		return w.addMarker(path.Dir(name), whiteoutPrefix+path.Base(name))
-	case err != nil:
-		return err
-	case info.Mode()&fs.ModeSocket != 0:
-		return nil // CRIU binds it again.
-	case info.Mode()&fs.ModeDevice != 0:
-		return unsupported(name, "is a device node")
+	case w.kind == Rootfs && strings.HasPrefix(base, whiteoutPrefix):
+		return unsupported(name, "has a name that image layers reserve for deletions")
+	case child.IsDir():
+		return w.addDirectory(ctx, parent, base)
+	case child.Type().IsRegular():
+		return readError(name, w.addFile(ctx, parent.content, base, name))
 	}
-	header, err := w.header(name, info)
+	return readError(name, w.addSpecial(parent, base, name))
+}
+
+func (w *writer) addDirectory(ctx context.Context, parent source, base string) (err error) {
+	dir := source{name: join(parent.name, base)}
+	dir.content, err = parent.content.openDir(base)
+	if err != nil {
+		return readError(dir.name, err)
+	}
+	defer dir.content.close()
+	if err := w.addDirectoryHeader(dir); err != nil {
+		return readError(dir.name, err)
+	}
+	if parent.upper == nil {
+		return w.addChildren(ctx, dir)
+	}
+	upper, err := parent.upper.openDir(base)
+	if err != nil {
+		return readError(dir.name, err)
+	}
+	defer upper.close()
+	if !hidesLower(upper.fd) {
+		dir.upper = &upper
+	} else if err := w.addMarker(dir.name, opaqueMarker); err != nil {
+		return err
+	}
+	return w.addChildren(ctx, dir)
+}
+
+func (w *writer) addDirectoryHeader(dir source) (err error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(dir.content.fd, &stat); err != nil {
+		return err
+	}
+	e := newEntry(dir.name, tar.TypeDir, &stat)
+	e.xattrs, err = readXattrs(dir.content.fd)
 	if err != nil {
 		return err
 	}
-	if err := w.writeHeader(header); err != nil {
+	return w.writeHeader(&e)
+}
+
+// addFile learns all about the file from one descriptor, so that it cannot be swapped for another halfway.
+func (w *writer) addFile(ctx context.Context, parent directory, base, name string) error {
+	fd, err := parent.open(base, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_NOATIME)
+	if err != nil {
 		return err
 	}
-	switch header.Typeflag {
-	case tar.TypeReg:
-		return w.addContent(ctx, name, header.Size)
-	case tar.TypeDir:
-		return w.addDirectory(ctx, name, whole)
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return err
 	}
-	return nil
-}
-
-func (w *writer) addDirectory(ctx context.Context, name string, whole bool) error {
-	if !whole && hidesLower(path.Join(w.upper.Name(), name)) {
-		if err := w.addMarker(name, opaqueMarker); err != nil {
+	if fileTypeOf(&stat) != unix.S_IFREG {
+		return ErrChanged
+	}
+	e := newEntry(name, tar.TypeReg, &stat)
+	if stat.Nlink > 1 {
+		if first, ok := w.links[inodeOf(&stat)]; ok {
+			e.kind = tar.TypeLink
+			e.target = first
+			return w.writeHeader(&e)
+		}
+		w.links[inodeOf(&stat)] = name
+	}
+	e.xattrs, err = readXattrs(fd)
+	if err != nil {
+		return err
+	}
+	e.size = stat.Size
+	e.extents = wholeFile(e.size)
+	if mayHaveHoles(stat.Size, stat.Blocks) {
+		e.extents, err = findExtents(fd, e.size)
+		if err != nil {
 			return err
 		}
-		whole = true
 	}
-	return w.addChildren(ctx, name, whole)
-}
-
-func (w *writer) addMarker(dir, marker string) error {
-	return w.writeHeader(&tar.Header{Typeflag: tar.TypeReg, Name: path.Join(dir, marker), Format: tar.FormatPAX})
-}
-
-func (w *writer) writeHeader(header *tar.Header) error {
-	w.entries++
-	if w.entries > maxEntries {
-		return fault.New(codes.ResourceExhausted, "more than %d files; keep them on a persistent volume", maxEntries)
-	}
-	return w.tar.WriteHeader(header)
-}
-
-func (w *writer) addContent(ctx context.Context, name string, size int64) error {
-	w.bytesLeft -= size
+	w.bytesLeft -= dataBytes(e.extents)
 	if w.bytesLeft < 0 {
 		return fault.New(codes.ResourceExhausted, "%q takes it over the limit on its size; delete files or raise max-volume-size", name)
 	}
-	f, err := w.content.OpenFile(name, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err := w.writeHeader(&e); err != nil {
+		return err
+	}
+	return w.archive.writeData(ctx, fd, e.extents)
+}
+
+// addSpecial adds what is neither a directory nor a regular file.
+func (w *writer) addSpecial(parent source, base, name string) error {
+	stat, err := parent.content.stat(base)
+	if errors.Is(err, fs.ErrNotExist) && parent.upper != nil {
+		// It is in the upper directory and not in the merged one: a whiteout.
+		return w.addMarker(parent.name, whiteoutPrefix+base)
+	}
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	const chunkBytes = 16 << 20
-	for left := size; left > 0; left -= chunkBytes {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if _, err := io.CopyN(w.tar, f, min(left, chunkBytes)); err != nil {
-			return fmt.Errorf("copy %q: %w", name, err)
-		}
-	}
-	return nil
-}
-
-func (w *writer) header(name string, info fs.FileInfo) (header *tar.Header, err error) {
-	stat := info.Sys().(*syscall.Stat_t)
-	header = &tar.Header{
-		Name:    name,
-		Mode:    int64(stat.Mode & 0o7777),
-		Uid:     int(stat.Uid),
-		Gid:     int(stat.Gid),
-		ModTime: time.Unix(stat.Mtim.Unix()),
-		Format:  tar.FormatPAX,
-	}
-	if !info.IsDir() && stat.Nlink > 1 {
-		id := inode{device: stat.Dev, number: stat.Ino}
-		if first, ok := w.links[id]; ok && info.Mode().IsRegular() {
-			header.Typeflag = tar.TypeLink
-			header.Linkname = first
-			return header, nil
-		}
-		w.links[id] = name
-	}
-	switch info.Mode().Type() {
-	case fs.ModeDir:
-		header.Typeflag = tar.TypeDir
-		header.Name = name + "/"
-	case fs.ModeSymlink:
-		header.Typeflag = tar.TypeSymlink
-		header.Linkname, err = w.content.Readlink(name)
-		return header, err
-	case fs.ModeNamedPipe:
-		header.Typeflag = tar.TypeFifo
-		return header, nil
-	default:
-		header.Typeflag = tar.TypeReg
-		header.Size = info.Size()
-	}
-	header.PAXRecords, err = w.xattrs(name)
-	return header, err
-}
-
-func (w *writer) xattrs(name string) (map[string]string, error) {
-	f, err := w.content.OpenFile(name, unix.O_PATH|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	handle := fmt.Sprintf("/proc/self/fd/%d", f.Fd())
-	keys, err := sysx.Listxattr(handle)
-	if err != nil && !errors.Is(err, unix.ENOTSUP) {
-		return nil, fmt.Errorf("list the attributes of %q: %w", name, err)
-	}
-	records := map[string]string{}
-	for _, key := range keys {
-		if !portableXattr(key) {
-			continue
-		}
-		value, err := sysx.Getxattr(handle, key)
+	switch fileTypeOf(&stat) {
+	case unix.S_IFSOCK:
+		return nil // CRIU binds it again.
+	case unix.S_IFBLK, unix.S_IFCHR:
+		return unsupported(name, "is a device node")
+	case unix.S_IFIFO:
+		return w.writeHeader(new(newEntry(name, tar.TypeFifo, &stat)))
+	case unix.S_IFLNK:
+		target := make([]byte, unix.PathMax)
+		length, err := unix.Readlinkat(parent.content.fd, base, target)
 		if err != nil {
-			return nil, fmt.Errorf("read attribute %q of %q: %w", key, name, err)
+			return err
 		}
-		records[xattrRecord+key] = string(value)
+		e := newEntry(name, tar.TypeSymlink, &stat)
+		e.target = string(target[:length])
+		return w.writeHeader(&e)
 	}
-	return records, nil
+	return ErrChanged
 }
 
-// portableXattr leaves out security labels, which belong to the new pod, and
-// overlayfs's own attributes, which steer the file system.
-func portableXattr(key string) bool {
-	if strings.HasPrefix(key, "user.") {
-		return !strings.HasPrefix(key, "user.overlay.")
+func (w *writer) addMarker(dir, marker string) error {
+	return w.writeHeader(&entry{kind: tar.TypeReg, name: join(dir, marker)})
+}
+
+func (w *writer) writeHeader(e *entry) error {
+	w.entries++
+	if w.entries > maxEntries {
+		return errTooManyEntries
 	}
-	return key == "security.capability" || strings.HasPrefix(key, "system.posix_acl_")
+	if len(e.name) >= unix.PathMax {
+		return unsupported(e.name[:200]+"...", "has a path of 4096 bytes or more")
+	}
+	return w.archive.writeHeader(e)
+}
+
+func newEntry(name string, kind byte, stat *unix.Stat_t) entry {
+	return entry{name: name, kind: kind, mode: stat.Mode & 0o7777, uid: stat.Uid, gid: stat.Gid, modified: stat.Mtim}
+}
+
+// readError names the file in an error that does not say which it is about.
+func readError(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	_, isSystemError := errors.AsType[unix.Errno](err)
+	switch {
+	case errors.Is(err, errTooManyExtents):
+		return unsupported(name, err.Error())
+	case errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOTDIR), errors.Is(err, unix.ENXIO):
+		// It is no longer of the type that its directory listed.
+		return fmt.Errorf("copy %q: %w", name, ErrChanged)
+	case isSystemError, errors.Is(err, ErrChanged):
+		return fmt.Errorf("copy %q: %w", name, err)
+	}
+	return err
 }
 
 func unsupported(name, why string) error {

@@ -10,11 +10,11 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/memory"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/volume"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -61,7 +61,7 @@ func (t Transaction) undo(ctx context.Context, step podstate.UndoStep) error {
 	case podstate.RemoveIPCObjects:
 		return removeIPCObjects(*step.IPC)
 	case podstate.RevertVolume:
-		return revertVolume(ctx, *step.Volume)
+		return volume.Revert(ctx, *step.Volume)
 	case podstate.ReleaseHolds:
 		return releaseHolds(step.Holds)
 	}
@@ -73,7 +73,7 @@ func undoAfterReboot(ctx context.Context, step podstate.UndoStep) error {
 	if step.Kind != podstate.RevertVolume {
 		return nil
 	}
-	err := revertVolume(ctx, *step.Volume)
+	err := volume.Revert(ctx, *step.Volume)
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
@@ -136,13 +136,6 @@ func stopPageServer(ctx context.Context, dir memory.Dir) error {
 		return context.Cause(ctx)
 	}
 	return os.RemoveAll(string(dir))
-}
-
-func revertVolume(ctx context.Context, backup podstate.VolumeBackup) error {
-	if backup.Archive == "" {
-		return nil
-	}
-	return layer.Revert(ctx, backup.Dir, backup.Archive, format.Ownership{UID: backup.UID, GID: backup.GID, Mode: backup.Mode})
 }
 
 func releaseHolds(holds []podstate.Hold) (err error) {

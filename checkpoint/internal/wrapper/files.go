@@ -16,72 +16,79 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/volume"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
 // unpackVolumes unpacks the container's volumes, but for those that another container of the pod has unpacked.
 func (r *restore) unpackVolumes(ctx context.Context) error {
-	for i, volume := range r.podPlan.Volumes {
-		if slices.Contains(r.pod.Shared.Volumes, volume.Dir) || !r.usesVolume(volume) {
+	for i, saved := range r.podPlan.Volumes {
+		if slices.Contains(r.pod.Shared.Volumes, saved.Dir) || !r.usesVolume(saved) {
 			continue
 		}
-		backup, err := r.backUp(ctx, i, volume)
+		backup, err := r.backUp(ctx, i, saved)
 		if err != nil {
 			return err
 		}
 		if err := r.recordUndo(podstate.UndoStep{Kind: podstate.RevertVolume, Volume: backup}); err != nil {
 			return err
 		}
-		if volume.FromImage {
-			if err := layer.Empty(volume.Dir); err != nil {
+		if saved.FromImage {
+			if err := layer.Empty(saved.Dir); err != nil {
 				return err
 			}
 		}
-		if err := unpack(ctx, volume.Archive, volume.Dir, layer.Volume); err != nil {
+		if err := unpack(saved.Archive, saved.Dir, func(f *os.File) error { return volume.Unpack(ctx, *backup, f) }); err != nil {
 			return err
 		}
-		if err := layer.SetOwnership(volume.Dir, volume.Root); err != nil {
+		if err := layer.SetOwnership(saved.Dir, saved.Root); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *restore) usesVolume(volume plan.Volume) bool {
+func (r *restore) usesVolume(saved plan.Volume) bool {
 	owner := mounts.Owner{PodID: r.plans.SandboxID(), PodUID: r.podPlan.Identity.UID, ContainerID: r.call.ID}
 	return slices.ContainsFunc(r.spec.Mounts, func(mount specs.Mount) bool {
 		scratch, ok := owner.Scratch(mount)
-		return ok && scratch.Dir == volume.Dir
+		return ok && scratch.Dir == saved.Dir
 	})
 }
 
 // backUp archives what a volume holds. Init containers may have filled it, and a cold start must find it as they left it.
-func (r *restore) backUp(ctx context.Context, i int, volume plan.Volume) (*podstate.VolumeBackup, error) {
-	root, err := layer.OwnershipOf(volume.Dir)
+func (r *restore) backUp(ctx context.Context, i int, saved plan.Volume) (*podstate.VolumeBackup, error) {
+	root, err := layer.OwnershipOf(saved.Dir)
 	if err != nil {
 		return nil, err
 	}
-	backup := &podstate.VolumeBackup{Dir: volume.Dir, UID: root.UID, GID: root.GID, Mode: root.Mode}
-	if volume.FromImage && r.pod.Origin == podstate.RestorePod {
+	backup := &podstate.VolumeBackup{Dir: saved.Dir, UID: root.UID, GID: root.GID, Mode: root.Mode}
+	if saved.FromImage && r.pod.Origin == podstate.RestorePod {
 		return backup, nil // It never starts cold, and another try empties the volume again.
+	}
+	pod := volume.Pod{SandboxID: r.plans.SandboxID(), CgroupsPath: r.spec.Linux.CgroupsPath, IsSystemd: r.call.Options().SystemdCgroup}
+	backup.Cgroup, err = volume.CgroupFor(saved.Dir, pod)
+	if err != nil {
+		return nil, fmt.Errorf("find the pod's memory cgroup: %w", err)
 	}
 	backup.Archive = filepath.Join(r.plans.WorkDir(r.call.ID), fmt.Sprintf("volume-%d.tar", i))
 	if err := os.RemoveAll(backup.Archive); err != nil {
 		return nil, err
 	}
-	if err := layer.WriteVolume(ctx, backup.Archive, volume.Dir, cmp.Or(r.containerPlan.MaxBackupBytes, math.MaxInt64)); err != nil {
-		return nil, podstate.WithCause(podstate.ByPod, fmt.Errorf("back up %s: %w", volume.Dir, err))
+	if err := layer.WriteVolume(ctx, backup.Archive, saved.Dir, cmp.Or(r.containerPlan.MaxBackupBytes, math.MaxInt64)); err != nil {
+		return nil, podstate.WithCause(podstate.ByPod, fmt.Errorf("back up %s: %w", saved.Dir, err))
 	}
 	return backup, nil
 }
 
-func unpack(ctx context.Context, archive format.Verified, dir string, kind layer.Kind) error {
+// unpack opens an archive for apply, and makes sure that apply has read what was checked.
+func unpack(archive format.Verified, dir string, apply func(*os.File) error) error {
 	f, err := archive.Open()
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if err := layer.Apply(ctx, dir, f, kind); err != nil {
+	if err := apply(f); err != nil {
 		return fmt.Errorf("unpack %s into %s: %w", archive.Name, dir, err)
 	}
 	return archive.Unchanged(f)
@@ -89,7 +96,8 @@ func unpack(ctx context.Context, archive format.Verified, dir string, kind layer
 
 func (r *restore) unpackRootfs(ctx context.Context) error {
 	rootfs := r.spec.Root.Path
-	if err := unpack(ctx, r.containerPlan.Layer, rootfs, layer.Rootfs); err != nil {
+	tree := layer.Tree{Dir: rootfs, Kind: layer.Rootfs}
+	if err := unpack(r.containerPlan.Layer, rootfs, func(f *os.File) error { return layer.Apply(ctx, tree, f) }); err != nil {
 		return err
 	}
 	// The mounts were checked on the manifest's word for where they lead. Now it can be seen.
