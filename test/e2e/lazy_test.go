@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"syscall"
@@ -215,16 +214,7 @@ def churn():
         os._exit(0)
     return int(os.read(r, 20)) == zlib.crc32(heap) == wanted
 wanted = zlib.crc32(heap[:250 << 20] + bytes(1 << 20) + heap[251 << 20:254 << 20])`)
-	// The request is already waiting when the server wakes, so most pages are still to be loaded.
-	conn, err := l.dial(l.agentPort("app"))
-	require.NoError(t, err)
-	defer conn.Close()
-	fmt.Fprint(conn, "churn()\x00")
-	l.resume()
-	var status, value string
-	_, err = fmt.Fscan(conn, &status, &value)
-	require.NoError(t, err)
-	require.Equal(t, "ok True", status+" "+value)
+	require.Equal(t, "True", l.evalOnResume("churn()"))
 	l.awaitLoaded()
 }
 

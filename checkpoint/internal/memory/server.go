@@ -30,6 +30,7 @@ type server struct {
 	// criu is the connection from `criu restore`, or -1 once that has finished.
 	criu   int
 	spaces []*addressSpace
+	forks  forks
 	buffer []byte
 	// turn rotates the background loading among the spaces.
 	turn int
@@ -40,7 +41,7 @@ func (s *server) criuIsRunning() bool { return s.criu >= 0 }
 // Serve is the page server's main function. It returns when every page is loaded.
 func (d Dir) Serve(memory PageSource) error {
 	ignoreSignals()
-	if err := serve(memory); err != nil {
+	if err := d.serve(memory); err != nil {
 		// Our descriptors stay open until the container is dead, in case the supervisor is gone.
 		return d.killContainer(err.Error())
 	}
@@ -50,8 +51,9 @@ func (d Dir) Serve(memory PageSource) error {
 	return errors.Join(os.Rename(string(d), done), os.RemoveAll(done))
 }
 
-func serve(memory PageSource) (err error) {
-	s := &server{memory: memory}
+func (d Dir) serve(memory PageSource) (err error) {
+	s := &server{memory: memory, forks: forks{dir: d, waiting: map[blockedThread]*waitingFork{}}}
+	defer s.endPauses()
 	s.buffer, err = unix.Mmap(-1, 0, backgroundChunkBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return err
@@ -66,6 +68,14 @@ func serve(memory PageSource) (err error) {
 		}
 	}
 	return nil
+}
+
+// endPauses comes before a container is killed, which cannot end while one of its threads is traced.
+func (s *server) endPauses() {
+	s.forks.endRound()
+	for _, sp := range s.spaces {
+		sp.endPauses()
+	}
 }
 
 func acceptCRIU() (int, error) {
@@ -105,6 +115,7 @@ func (s *server) serveOnce() error {
 			return err
 		}
 	}
+	s.forks.endRound()
 	if fds[0].Revents != 0 {
 		return s.readFromCRIU()
 	}
@@ -112,21 +123,45 @@ func (s *server) serveOnce() error {
 	if s.criuIsRunning() {
 		return nil
 	}
-	s.turn++
-	sp := s.spaces[s.turn%len(s.spaces)]
+	sp := s.nextToLoad()
 	err := sp.ignoreTransient(sp.fillNext(s.buffer))
 	s.spaces = slices.DeleteFunc(s.spaces, (*addressSpace).closeIfLoaded)
 	return err
 }
 
+// nextToLoad prefers the spaces that have a thread paused. Meanwhile, a child that calls exec needs next to no pages.
+func (s *server) nextToLoad() *addressSpace {
+	s.turn++
+	paused := slices.DeleteFunc(slices.Clone(s.spaces), func(sp *addressSpace) bool { return len(sp.pauses) == 0 })
+	if len(paused) > 0 {
+		return paused[s.turn%len(paused)]
+	}
+	return s.spaces[s.turn%len(s.spaces)]
+}
+
 func (s *server) handleEvents(sp *addressSpace, readable bool) error {
 	if readable {
-		onFork := func(child uffd) error { return s.add(child, slices.Clone(sp.pending), sp.pages) }
-		if err := sp.readEvents(onFork); err != nil {
+		if err := s.readEventsAndForks(sp); err != nil {
 			return err
 		}
 	}
 	return sp.ignoreTransient(sp.answerFaults(s.buffer))
+}
+
+func (s *server) readEventsAndForks(sp *addressSpace) error {
+	for {
+		forkIsWaiting, err := sp.readEvents()
+		if err != nil || !forkIsWaiting {
+			return err
+		}
+		child, err := s.forks.accept(sp)
+		if err != nil || child == nil {
+			return err
+		}
+		if err := s.add(child); err != nil {
+			return err
+		}
+	}
 }
 
 // ignoreTransient returns nil if a copy need only be tried again, or if the process is gone.
@@ -150,16 +185,12 @@ func (s *addressSpace) closeIfLoaded() bool {
 	}
 	_ = send(peerFD, uint32(s.uffd))
 	_ = unix.Close(int(s.uffd))
+	s.endPauses()
 	return true
 }
 
-func (s *server) add(fd uffd, pending pendingPages, pages io.ReaderAt) error {
-	err := send(peerFD, uint32(fd), int(fd))
-	// Once the container runs, it is better served without a supervisor than not at all.
-	if err != nil && s.criuIsRunning() {
-		return fmt.Errorf("reach the supervisor: %w", err)
-	}
-	s.spaces = append(s.spaces, &addressSpace{uffd: fd, pending: pending, pages: pages})
+func (s *server) add(sp *addressSpace) error {
+	s.spaces = append(s.spaces, sp)
 	if len(s.spaces) > maxAddressSpaces {
 		return fmt.Errorf("more than %d processes are waiting for memory", maxAddressSpaces)
 	}
@@ -186,9 +217,12 @@ func (s *server) readFromCRIU() error {
 	if err != nil || fd < 0 {
 		return errors.Join(errors.New("CRIU sent no userfaultfd"), err)
 	}
+	if err := uffd(fd).handToSupervisor(); err != nil {
+		return fmt.Errorf("reach the supervisor: %w", err)
+	}
 	runs, pages, err := s.memory(pid)
 	if err != nil {
 		return err
 	}
-	return s.add(uffd(fd), runs, pages)
+	return s.add(&addressSpace{uffd: uffd(fd), pending: runs, pages: pages})
 }

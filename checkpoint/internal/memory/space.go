@@ -32,6 +32,8 @@ type addressSpace struct {
 	faults []uint64
 	// moves are the mremaps that may not have returned yet.
 	moves []move
+	// pauses are of the threads that have forked, and end when all pages are loaded.
+	pauses []*pause
 }
 
 type move struct{ from, to, length uint64 }
@@ -57,15 +59,32 @@ func (s *addressSpace) unmap(start, end uint64) {
 	}
 }
 
-// readEvents reads every event that is waiting. It calls onFork with the descriptor of each forked child.
-func (s *addressSpace) readEvents(onFork func(child uffd) error) error {
+// readEvents reads the events that are waiting, but stops at a fork, and leaves its event unread.
+//
+// There is no call to peek at an event. But the kernel keeps a fork's if it cannot give the reader
+// the child's descriptor. No other goroutine of the page server opens files, so none minds the limit.
+func (s *addressSpace) readEvents() (forkIsWaiting bool, err error) {
+	var usual unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &usual); err != nil {
+		return false, err
+	}
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: usual.Max}); err != nil {
+		return false, err
+	}
+	_, readErr := s.readUntilFork()
+	err = unix.Setrlimit(unix.RLIMIT_NOFILE, &usual)
+	if errors.Is(readErr, unix.EMFILE) || errors.Is(readErr, unix.EAGAIN) {
+		return errors.Is(readErr, unix.EMFILE), err
+	}
+	return false, errors.Join(readErr, err)
+}
+
+// readUntilFork returns the descriptor of the next forked child, or EAGAIN when no event is left.
+func (s *addressSpace) readUntilFork() (child uffd, err error) {
 	for {
 		e, err := s.uffd.next()
-		if errors.Is(err, unix.EAGAIN) {
-			return nil
-		}
 		if err != nil {
-			return fmt.Errorf("read the userfaultfd: %w", err)
+			return -1, fmt.Errorf("read the userfaultfd: %w", err)
 		}
 		switch e.kind {
 		case eventFault:
@@ -77,11 +96,16 @@ func (s *addressSpace) readEvents(onFork func(child uffd) error) error {
 		case eventRemove:
 			s.pending.drop(e.addresses())
 		case eventFork:
-			if err := onFork(e.child()); err != nil {
-				return err
-			}
+			return e.child(), nil
 		}
 	}
+}
+
+func (s *addressSpace) endPauses() {
+	for _, p := range s.pauses {
+		p.end()
+	}
+	s.pauses = nil
 }
 
 // answerFaults keeps a fault that it could not answer, for the next try.

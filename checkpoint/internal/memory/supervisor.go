@@ -20,6 +20,8 @@ func send(socket int, number uint32, fds ...int) error {
 	return unix.Sendmsg(socket, binary.NativeEndian.AppendUint32(nil, number), rights, nil, unix.MSG_NOSIGNAL)
 }
 
+func (u uffd) handToSupervisor() error { return send(peerFD, uint32(u), int(u)) }
+
 // receive fills message, and returns the descriptor that came with it, or -1.
 func receive(socket int, message []byte) (int, error) {
 	control := make([]byte, unix.CmsgSpace(4))
