@@ -15,8 +15,8 @@ type Job struct {
 	Images string
 	// WorkDir takes the logs and statistics, and identifies the job's processes.
 	WorkDir string
-	// Options are lines for CRIU's configuration file. They are constants of
-	// cri-shim's: nothing from a request or a checkpoint belongs here.
+	// Options are lines for CRIU's configuration file. They are cri-shim's constants and
+	// the kernel's numbers: no text from a request, a pod or a checkpoint belongs here.
 	Options []string
 	// Parent is an earlier dump, relative to Images, whose unchanged pages a dump leaves out.
 	Parent string
@@ -24,6 +24,9 @@ type Job struct {
 	PreDump bool
 	// Lazy restores without the pages that a server listening in WorkDir supplies.
 	Lazy bool
+	// FillHeap has glibc fill the memory that CRIU allocates, so that a field which CRIU
+	// forgets to set holds a known value other than zero. That takes time and memory.
+	FillHeap bool
 }
 
 func (j Job) configPath() string { return filepath.Join(j.WorkDir, "criu.conf") }
@@ -54,5 +57,8 @@ func (j Job) command(r Runc, verb string, args ...string) (*exec.Cmd, error) {
 	cmd.Env = append(os.Environ(),
 		"CRIU_CONFIG_FILE="+j.configPath(),
 		"PATH="+filepath.Dir(j.CRIU.Path)+":"+os.Getenv("PATH"))
+	if j.FillHeap {
+		cmd.Env = append(cmd.Env, "GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.perturb=1")
+	}
 	return cmd, nil
 }

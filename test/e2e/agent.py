@@ -27,6 +27,8 @@ def receive(caller):
     return data[:-1].decode()
 
 
+# A test may give the name "socket" to something else.
+_both_ways = socket.SHUT_RDWR
 _listener = socket.create_server(("", int(sys.argv[1])))
 while True:
     with _listener.accept()[0] as _caller:
@@ -36,6 +38,6 @@ while True:
             except Exception as _error:
                 _reply = "error %r" % _error
             _caller.sendall(_reply.encode())
-            _caller.shutdown(socket.SHUT_RDWR)
+            _caller.shutdown(_both_ways)
         except OSError:
             pass

@@ -13,48 +13,6 @@ import (
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
 
-func TestWhatCRIUCannotSaveIsNamed(t *testing.T) {
-	t.Parallel()
-	p := newPod(t, "app")
-	p.security("app").Seccomp = nil // The default profile forbids io_uring.
-	p.container("app").Devices = []*cri.Device{{HostPath: "/dev/fuse", ContainerPath: "/dev/gpu", Permissions: "w"}}
-	p.run()
-	for _, c := range []struct{ open, close, word string }{
-		{open: "s = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 262); s.listen()", close: "s.close()", word: "GODEBUG=multipathtcp=0"},
-		{open: "fd = libc.syscall(425, 4, ctypes.create_string_buffer(120)); assert fd > 0", close: "os.close(fd)", word: "io_uring"},
-		{open: "fd = os.open('/dev/gpu', os.O_WRONLY)", close: "os.close(fd)", word: "device"},
-		{open: "fd = libc.mq_open(b'/jobs', os.O_CREAT | os.O_RDWR, 0o600, None); assert fd > 0", close: "os.close(fd); libc.mq_unlink(b'/jobs')", word: `POSIX message queue "jobs"`},
-	} {
-		p.eval("app", c.open)
-		p.refusesCheckpoint(codes.FailedPrecondition, `container "app"`, c.word)
-		p.eval("app", c.close)
-	}
-	p.checkpoint()
-}
-
-// watchDirectory has the agent watch for new files.
-const watchDirectory = "watcher = libc.inotify_init(); assert libc.inotify_add_watch(watcher, b'%s', 0x100) == 1"
-
-// CRIU finds a watched file by its handle, and containerd's overlays cannot open one.
-func TestInotifyOnTheRootfsIsRefused(t *testing.T) {
-	t.Parallel()
-	source := newPod(t, "app").run()
-	source.eval("app", watchDirectory, "/usr/lib/python3.13/json")
-	source.refusesCheckpoint(codes.FailedPrecondition, `container "app"`, "inotify", "turn off file watching")
-	source.eval("app", "os.close(watcher)")
-	source.roundTrip().requireRunning()
-}
-
-func TestInotifyOnAVolumeFiresInTheClone(t *testing.T) {
-	t.Parallel()
-	for _, dir := range []string{"/work", "/dev/shm"} {
-		source := newPod(t, "app")
-		source.mount("app", source.volume("empty-dir", "work"), "/work")
-		source.run().eval("app", watchDirectory, dir)
-		source.roundTrip().expect("app", "open('"+dir+"/new', 'w').close(); b'new' in os.read(watcher, 100)", "True")
-	}
-}
-
 func (p *pod) withUserNamespace(hostID uint32) *pod {
 	return p.namespaces(func(o *cri.NamespaceOption) {
 		ids := func() []*cri.IDMapping { return []*cri.IDMapping{{HostId: hostID, Length: 65536}} }

@@ -28,8 +28,6 @@ type capture struct {
 	claim    *gate.Claim
 	entry    *entry
 	manifest format.Manifest
-	// holdings has what each container's processes hold, once they are frozen.
-	holdings []*holdings.Holdings
 }
 
 // run takes the checkpoint. If it fails, undoing its journal entry undoes every step.
@@ -37,13 +35,14 @@ func (c *capture) run(ctx context.Context) error {
 	steps := []func(context.Context) error{
 		// The pod runs.
 		c.makeDirectories,
+		c.nameWatches,
 		c.drainCalls,
 		c.preCopy,
-		c.freeze,
+		c.freezeWhenSavable,
 
 		// The pod is frozen.
 		c.checkNoClientWasServed,
-		c.readHoldings,
+		c.noteRepairs,
 		c.holdConnections,
 		c.saveProcessesAndFiles,
 		c.thaw,
@@ -83,39 +82,15 @@ func (c *capture) drainCalls(ctx context.Context) error {
 	return c.claim.BlockCalls(ctx, c.source.selectedIDs())
 }
 
-func (c *capture) freeze(context.Context) error {
-	c.manifest.Created = time.Now()
-	for _, ctr := range c.source.containers {
-		if err := ctr.freeze(); err != nil {
-			return fault.InContainer(ctr.name(), err)
-		}
-	}
-	return nil
-}
-
-// readHoldings refuses what two containers share and a restore would split in two.
-func (c *capture) readHoldings(context.Context) error {
-	for _, ctr := range c.source.containers {
-		held, err := ctr.readHoldings()
-		if err != nil {
-			return fault.InContainer(ctr.name(), err)
-		}
-		for i, earlier := range c.holdings {
-			if what := holdings.Shared(earlier, held); what != "" {
-				return fault.New(codes.FailedPrecondition, "containers %q and %q share %s, and CRIU restores containers one at a time; "+
-					"close it in one of them, or share a plain file or a TCP connection instead", c.source.containers[i].name(), ctr.name(), what)
-			}
-		}
-		c.holdings = append(c.holdings, held)
-	}
-	return nil
-}
-
 func (c *capture) holdConnections(ctx context.Context) error {
 	if c.options.CloseTCP {
 		return nil
 	}
-	connections, err := holdings.Connections(c.holdings)
+	var held []*holdings.Holdings
+	for _, ctr := range c.source.containers {
+		held = append(held, ctr.held)
+	}
+	connections, err := holdings.Connections(held)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/sleepers"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -37,6 +37,13 @@ type container struct {
 	overlay layer.Overlay
 	// layerBytes is the size of the writable layer before the freeze.
 	layerBytes int64
+	// watched has a name for the files with an inotify watch that CRIU could not name.
+	watched map[holdings.Inode]string
+
+	// These are read while it is frozen.
+	held      *holdings.Holdings
+	databases []holdings.File
+	repairs   repair.List
 }
 
 func (c *container) id() string { return c.info.Status.GetId() }
@@ -102,31 +109,25 @@ func (c *container) unsavedVolume(path string) (specs.Mount, bool) {
 	return mount, mounts.IsBind(mount) && !isScratch
 }
 
-// readHoldings refuses what a restore would have to write to a volume that is not the pod's own.
-func (c *container) readHoldings() (*holdings.Holdings, error) {
-	pids, err := c.pids()
-	if err != nil {
-		return nil, err
+// criuOptions has the lines for CRIU's configuration that depend on what the container holds.
+func (c *container) criuOptions() (options []string) {
+	if c.held == nil {
+		return nil // It is a round of a pre-copy.
 	}
-	held, err := holdings.Read(c.info.Pid, pids)
-	if err != nil {
-		return nil, err
-	}
-	c.saved.Relinks = held.Relinks
-	deleted := slices.Concat(slices.Collect(maps.Keys(held.Relinks)), slices.Collect(maps.Values(held.Nameless)))
-	for _, name := range deleted {
-		if _, unsaved := c.unsavedVolume(name); unsaved {
-			return nil, fault.New(codes.FailedPrecondition, "the deleted file %q is open on a volume that is not saved, and a restore would have to write there; "+
-				"close it, or keep temporary files in an emptyDir", name)
+	// CRIU refuses a Unix socket whose peer is elsewhere, unless it is told of it.
+	for inode, socket := range c.held.Sockets {
+		if socket.Unix != nil && socket.Unix.PeerInode != 0 && c.held.Sockets[socket.Unix.PeerInode] == nil {
+			options = append(options, fmt.Sprintf("external unix[%d]", inode))
 		}
 	}
-	return held, nil
+	return options
 }
 
 func (c *container) dump(ctx context.Context, job runtime.Job) error {
 	if err := os.MkdirAll(job.Images, 0o700); err != nil {
 		return err
 	}
+	job.Options = slices.Concat(job.Options, c.criuOptions())
 	err := c.runc.Dump(ctx, c.id(), job, len(c.saved.Relinks) > 0)
 	if err != nil && ctx.Err() == nil {
 		return criulog.Explain(err, filepath.Join(job.WorkDir, "dump.log"))

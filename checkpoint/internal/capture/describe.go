@@ -12,6 +12,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
@@ -27,7 +28,7 @@ type configDump struct {
 }
 
 // describe writes the documents and fills in the manifest. It reads nothing from the pod, which may have changed or gone.
-func (c *capture) describe(context.Context) error {
+func (c *capture) describe(ctx context.Context) error {
 	node, err := compat.ThisNode(c.source.criu)
 	if err != nil {
 		return err
@@ -45,7 +46,7 @@ func (c *capture) describe(context.Context) error {
 	}
 	for i, ctr := range c.source.containers {
 		c.manifest.Containers = append(c.manifest.Containers, ctr.saved)
-		summary, err := c.checkImages(i, ctr)
+		summary, err := c.checkImages(ctx, i, ctr)
 		if err != nil {
 			return fault.InContainer(ctr.name(), err)
 		}
@@ -57,7 +58,7 @@ func (c *capture) describe(context.Context) error {
 }
 
 // checkImages keeps what no restore would accept from being reported as saved.
-func (c *capture) checkImages(i int, ctr *container) (images.Summary, error) {
+func (c *capture) checkImages(ctx context.Context, i int, ctr *container) (images.Summary, error) {
 	set, err := images.Open(c.imagesDir(i))
 	if err == nil {
 		err = compat.Images(set, ctr.info.Spec, ctr.mounts)
@@ -69,6 +70,10 @@ func (c *capture) checkImages(i int, ctr *container) (images.Summary, error) {
 		if err := ctr.checkStateless(set); err != nil {
 			return images.Summary{}, err
 		}
+	}
+	ctr.repairs.FileIDs, err = repair.FindFileIDs(ctx, set, ctr.databases)
+	if err != nil {
+		return images.Summary{}, err
 	}
 	return images.Summarize(c.imagesDir(i))
 }
@@ -82,6 +87,7 @@ func (c *capture) describeContainer(i int, ctr *container, summary images.Summar
 	return errors.Join(
 		os.WriteFile(filepath.Join(dir, format.StatsFile), stats, 0o600),
 		format.WriteJSON(dir, images.SummaryFile, summary),
+		format.WriteJSON(dir, repair.File, ctr.repairs),
 		format.WriteJSON(dir, format.SpecFile, ctr.info.Spec),
 		format.WriteJSON(dir, format.CRIConfigFile, ctr.info.Config),
 		format.WriteJSON(dir, format.ConfigFile, configDump{

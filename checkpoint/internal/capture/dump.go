@@ -30,7 +30,7 @@ func (c *capture) saveProcessesAndFiles(ctx context.Context) error {
 	}
 	// To save a relinked file CRIU makes a link beside it. The archives must not
 	// catch those, and two containers might choose the same name.
-	if slices.ContainsFunc(c.holdings, func(held *holdings.Holdings) bool { return len(held.Relinks) > 0 }) {
+	if slices.ContainsFunc(c.source.containers, func(ctr *container) bool { return len(ctr.saved.Relinks) > 0 }) {
 		return parallel.Run(ctx, 1, slices.Concat(c.archiveTasks(), c.dumpTasks()))
 	}
 	return parallel.Run(ctx, cores+1, slices.Concat(c.dumpTasks(), c.archiveTasks()))
@@ -42,7 +42,8 @@ func (c *capture) job(i int) runtime.Job {
 		CRIU:    c.source.criu,
 		Images:  c.imagesDir(i),
 		WorkDir: filepath.Join(c.entry.WorkDir, strconv.Itoa(i)),
-		Options: []string{"ghost-limit 1G"},
+		// Without force-irmap a watch may be saved by its handle, and a clone would watch the source's file.
+		Options: []string{"ghost-limit 1G", "force-irmap"},
 	}
 	if c.options.CloseTCP {
 		job.Options = append(job.Options, "tcp-close")
@@ -59,8 +60,12 @@ func (c *capture) job(i int) runtime.Job {
 
 func (c *capture) dumpTasks() (tasks []parallel.Task) {
 	for i, ctr := range c.source.containers {
+		job := c.job(i)
+		// For such a timer CRIU reads the thread's ID before it has set it. It would fail on a
+		// zero, and another thread's ID could not be told from a true one. A restore corrects the value.
+		job.FillHeap = slices.ContainsFunc(ctr.held.Processes, func(p *holdings.Process) bool { return p.HasMainThreadTimer })
 		tasks = append(tasks, func(ctx context.Context) error {
-			return fault.InContainer(ctr.name(), ctr.dump(ctx, c.job(i)))
+			return fault.InContainer(ctr.name(), ctr.dump(ctx, job))
 		})
 	}
 	return tasks

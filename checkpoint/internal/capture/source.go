@@ -10,6 +10,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -78,7 +79,12 @@ func (src *source) addContainer(ctx context.Context, client *runtime.Client, inf
 	if err != nil {
 		return err
 	}
-	ctr := &container{info: info, saved: format.Container{Name: info.Name(), ImageID: imageID}, owner: mounts.OwnerOf(src.pod, info)}
+	ctr := &container{
+		info:    info,
+		saved:   format.Container{Name: info.Name(), ImageID: imageID},
+		owner:   mounts.OwnerOf(src.pod, info),
+		watched: map[holdings.Inode]string{},
+	}
 	if err := ctr.locate(ctx); err != nil {
 		return err
 	}

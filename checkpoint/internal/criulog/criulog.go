@@ -38,19 +38,9 @@ var diagnoses = []diagnosis{
 		cause:   podstate.ByNode,
 	},
 	{
-		pattern: regexp.MustCompile(`Unsupported proto 262`),
-		code:    codes.FailedPrecondition,
-		advice:  "CRIU cannot save a Multipath TCP socket; turn it off, in a Go program with GODEBUG=multipathtcp=0",
-	},
-	{
-		pattern: regexp.MustCompile(`io_uring`),
-		code:    codes.FailedPrecondition,
-		advice:  "CRIU cannot save io_uring; turn it off, in Node.js with UV_USE_IO_URING=0",
-	},
-	{
 		pattern: regexp.MustCompile(`fsnotify|irmap`),
 		code:    codes.FailedPrecondition,
-		advice:  "CRIU cannot save this inotify watch; turn off file watching, or have the program poll",
+		advice:  "a file that has an inotify watch cannot be found by name; remove the watch, or put the file back",
 	},
 	{
 		pattern: regexp.MustCompile(`\(chr \d+|unknown device|Can't handle non-regular mapping|Unsupported mapping found|of that type \[[26]0\d\d\d\]`),
@@ -58,9 +48,10 @@ var diagnoses = []diagnosis{
 		advice:  "a GPU or other device is open, and CRIU cannot save it; close it first",
 	},
 	{
-		pattern: regexp.MustCompile(`External socket is used|Can't dump half of stream unix`),
-		code:    codes.FailedPrecondition,
-		advice:  "a Unix socket is connected to something outside the container; close it first, or use TCP over loopback within the pod",
+		pattern: regexp.MustCompile(`Could not initialize kernel features|kerndat`),
+		code:    codes.Internal,
+		advice:  "CRIU does not work on this node; run `cri-shim doctor`",
+		cause:   podstate.ByNode,
 	},
 	{
 		pattern: regexp.MustCompile(`Can't dump ghost file`),
@@ -77,6 +68,11 @@ var diagnoses = []diagnosis{
 		pattern: regexp.MustCompile(`nested \w+ namespace|Can't dump nested`),
 		code:    codes.FailedPrecondition,
 		advice:  "a process made a namespace of its own, which CRIU cannot save; turn off the program's sandboxing",
+	},
+	{
+		pattern: regexp.MustCompile(`ctty inheritance`),
+		code:    codes.FailedPrecondition,
+		advice:  "a shell with job control is running a command on the container's terminal; end the command, or start the shell with +m",
 	},
 	{
 		pattern: regexp.MustCompile(`Address already in use`),
@@ -125,7 +121,7 @@ func Explain(failure error, path string) error {
 			return podstate.WithCause(cmp.Or(d.cause, podstate.ByCheckpoint), fault.New(d.code, "%s. CRIU said: %s", d.advice, quoted))
 		}
 	}
-	return podstate.WithCause(podstate.ByCheckpoint, fault.New(codes.Internal, "CRIU failed; run `cri-shim doctor` to check the node. CRIU said: %s", quoted))
+	return podstate.WithCause(podstate.ByCheckpoint, fault.New(codes.Internal, "CRIU failed on something that this container holds; find it by CRIU's words, and close it or turn it off. CRIU said: %s", quoted))
 }
 
 func errorLines(path string) (lines []string) {

@@ -27,6 +27,9 @@ func WriteJSON[T any](dir, name string, document T) error {
 	if err != nil {
 		return err
 	}
+	if len(data) >= maxDocumentBytes {
+		return fmt.Errorf("%s takes %d bytes, over the limit of %d", name, len(data), maxDocumentBytes)
+	}
 	return os.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o600)
 }
 

@@ -34,7 +34,7 @@ func header(kind string) []byte {
 	var magic []byte
 	switch kind {
 	case "INVENTORY":
-	case "STATS":
+	case "STATS", "IRMAP_CACHE":
 		magic = binary.LittleEndian.AppendUint32(magic, uint32(magics["IMG_SERVICE"]))
 	default:
 		magic = binary.LittleEndian.AppendUint32(magic, uint32(magics["IMG_COMMON"]))

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/creds"
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
@@ -117,6 +118,11 @@ func readEverything(dir string) []error {
 		return []error{err}
 	}
 	set.MaxPID()
+	set.RearmTimers(time.Minute)
+	set.DisconnectUnix()
+	set.RenameUnix(map[uint32]string{0: "/renamed"})
+	set.UnixPaths()
+	set.MoveWatches(filepath.Clean)
 	set.KeepHostname()
 	set.Readdress(map[netip.Addr]netip.Addr{netip.MustParseAddr("10.0.0.10"): netip.MustParseAddr("10.0.0.20")})
 	set.BoundAddresses()
@@ -129,9 +135,17 @@ func readEverything(dir string) []error {
 	_, threadsErr := set.AdaptThreads(&specs.Process{Rlimits: []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 10, Hard: 10}}})
 	// The empty path is this process's own IPC namespace, whose limits are only read.
 	ipcErr := set.ShareIPC("", func(uint32) bool { return true }, true)
+	reservationsErr := set.ExemptReservations()
 	chooseErr := set.ChooseLazyPages()
 	_, _, lazyErr := LazyPages(dir, 1)
-	return []error{namespacesErr, mountsErr, filesErr, segmentsErr, threadsErr, ipcErr, chooseErr, lazyErr, set.AdaptCgroups(true), set.Save()}
+	return []error{
+		namespacesErr, mountsErr, filesErr, segmentsErr, threadsErr, ipcErr, reservationsErr, chooseErr, lazyErr,
+		set.KeepEager(1, []uint64{pageSize}),
+		set.ReopenDeleted(func(string) bool { return true }),
+		set.BindPresentSources(),
+		set.AdaptCgroups(true),
+		set.Save(),
+	}
 }
 
 // Without this, FuzzSet could be stopping at the first image.

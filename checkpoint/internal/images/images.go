@@ -112,8 +112,10 @@ func (s *Set) KeepHostname() { s.inventory.RootIds.UtsNsId = s.ids.UtsNsId }
 
 // Mounts returns the container's mount table.
 func (s *Set) Mounts() ([]*mnt.MntEntry, error) {
-	return read[mnt.MntEntry](s.dir, fmt.Sprintf("mountpoints-%d.img", s.ids.GetMntNsId()), "MNTS")
+	return read[mnt.MntEntry](s.dir, s.mountsImage(), "MNTS")
 }
+
+func (s *Set) mountsImage() string { return fmt.Sprintf("mountpoints-%d.img", s.ids.GetMntNsId()) }
 
 // memoryAreas returns a process's mappings. A zombie has none.
 func (s *Set) memoryAreas(pid uint32) ([]*vma.VmaEntry, error) {

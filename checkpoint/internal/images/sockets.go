@@ -60,6 +60,17 @@ func (s *Set) Readdress(moves map[netip.Addr]netip.Addr) {
 	}
 }
 
+// LinkLocalAddresses returns the IPv6 link-local addresses that sockets are bound to, with the names of their interfaces.
+func (s *Set) LinkLocalAddresses() map[netip.Addr]string {
+	addresses := map[netip.Addr]string{}
+	for sk := range s.sockets {
+		if addr := address(sk.GetSrcAddr()); addr.Is6() && addr.IsLinkLocalUnicast() {
+			addresses[addr] = sk.GetIfname()
+		}
+	}
+	return addresses
+}
+
 // Connections lists the TCP connections.
 func (s *Set) Connections() (all []nethold.Connection) {
 	for sk := range s.sockets {

@@ -33,6 +33,9 @@ type Thread struct {
 	Core *core.CoreEntry
 	// Filtered says that it will be restored under seccomp.
 	Filtered bool
+
+	// siblings are the IDs of all the threads of its process.
+	siblings []uint32
 }
 
 func coreImage(tid uint32) string { return fmt.Sprintf("core-%d.img", tid) }
@@ -64,6 +67,7 @@ func (s *Set) EachThread(visit func(Thread) error) error {
 		for _, tid := range tids {
 			thread, err := s.readThread(tid, filtersAllThreads(leader, filters))
 			if err == nil {
+				thread.siblings = tids
 				err = visit(thread)
 			}
 			if err != nil {
@@ -114,6 +118,7 @@ func (s *Set) AdaptThreads(p *specs.Process) (stopped []uint32, err error) {
 		}
 		t.Core.ThreadCore.CgSet = new(uint32(containerCgroupSet))
 		if t.Core.GetTc() != nil {
+			aimTimers(t.Core.GetTc(), t.ID, t.siblings)
 			if err := adaptProcess(t.Core.GetTc(), p); err != nil {
 				return err
 			}

@@ -96,3 +96,9 @@ func IsWrittenPerPod(m specs.Mount) bool {
 	}
 	return slices.Contains(projections, path.Base(path.Dir(m.Source)))
 }
+
+// version is the directory in which kubelet writes one version of a projected volume.
+var version = regexp.MustCompile(`/\.\.\d{4}(_\d\d){5}\.\d+(/|$)`)
+
+// CurrentVersion returns a path through the symlink ..data, which leads to the current version in every pod.
+func CurrentVersion(name string) string { return version.ReplaceAllString(name, "/..data$2") }

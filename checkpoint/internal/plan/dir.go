@@ -1,10 +1,13 @@
 package plan
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/memory"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 )
 
 // Dir is the directory of one sandbox's plans. It has one below it for each container that is yet to start.
@@ -93,4 +96,20 @@ func (d Dir) ReadContainer(id string) (Container, error) {
 // WriteContainer writes a container's plan.
 func (d Dir) WriteContainer(id string, container Container) error {
 	return containerFile.Write(d.ContainerPath(id), container)
+}
+
+func (d Dir) datagramsPath() string { return filepath.Join(string(d), "datagrams.json") }
+
+// ReadDatagramClients returns the restored sockets that are connected to another container's.
+func (d Dir) ReadDatagramClients() ([]repair.DatagramClient, error) {
+	clients, err := datagramsFile.Read(d.datagramsPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return clients, err
+}
+
+// WriteDatagramClients replaces them.
+func (d Dir) WriteDatagramClients(clients []repair.DatagramClient) error {
+	return datagramsFile.Write(d.datagramsPath(), clients)
 }

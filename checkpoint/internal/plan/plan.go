@@ -9,6 +9,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -16,6 +17,7 @@ import (
 var (
 	podFile       = statefile.Format[Pod]{Version: 1}
 	containerFile = statefile.Format[Container]{Version: 1}
+	datagramsFile = statefile.Format[[]repair.DatagramClient]{Version: 1}
 )
 
 // Pod is what a pod's containers share.
@@ -68,6 +70,7 @@ type Container struct {
 	// MountPoints is what the mounts were checked against.
 	MountPoints map[string]string `json:"mountPoints"`
 	Links       []Link            `json:"links"`
+	Repairs     repair.List       `json:"repairs,omitzero"`
 	// Segments are the SysV segments that it maps.
 	Segments []uint32 `json:"segments"`
 	// Stopped are the processes that were stopped when saved, by their IDs in the container.

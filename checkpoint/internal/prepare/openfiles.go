@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/regfile"
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -15,10 +14,6 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
-
-// generation is the directory in which kubelet writes one version of a projected
-// volume. The symlink ..data always leads to the current one.
-var generation = regexp.MustCompile(`/\.\.\d{4}(_\d\d){5}\.\d+(/|$)`)
 
 // adaptFiles deals with the open files that lie outside the checkpoint.
 func (t *target) adaptFiles(relinks map[string]string) error {
@@ -37,7 +32,7 @@ func (t *target) adaptFiles(relinks map[string]string) error {
 			// A container that starts earlier may have written to it by then.
 			acceptAnyContent(f)
 		case mounts.IsWrittenPerPod(m):
-			f.Name = new(generation.ReplaceAllString(f.GetName(), "/..data$2"))
+			f.Name = new(mounts.CurrentVersion(f.GetName()))
 			acceptAnyContent(f)
 		default:
 			if err := checkVolumeFile(f, m.Source, rel); err != nil {

@@ -158,8 +158,14 @@ func (p *Preparation) writeContainerPlan(plans plan.Dir, t *target) error {
 	t.plan.MaxBackupBytes = p.options.MaxBackupBytes
 	t.plan.Signal = p.options.Signal
 	t.plan.PublicVariables = p.options.PublicVariables
+	if err := t.images.ExemptReservations(); err != nil {
+		return unusable(err)
+	}
 	if p.options.Lazy {
 		if err := t.images.ChooseLazyPages(); err != nil {
+			return unusable(err)
+		}
+		if err := t.keepRepairedPagesEager(); err != nil {
 			return unusable(err)
 		}
 	}

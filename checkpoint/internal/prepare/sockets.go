@@ -27,10 +27,15 @@ func (p *Preparation) adaptSockets(pod *runtime.Pod, summaries []images.Summary)
 			savedEnds[moves.connection(connection)] = true
 		}
 	}
-	isKept := func(c nethold.Connection) bool { return !p.options.CloseTCP && savedEnds[c.Reverse()] }
+	isKept := func(c nethold.Connection) bool {
+		return !p.options.CloseTCP && savedEnds[c.Reverse()] && !isLinkLocal6(c.Local.Addr())
+	}
 
 	netns, _ := runtime.Namespace(pod.Spec, specs.NetworkNamespace)
 	for _, t := range p.targets {
+		if err := moves.addLinkLocal(netns, t.images.LinkLocalAddresses()); err != nil {
+			return nil, err
+		}
 		t.images.Readdress(moves)
 		t.images.Disconnect(isKept)
 		if err := checkAddresses(netns, t.images.BoundAddresses()); err != nil {
@@ -44,7 +49,9 @@ func (p *Preparation) adaptSockets(pod *runtime.Pod, summaries []images.Summary)
 		// A container that could not follow is better found out before the first is restored.
 		var bound []netip.AddrPort
 		for _, end := range summary.Bound {
-			bound = append(bound, moves.end(end))
+			if !isLinkLocal6(end.Addr()) { // Only the images say which interface it is on.
+				bound = append(bound, moves.end(end))
+			}
 		}
 		if err := checkAddresses(netns, bound); err != nil {
 			return nil, fault.InContainer(name, err)
@@ -86,6 +93,30 @@ func addressMoves(before, after []string) moves {
 		}
 	}
 	return paired
+}
+
+func isLinkLocal6(address netip.Addr) bool { return address.Is6() && address.IsLinkLocalUnicast() }
+
+// addLinkLocal pairs each old link-local address with that of the new pod's interface of the same name.
+func (m moves) addLinkLocal(netns string, interfaces map[netip.Addr]string) error {
+	if len(interfaces) == 0 {
+		return nil
+	}
+	return thread.Join(netns, func() error {
+		for old, name := range interfaces {
+			var addresses []net.Addr
+			if link, err := net.InterfaceByName(name); err == nil {
+				addresses, _ = link.Addrs() // checkAddresses names an address that did not move.
+			}
+			for _, address := range addresses {
+				prefix, _ := netip.ParsePrefix(address.String())
+				if isLinkLocal6(prefix.Addr()) && m[old] != old {
+					m[old] = prefix.Addr()
+				}
+			}
+		}
+		return nil
+	})
 }
 
 // checkAddresses names a missing address, which CRIU's own error does not.

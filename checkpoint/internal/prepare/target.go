@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -61,6 +62,16 @@ func (p *Preparation) AddContainer(ctx context.Context, pod *runtime.Pod, plans 
 	}
 	if err := t.checkAndAdaptImages(imagesDir); err != nil {
 		return unusable(err)
+	}
+	t.plan.Repairs, err = p.readRepairs(ctx, index)
+	if err != nil {
+		return unusable(err)
+	}
+	if err := t.repairImages(time.Since(p.checkpoint.Created)); err != nil {
+		return unusable(err)
+	}
+	if err := t.checkSocketsAreFree(); err != nil {
+		return err
 	}
 	if err := t.adaptFiles(saved.Relinks); err != nil {
 		return unusable(err)

@@ -57,6 +57,7 @@ func (r *restore) run(ctx context.Context) error {
 
 		// The processes exist, and are stopped until start.go continues them.
 		r.armPageServer,
+		r.repairProcesses,
 		r.writeIdentity,
 		r.recordCreated,
 	}

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 
 	"github.com/prometheus/procfs"
@@ -18,10 +17,10 @@ import (
 // Connections lists the TCP connections of the containers, which share
 // a network namespace. Other sockets in that namespace are left out.
 func Connections(containers []*Holdings) ([]nethold.Connection, error) {
-	if !slices.ContainsFunc(containers, func(h *Holdings) bool { return len(h.sockets) > 0 }) {
+	if !slices.ContainsFunc(containers, func(h *Holdings) bool { return len(h.Sockets) > 0 }) {
 		return nil, nil
 	}
-	proc, err := procfs.NewFS(fmt.Sprintf("/proc/%d", containers[0].firstPID))
+	proc, err := procfs.NewFS(fmt.Sprintf("/proc/%d", containers[0].Root))
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +32,7 @@ func Connections(containers []*Holdings) ([]nethold.Connection, error) {
 			return nil, fmt.Errorf("list TCP sockets: %w", err)
 		}
 		for _, row := range rows {
-			if row.RemPort != 0 && slices.ContainsFunc(containers, func(h *Holdings) bool { return h.sockets[row.Inode] }) {
+			if row.RemPort != 0 && slices.ContainsFunc(containers, func(h *Holdings) bool { return h.Sockets[row.Inode] != nil }) {
 				connections = append(connections, nethold.Connection{Local: endpoint(row.LocalAddr, row.LocalPort), Remote: endpoint(row.RemAddr, row.RemPort)})
 			}
 		}
@@ -50,33 +49,20 @@ func endpoint(ip net.IP, port uint64) netip.AddrPort {
 // that was killed. It does what it can; a socket that it misses fails its owner's
 // next call, as it would have anyway.
 func LeaveRepairMode(pids []int) {
-	for _, pid := range pids {
-		p, err := procfs.NewProc(pid)
-		if err != nil {
-			continue
-		}
-		pidfd, err := unix.PidfdOpen(pid, 0)
-		if err != nil {
-			continue
-		}
-		fds, _ := p.FileDescriptors()
-		for _, fd := range fds {
-			target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", pid, fd))
-			if _, ok := socketInode(target); ok {
-				leaveRepairMode(pidfd, int(fd))
+	processes, _ := List(pids)
+	for _, p := range processes {
+		for _, d := range p.Descriptors {
+			if _, ok := socketInode(d.Target); ok {
+				_ = d.Borrow(leaveRepairMode)
 			}
 		}
-		_ = unix.Close(pidfd)
 	}
 }
 
-func leaveRepairMode(pidfd, fd int) {
-	socket, err := unix.PidfdGetfd(pidfd, fd, 0)
-	if err != nil {
-		return
+func leaveRepairMode(socket int) error {
+	on, err := unix.GetsockoptInt(socket, unix.IPPROTO_TCP, unix.TCP_REPAIR)
+	if err != nil || on == 0 {
+		return err
 	}
-	if on, err := unix.GetsockoptInt(socket, unix.IPPROTO_TCP, unix.TCP_REPAIR); err == nil && on != 0 {
-		_ = unix.SetsockoptInt(socket, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF)
-	}
-	_ = unix.Close(socket)
+	return unix.SetsockoptInt(socket, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF)
 }

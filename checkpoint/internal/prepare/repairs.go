@@ -1,0 +1,105 @@
+package prepare
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+)
+
+// readRepairs returns none for a checkpoint of format version 1.
+func (p *Preparation) readRepairs(ctx context.Context, i int) (repair.List, error) {
+	name := format.ContainerPath(i, repair.File)
+	if !slices.ContainsFunc(p.checkpoint.Files, func(file format.File) bool { return file.Path == name }) {
+		return repair.List{}, nil
+	}
+	list, err := format.ReadJSON[repair.List](ctx, p.checkpoint, name)
+	if err != nil {
+		return repair.List{}, err
+	}
+	return *list, nil
+}
+
+// repairImages makes the repairs that CRIU can carry out itself. The wrapper makes the rest.
+func (t *target) repairImages(age time.Duration) error {
+	t.images.RearmTimers(age)
+	t.images.DisconnectUnix()
+	paths := map[uint32]string{}
+	for _, socket := range t.plan.Repairs.SocketNames {
+		paths[socket.Inode] = socket.Path
+	}
+	t.images.RenameUnix(paths)
+	t.images.MoveWatches(func(name string) string {
+		if t.isWrittenPerPod(name) {
+			return mounts.CurrentVersion(name)
+		}
+		return name
+	})
+	if err := t.images.ReopenDeleted(t.isWrittenPerPod); err != nil {
+		return err
+	}
+	return t.images.BindPresentSources()
+}
+
+func (t *target) isWrittenPerPod(name string) bool {
+	mount, _ := t.mounts.Locate(name)
+	return mounts.IsWrittenPerPod(mount)
+}
+
+// keepRepairedPagesEager follows ChooseLazyPages.
+func (t *target) keepRepairedPagesEager() error {
+	addresses := map[uint32][]uint64{}
+	for _, id := range t.plan.Repairs.FileIDs {
+		addresses[id.Process] = append(addresses[id.Process], id.Address, id.Address+repair.FileIDBytes-1)
+	}
+	for pid := range addresses {
+		if err := t.images.KeepEager(pid, addresses[pid]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkSocketsAreFree keeps CRIU from replacing a socket that is in use on a volume which others share.
+// Only a checkpoint of format version 1 can have a socket there.
+func (t *target) checkSocketsAreFree() error {
+	for _, name := range t.images.UnixPaths() {
+		mount, relative := t.mounts.Locate(name)
+		if _, isScratch := t.owner.Scratch(mount); isScratch || !mounts.IsBind(mount) {
+			continue
+		}
+		onNode, err := securejoin.SecureJoin(mount.Source, relative)
+		if err == nil && isBound(onNode) {
+			return podstate.WithCause(podstate.ByPod, fault.New(codes.FailedPrecondition,
+				"the Unix socket %q, on a volume that is not saved, is in use; stop the original pod first, or put the socket in an emptyDir", name))
+		}
+	}
+	return nil
+}
+
+// isBound tries with a datagram socket, which a server does not notice. A stream socket answers EPROTOTYPE.
+func isBound(name string) bool {
+	file, err := unix.Open(name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(file)
+	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return true
+	}
+	defer unix.Close(socket)
+	// The real path may be too long for a socket.
+	return !errors.Is(unix.Connect(socket, &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d", file)}), unix.ECONNREFUSED)
+}

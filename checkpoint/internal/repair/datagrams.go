@@ -1,0 +1,82 @@
+package repair
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
+)
+
+// DatagramPeer is for a Unix datagram socket that is connected to one outside its container, as a
+// statsd or syslog client is. Such clients seldom connect again, and the server may be restored after them.
+type DatagramPeer struct {
+	Descriptor
+	// Container has the peer. It is empty if the peer was not saved.
+	Container string `json:"container,omitempty"`
+	// Name is the peer's, in that container or else in this one. An abstract name starts with a zero byte.
+	Name []byte `json:"name"`
+}
+
+func noteDatagramPeers(held *holdings.Holdings, pod map[string]*holdings.Holdings) (noted []DatagramPeer) {
+	for _, socket := range held.Sockets {
+		if socket.Unix == nil || socket.Type != unix.SOCK_DGRAM || socket.Unix.PeerName == "" || held.Sockets[socket.Unix.PeerInode] != nil {
+			continue
+		}
+		peer := DatagramPeer{Descriptor: descriptorOf(socket.Descriptor), Name: []byte(socket.Unix.PeerName)}
+		for name, other := range pod {
+			server := other.Sockets[socket.Unix.PeerInode]
+			if server == nil {
+				continue
+			}
+			peer.Container = name
+			if file := server.Unix.File; file != nil {
+				peer.Name = []byte(file.Path)
+			}
+		}
+		noted = append(noted, peer)
+	}
+	return noted
+}
+
+// DatagramClient is a restored socket that is to be connected whenever its peer is restored.
+type DatagramClient struct {
+	Peer DatagramPeer `json:"peer"`
+	// PID is its process on the node. That may be running, so Inode tells whether the descriptor is still the socket.
+	PID   int    `json:"pid"`
+	Inode uint64 `json:"inode"`
+}
+
+// DatagramClients finds the clone's sockets.
+func (c *Clone) DatagramClients(list List) (clients []DatagramClient, _ error) {
+	for _, peer := range list.Datagrams {
+		var stat unix.Stat_t
+		if err := c.borrow(peer.Descriptor, func(fd int) error { return unix.Fstat(fd, &stat) }); err != nil {
+			return nil, err
+		}
+		clients = append(clients, DatagramClient{Peer: peer, PID: c.pids[peer.Process], Inode: stat.Ino})
+	}
+	return clients, nil
+}
+
+// Connect looks for the peer in the given root. If either end is gone, the client is left
+// as if its server had restarted: its next send fails.
+func (d DatagramClient) Connect(root holdings.Root) {
+	_ = holdings.Borrow(d.PID, d.Peer.FD, func(fd int) error {
+		var stat unix.Stat_t
+		if err := unix.Fstat(fd, &stat); err != nil || stat.Ino != d.Inode {
+			return err
+		}
+		name := string(d.Peer.Name)
+		if strings.HasPrefix(name, "\x00") {
+			return unix.Connect(fd, &unix.SockaddrUnix{Name: "@" + name[1:]})
+		}
+		file, err := root.Open(name, unix.O_PATH)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(file)
+		return unix.Connect(fd, &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d", file)})
+	})
+}

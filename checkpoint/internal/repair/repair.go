@@ -1,0 +1,104 @@
+// Package repair puts right in a clone what CRIU loses. It notes such state while the source is frozen,
+// and applies it to the restored processes before they run. Each kind has a file of its own.
+// Repairs that need only CRIU's images are in package images.
+package repair
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
+)
+
+// File is the name of a List in a container's directory of a checkpoint.
+const File = "repairs.json"
+
+// List has the repairs of one container. Its process and thread IDs are the container's own.
+type List struct {
+	Sockets     []SocketOptions `json:"sockets,omitempty"`
+	SocketNames []SocketName    `json:"socketNames,omitempty"`
+	Datagrams   []DatagramPeer  `json:"datagrams,omitempty"`
+	Threads     []Thread        `json:"threads,omitempty"`
+	FileIDs     []FileID        `json:"fileIDs,omitempty"`
+}
+
+// Descriptor names a process's file descriptor.
+type Descriptor struct {
+	Process uint32 `json:"process"`
+	FD      int    `json:"fd"`
+}
+
+func descriptorOf(d holdings.Descriptor) Descriptor {
+	return Descriptor{Process: d.Process.InnerPID, FD: d.Number}
+}
+
+// Note reads a frozen container, given all of the pod's by name. FindFileIDs completes the list later.
+func Note(ctx context.Context, held *holdings.Holdings, pod map[string]*holdings.Holdings) (list List, err error) {
+	list.Sockets, err = noteSocketOptions(held)
+	if err != nil {
+		return list, fmt.Errorf("read socket options: %w", err)
+	}
+	list.SocketNames, err = noteSocketNames(ctx, held)
+	if err != nil {
+		return list, err
+	}
+	list.Datagrams = noteDatagramPeers(held, pod)
+	list.Threads, err = noteThreads(held)
+	if err != nil {
+		return list, fmt.Errorf("read how threads are scheduled: %w", err)
+	}
+	return list, nil
+}
+
+// Clone is a restored container whose processes are still stopped.
+type Clone struct {
+	root holdings.Root
+	// pids maps the IDs of its processes to those on the node.
+	pids map[uint32]int
+}
+
+// NewClone finds the processes pids, whose first ancestor is firstPID.
+func NewClone(firstPID int, pids []int) (*Clone, error) {
+	clone := &Clone{root: holdings.Root(firstPID), pids: map[uint32]int{}}
+	for _, pid := range pids {
+		inner, err := holdings.InnerPID(pid)
+		if err != nil {
+			return nil, err
+		}
+		clone.pids[inner] = pid
+	}
+	return clone, nil
+}
+
+func (c *Clone) pid(process uint32) (int, error) {
+	pid, ok := c.pids[process]
+	if !ok {
+		return 0, fmt.Errorf("the checkpoint has no process %d", process)
+	}
+	return pid, nil
+}
+
+func (c *Clone) borrow(d Descriptor, use func(fd int) error) error {
+	pid, err := c.pid(d.Process)
+	if err != nil {
+		return err
+	}
+	return holdings.Borrow(pid, d.FD, use)
+}
+
+// Apply makes the repairs that need no other container.
+func (c *Clone) Apply(list List) error {
+	if err := c.setSocketOptions(list.Sockets); err != nil {
+		return fmt.Errorf("put back socket options: %w", err)
+	}
+	if err := c.linkSockets(list.SocketNames); err != nil {
+		return fmt.Errorf("put back the names of Unix sockets: %w", err)
+	}
+	if err := c.scheduleThreads(list.Threads); err != nil {
+		return fmt.Errorf("put back how threads are scheduled: %w", err)
+	}
+	if err := c.writeFileIDs(list.FileIDs); err != nil {
+		return fmt.Errorf("tell SQLite of its copied files: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package repair
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
+)
+
+// maxSocketNameBytes is the longest path that a socket can be bound to.
+const maxSocketNameBytes = len(unix.RawSockaddrUnix{}.Path) - 1
+
+// SocketName is for a Unix socket whose file has been renamed or linked. CRIU would
+// bind it to its first name alone, where no client looks for it.
+type SocketName struct {
+	// Inode is the socket's number in CRIU's images.
+	Inode uint32 `json:"inode"`
+	// Path is what to bind it to, and Links are the file's other names.
+	Path  string   `json:"path"`
+	Links []string `json:"links,omitempty"`
+}
+
+func noteSocketNames(ctx context.Context, held *holdings.Holdings) (noted []SocketName, _ error) {
+	// Each accepted connection has its listener's file.
+	found := map[holdings.Inode][]string{}
+	for inode, socket := range held.Sockets {
+		if socket.Unix == nil || socket.Unix.File == nil || keepsItsName(held.Root, socket.Unix) {
+			continue
+		}
+		file := socket.Unix.File
+		names, isRepeated := found[file.Inode]
+		if !isRepeated {
+			names = findNames(ctx, held.Root, file)
+			found[file.Inode] = names
+		}
+		if len(names) == 0 || len(names[0]) > maxSocketNameBytes {
+			return nil, socket.Process.Refuse(fmt.Sprintf("has the Unix socket %q, whose file has moved to a path that is too long to bind, or out of sight", socket.Unix.Name),
+				fmt.Sprintf("keep it at a path of at most %d bytes", maxSocketNameBytes))
+		}
+		name := SocketName{Inode: uint32(inode), Path: names[0]}
+		if !isRepeated {
+			name.Links = names[1:]
+		}
+		noted = append(noted, name)
+	}
+	return noted, nil
+}
+
+// keepsItsName reports whether CRIU restores a socket's file as it is.
+func keepsItsName(root holdings.Root, socket *holdings.UnixSocket) bool {
+	file := socket.File
+	if file.Links == 0 {
+		return true
+	}
+	return file.Links == 1 && !file.IsDeleted && (!path.IsAbs(socket.Name) || root.Inode(socket.Name) == file.Inode)
+}
+
+// findNames puts first the name that the socket has, if it still does.
+func findNames(ctx context.Context, root holdings.Root, file *holdings.SocketFile) (names []string) {
+	if root.Inode(file.Path) == file.Inode {
+		names = append(names, file.Path)
+	}
+	var starts []string
+	for dir := file.Path; dir != "/" && len(names) < file.Links; {
+		dir = path.Dir(dir)
+		starts = append(starts, dir)
+	}
+	root.Search(ctx, root.Inode(path.Dir(file.Path)).Device, starts, func(name string, inode holdings.Inode) bool {
+		if inode.Number == file.Inode.Number && !slices.Contains(names, name) && root.Inode(name) == file.Inode {
+			names = append(names, name)
+		}
+		return len(names) == file.Links
+	})
+	return names
+}
+
+func (c *Clone) linkSockets(sockets []SocketName) error {
+	root, err := os.OpenRoot(fmt.Sprintf("/proc/%d/root", c.root))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for _, socket := range sockets {
+		for _, link := range socket.Links {
+			link = strings.TrimPrefix(link, "/")
+			// An init container or an interrupted restore may have left a socket there.
+			if info, err := root.Lstat(link); err == nil && info.Mode().Type() == fs.ModeSocket {
+				_ = root.Remove(link) // If it stays, Link says so.
+			}
+			if err := root.Link(strings.TrimPrefix(socket.Path, "/"), link); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

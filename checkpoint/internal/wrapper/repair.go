@@ -1,0 +1,60 @@
+package wrapper
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// repairProcesses needs no undo of its own: what it changes ends with the processes, or lies in the pod's own files.
+func (r *restore) repairProcesses(context.Context) error {
+	cgroup, err := runtime.FindCgroup(r.call.ID, r.pid)
+	if err != nil {
+		return err
+	}
+	pids, err := cgroup.Pids()
+	if err != nil {
+		return err
+	}
+	clone, err := repair.NewClone(r.pid, pids)
+	if err != nil {
+		return err
+	}
+	if err := clone.Apply(r.containerPlan.Repairs); err != nil {
+		return err
+	}
+	if err := r.connectDatagrams(clone); err != nil {
+		return fmt.Errorf("connect Unix datagram sockets: %w", err)
+	}
+	return nil
+}
+
+// connectDatagrams connects this container's clients to the servers that exist, and earlier containers' clients to its own.
+func (r *restore) connectDatagrams(clone *repair.Clone) error {
+	earlier, err := r.plans.ReadDatagramClients()
+	if err != nil {
+		return err
+	}
+	for _, client := range earlier {
+		if client.Peer.Container == r.attempt.Name {
+			client.Connect(holdings.Root(r.pid))
+		}
+	}
+	own, err := clone.DatagramClients(r.containerPlan.Repairs)
+	if err != nil || len(own) == 0 {
+		return err
+	}
+	for _, client := range own {
+		server := r.pod.Containers[client.Peer.Container]
+		if client.Peer.Container == "" {
+			client.Connect(holdings.Root(r.pid))
+		} else if server.Is(podstate.Created, podstate.Resumed, podstate.Running) {
+			client.Connect(holdings.Root(server.Pid))
+		}
+	}
+	return r.plans.WriteDatagramClients(append(earlier, own...))
+}
