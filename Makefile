@@ -22,7 +22,7 @@ RACE ?=
 # What depends on runc's version: its flags for CRIU, and the calls that the wrapper parses.
 OLD_RUNC_TESTS := Ordinary|Commands|CheckpointedAgain|Loopback|OutsideConnection|LocksAndDeleted|HostNetwork|LazyRestore(Survives|OfMany)|WarmStart(ByName|FallsBack)|Doctor|Runc
 # These wait for no image collection and need no Tomcat.
-SHORT_CLUSTER_TESTS := NodeIsReady|EverydayPod|ResizeOfAContainer|ChangesLeadToANewCapture|RestoreByName
+SHORT_CLUSTER_TESTS := NodeIsReady|EverydayPod|ResizeOfAContainer|ChangesLeadToANewCapture|RestoreByName|Examples/^(go|node|uvicorn)$$
 
 # A refusal for want of a kernel feature can be tested only where the feature is missing, so those
 # tests have build tags. The guest has both features, and tests that they work.
@@ -41,12 +41,18 @@ TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
 WORKLOADS := cri-tools checkpointctl image-nginx image-python
 CLUSTER := etcd kubernetes image-tomcat docker-registry
+# Each list of examples has one of the tools that their images are made from.
+SHORT_EXAMPLES := go node uvicorn
+SHORT_EXAMPLE_TOOLS := image-node image-uvicorn
+EXAMPLES := $(SHORT_EXAMPLES) django tomcat aspnet mariadb supervisord sqlite
+EXAMPLE_TOOLS := $(SHORT_EXAMPLE_TOOLS) image-django image-tomcat image-postgres dotnet image-dotnet image-mariadb image-supervisor image-python
+STAGE_EXAMPLES := test/tools/stage-examples.sh bin/examples
 GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
 BUILD := CGO_ENABLED=0 go build -buildvcs=false
 ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 40m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
-.PHONY: build-race test-e2e-matrix test-cluster-short test-upgrade-release test-upgrade-containerd
+.PHONY: build-race test-e2e-matrix test-cluster-short test-services test-upgrade-release test-upgrade-containerd
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
@@ -56,9 +62,10 @@ build-race:
 	CGO_ENABLED=1 go build -buildvcs=false -race -ldflags '-w -X main.stamped=$(VERSION)' -o bin/race/ ./cmd/cri-shim
 
 lint:
-	@$(TOOLS) golangci-lint
+	@$(TOOLS) golangci-lint python-lint javascript-lint
 	go vet -tags e2e,vm,units,upgrade,soak,cluster,bench,release,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
+	test/tools/lint-examples.sh
 
 install: build
 	packaging/stage.sh bin/cri-shim '$(DESTDIR)' '$(PREFIX)'
@@ -123,11 +130,17 @@ test-install: isolate package
 
 test-cluster: isolate
 	@$(TOOLS) $(NODE) containerd-2.4 $(CLUSTER)
-	$(ON_NODE) -tags cluster -run '$(RUN)' -bench '$(RUN)' -benchtime 1x -v ./test/cluster
+	$(ON_NODE) -tags cluster -run '$(RUN)' -bench '$(RUN)' -skip Examples -benchtime 1x -v ./test/cluster
 
 test-cluster-short: isolate
-	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes
+	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes $(SHORT_EXAMPLE_TOOLS)
+	@$(STAGE_EXAMPLES) $(SHORT_EXAMPLES)
 	$(ON_NODE) -tags cluster -run '$(SHORT_CLUSTER_TESTS)' ./test/cluster
+
+test-services: isolate
+	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes $(EXAMPLE_TOOLS)
+	@$(STAGE_EXAMPLES) $(EXAMPLES)
+	$(ON_NODE) -tags cluster -run 'Examples/($(RUN))' -bench 'Examples/($(RUN))' -benchtime 1x -v ./test/cluster
 
 # The two passes mostly wait, so they run side by side.
 conformance: critest
@@ -165,9 +178,10 @@ test-vm-units: root package
 	test/vm/boot.sh "$$(cat test/vm/units.sh)"
 
 test-vm-cluster: root build
-	@$(TOOLS) $(GUEST) kubernetes image-tomcat
+	@$(TOOLS) $(GUEST) kubernetes image-tomcat image-node
+	@$(STAGE_EXAMPLES) go node
 	CGO_ENABLED=0 go test -tags cluster,vm -c -o bin/cluster.test ./test/cluster
-	GUEST_TOOLS='kubernetes image-tomcat' test/vm/boot.sh '/payload/bin/cluster.test -test.v -test.timeout 80m -test.run TestGuest' -smp 2 -m 6G
+	GUEST_TOOLS='kubernetes image-tomcat image-node' test/vm/boot.sh '/payload/bin/cluster.test -test.v -test.timeout 80m -test.run "^TestGuest.*($(RUN))"' -smp 2 -m 6G
 
 isolate: root
 	@echo 'building cri-shim and the test node (a minute or two the first time)'

@@ -71,15 +71,17 @@ func awaitStored(t testing.TB, count int) {
 	}))
 }
 
-// deployment is one whose pods say on port 8080 what they hold in memory.
+// deployment follows the pods that have its name as their app label.
 type deployment struct {
 	t    testing.TB
 	name string
+	// ask returns a pod's answer, or an error while it has none.
+	ask func(ip string) (string, error)
 	// seen has the sandbox IDs of the pods so far, in order.
 	seen []string
 }
 
-// deploy starts with no pods, and empties the store afterwards.
+// deploy makes a deployment whose pods say on port 8080 what they hold in memory. It starts with no pods, and empties the store afterwards.
 func deploy(t testing.TB, name, annotations, spec string) *deployment {
 	apply(t, fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: 0, strategy: {type: Recreate}, selector: {matchLabels: {app: %[1]s}},
 		template: {metadata: {labels: {app: %[1]s}, annotations: {%s}}, spec: {nodeName: test, terminationGracePeriodSeconds: 1, %s}}}}`, name, annotations, spec))
@@ -88,14 +90,14 @@ func deploy(t testing.TB, name, annotations, spec string) *deployment {
 		require.NoError(t, err)
 		require.NoError(t, node.Await(context.Background(), emptyStore))
 	})
-	return &deployment{t: t, name: name}
+	return &deployment{t: t, name: name, ask: get}
 }
 
 // answer is a new pod's first reply, and how long that took from its last container's creation,
 // which kubelet follows at once with StartContainer.
 type answer struct {
-	pod, text string
-	took      time.Duration
+	pod, ip, text string
+	took          time.Duration
 }
 
 func (d *deployment) addPod() answer {
@@ -122,8 +124,9 @@ func (d *deployment) nextPod() (a answer) {
 	a.pod = sandbox.GetMetadata().GetName()
 	pod, err := n.InspectPod(d.t.Context(), sandbox.GetId())
 	require.NoError(d.t, err)
+	a.ip = pod.IPs()[0]
 	err = node.Await(d.t.Context(), func(context.Context) (err error) {
-		a.text, err = get(pod.IPs()[0])
+		a.text, err = d.ask(a.ip)
 		return err
 	})
 	answered := time.Now()
@@ -149,9 +152,17 @@ func logsOf(pod *cri.PodSandboxConfig) []byte {
 	return out
 }
 
-func get(ip string) (string, error) {
+func get(ip string) (string, error) { return request(ip, http.MethodGet, "/", "") }
+
+// request sends its content as JSON to a pod's port 8080.
+func request(ip, method, path, content string) (string, error) {
+	req, err := http.NewRequest(method, "http://"+ip+":8080"+path, strings.NewReader(content))
+	if err != nil {
+		return "", err
+	}
+	req.Header.Set("Content-Type", "application/json")
 	client := http.Client{Timeout: node.WaitTimeout() / 2, Transport: &http.Transport{DisableKeepAlives: true}}
-	resp, err := client.Get("http://" + ip + ":8080/")
+	resp, err := client.Do(req)
 	if err != nil {
 		return "", err
 	}

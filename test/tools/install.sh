@@ -42,7 +42,43 @@ recipe_image-shell() { unpack_debs trixie "$1" busybox base-files; }
 recipe_image-redis() { unpack_debs trixie "$1" redis-server base-files; }
 recipe_image-nginx() { unpack_debs trixie "$1" nginx base-files; }
 
-recipe_image-tomcat() { unpack_debs trixie "$1" tomcat10 base-files; }
+recipe_image-tomcat() { unpack_debs trixie "$1" tomcat10 libpostgresql-jdbc-java base-files; }
+recipe_image-mariadb() { unpack_debs trixie "$1" mariadb-server-core mariadb-client-core base-files dash; }
+
+# Its libuv is 1.50, the first that always makes an io_uring.
+recipe_image-node() { unpack_debs trixie "$1" nodejs node-express base-files; }
+
+# python_image DIR PACKAGE... also compiles the modules, as installing them would.
+python_image() {
+	unpack_debs trixie "$@" base-files
+	chroot "$1" python3 -m compileall -q -x '/tests?/' /usr/lib/python3.13 /usr/lib/python3/dist-packages
+}
+
+recipe_image-uvicorn() { python_image "$1" uvicorn python3-uvloop python3-fastapi; }
+recipe_image-django() { python_image "$1" gunicorn python3-django; }
+recipe_image-supervisor() { python_image "$1" supervisor; }
+
+# need PROGRAM REASON
+need() {
+	command -v "$1" >/dev/null || {
+		echo "install $1: $2" >&2
+		return 1
+	}
+}
+
+# Debian has no .NET.
+recipe_dotnet() {
+	need micromamba 'the ASP.NET Core example takes its SDK from conda-forge'
+	micromamba create -y -p "$1/env" --override-channels -c conda-forge dotnet=10.0.100
+}
+
+# It needs the tool dotnet.
+recipe_image-dotnet() {
+	unpack_debs trixie "$1" libstdc++6 libicu76 libssl3t64 base-files
+	mkdir "$1/usr/lib/dotnet"
+	cp -a "$cache"/dotnet/env/lib/dotnet/{dotnet,host,shared} "$1/usr/lib/dotnet"
+	ln -s ../lib/dotnet/dotnet "$1/usr/bin/dotnet"
+}
 
 recipe_image-python() {
 	unpack_debs trixie "$1" python3 base-files
@@ -100,18 +136,22 @@ recipe_guest() {
 	rm -rf "$root"
 }
 
-# newer_program DIR SUITE PACKAGE PATH unpacks a program that needs a newer libc,
-# with a script that starts it through its own loader.
+# newer_program DIR SUITE PACKAGE PATH unpacks a program that needs a newer libc.
 newer_program() {
 	unpack_debs "$2" "$1/root" "$3"
-	cat >"$1/${4##*/}" <<-SCRIPT
+	loader_script "$1" "$4"
+}
+
+# loader_script DIR PATH writes a script that starts a program in DIR/root through that tree's own loader.
+loader_script() {
+	cat >"$1/${2##*/}" <<-SCRIPT
 		#!/bin/sh
 		root=\${0%/*}/root
 		for lib in "\$root"/usr/lib/*-linux-gnu; do
-			exec "\$lib"/ld-linux-*.so.? --library-path "\$lib" "\$root$4" "\$@"
+			exec "\$lib"/ld-linux-*.so.? --library-path "\$lib" "\$root$2" "\$@"
 		done
 	SCRIPT
-	chmod +x "$1/${4##*/}"
+	chmod +x "$1/${2##*/}"
 }
 
 # CRIU before 4.2.1 cannot dump in a network namespace on Linux 7.1 or later.
@@ -121,6 +161,19 @@ recipe_docker-registry() { newer_program "$1" trixie docker-registry /usr/bin/do
 recipe_checkpointctl() { newer_program "$1" trixie checkpointctl /usr/bin/checkpointctl; }
 recipe_critest() { CGO_ENABLED=0 go -C "$here/cri-tools" test -c -vet off -ldflags -s -o "$1/critest" sigs.k8s.io/cri-tools/cmd/critest; }
 recipe_nfpm() { CGO_ENABLED=0 go_build nfpm "$1/" -ldflags -s tool; }
+
+# mypy needs the types of what the examples import.
+recipe_python-lint() {
+	unpack_debs forky "$1/root" ruff mypy python3-fastapi python3-django-stubs
+	loader_script "$1" /usr/bin/ruff
+	loader_script "$1" /usr/bin/python3
+}
+
+recipe_javascript-lint() {
+	need npm 'ESLint and TypeScript check the Node example'
+	cp "$here"/javascript-lint/* "$1"
+	npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
+}
 
 # Without inlining and debug information it builds in about half the time.
 recipe_kubernetes() {
@@ -148,7 +201,7 @@ host_packages() {
 fingerprint() {
 	{
 		declare -f "recipe_$1"
-		cat "$here/$1/go.mod" 2>/dev/null || true
+		cat "$here/$1"/{go.mod,package-lock.json,eslint.config.mjs} 2>/dev/null || true
 	} | sha256sum
 }
 

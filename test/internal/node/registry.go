@@ -87,10 +87,13 @@ func (r *Registry) Push(reference string, image v1.Image) error {
 }
 
 // Add stores the tool cache's image of that name, with busybox on top.
-func (r *Registry) Add(name string) error {
+func (r *Registry) Add(name string) error { return r.AddFrom(name, name) }
+
+// AddFrom stores an image that has the tool cache's image base, then busybox, and then more layers.
+func (r *Registry) AddFrom(reference, base string, more ...[]byte) error {
 	var layers [][]byte
-	if name != "busybox" {
-		tree, err := Tree(name)
+	if base != "busybox" {
+		tree, err := Tree(base)
 		if err != nil {
 			return err
 		}
@@ -100,11 +103,12 @@ func (r *Registry) Add(name string) error {
 	if err != nil {
 		return err
 	}
-	image, err := NewImage(v1.Config{Cmd: []string{"sleep", "2147483647"}}, append(layers, busybox)...)
+	layers = append(layers, busybox)
+	image, err := NewImage(v1.Config{Cmd: []string{"sleep", "2147483647"}}, append(layers, more...)...)
 	if err != nil {
 		return err
 	}
-	return r.Push(name, image)
+	return r.Push(reference, image)
 }
 
 // Tree returns the tool cache's image of that name as a layer.
