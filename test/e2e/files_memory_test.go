@@ -145,7 +145,9 @@ func TestFilesWithHolesKeepThem(t *testing.T) {
 	}
 	source.remove()
 	for _, archive := range []string{layerFile, "volumes/0.tar", "volumes/1.tar", "volumes/2.tar"} {
-		require.Less(t, sizeOf(storeDir+"/default/good/"+archive), int64(8<<20), archive)
+		size := sizeOf(storeDir + "/default/good/" + archive)
+		require.Positive(t, size, archive)
+		require.Less(t, size, int64(8<<20), archive)
 	}
 	forge(t, storeDir+"/default/broken", "containers/0/checkpoint/fs-1.img", []byte("nonsense"))
 

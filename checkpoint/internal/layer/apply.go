@@ -32,7 +32,7 @@ type dirTime struct {
 }
 
 // Apply unpacks an archive over what is in the tree, and checks each entry again as it goes.
-// Directories stay, and in a volume so do regular files and FIFOs: they are written in place.
+// Directories and FIFOs stay, and so do bound files, which are written in place.
 func Apply(ctx context.Context, tree Tree, archive io.ReadSeeker) error {
 	top, err := openTop(tree.Dir)
 	if err != nil {
@@ -234,12 +234,9 @@ func (u *unpacker) openEmptyFile(base, name string) (int, error) {
 	if !errors.Is(err, unix.EEXIST) {
 		return fd, err
 	}
-	// In an overlay, a write in place would copy the image's file up for nothing.
-	if u.kind == Volume {
-		fd, err = u.parent.truncate(base, hasAlias || u.binds.has(name))
-		if !errors.Is(err, errNotInPlace) {
-			return fd, err
-		}
+	fd, err = u.parent.truncate(base, hasAlias || u.binds.has(name))
+	if !errors.Is(err, errNotInPlace) {
+		return fd, err
 	}
 	if err := u.parent.remove(base); err != nil {
 		return -1, err

@@ -2,7 +2,9 @@ package layer
 
 import (
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -86,7 +88,7 @@ func TestFileWrittenInPlaceKeepsNothingOfTheOldOne(t *testing.T) {
 	dir := treeFrom(t, "yes | head -c 2000000 >file; chmod 700 file; echo init >shared; ln shared own")
 	require.NoError(t, unix.Setxattr(dir+"/file", "user.old", []byte("x"), 0))
 	defer hold(t, dir+"/file")()
-	require.NoError(t, Apply(t.Context(), Tree{Dir: dir, Kind: Volume}, archiveOf(t, saved)))
+	require.NoError(t, Apply(t.Context(), Tree{Dir: dir, Kind: Volume, Bound: []string{"file"}}, archiveOf(t, saved)))
 	require.Equal(t, "init\n", shell(t, dir, "cat own; rm own"))
 	require.Equal(t, describe(t, saved, 1), describe(t, dir, 1))
 }
@@ -105,6 +107,7 @@ func TestVolumeThatChangesLeadsNowhereElse(t *testing.T) {
 	untouched := describe(t, outside, 1)
 	dir := treeFrom(t, fmt.Sprintf("mkdir dir; echo own | tee dir/file >file; ln -s %[1]s dir-link; ln -s %[1]s/file file-link", outside))
 	saved := archiveOf(t, treeFrom(t, "mkdir dir; echo saved | tee dir/file >file"))
+	tree := Tree{Dir: dir, Kind: Volume, Bound: []string{"file"}}
 	stop := make(chan struct{})
 	stopped := make(chan struct{})
 	go func() {
@@ -128,10 +131,39 @@ func TestVolumeThatChangesLeadsNowhereElse(t *testing.T) {
 		_ = os.Symlink(outside, dir+"/new")
 		_ = unix.Renameat2(unix.AT_FDCWD, dir+"/new", unix.AT_FDCWD, dir+"/dir-link", unix.RENAME_EXCHANGE)
 		_ = os.RemoveAll(dir + "/new")
-		_ = Apply(t.Context(), Tree{Dir: dir, Kind: Volume}, saved)
+		_ = MakeRoom(t.Context(), tree, saved)
+		_ = Apply(t.Context(), tree, saved)
+		_ = Prune(t.Context(), tree, saved)
 	}
 	close(stop)
 	<-stopped
+	// Any of those may have lost its race. None may fail without one.
+	require.NoError(t, Prune(t.Context(), tree, saved))
+	require.NoError(t, Apply(t.Context(), tree, saved))
+	require.NoError(t, WriteVolume(t.Context(), archives+"/last", dir, 1<<20))
+	require.Equal(t, "saved\nsaved\n", shell(t, archives, "tar -xOf last"))
 	require.Empty(t, shell(t, archives, "grep -l secret * || true"))
 	require.Equal(t, untouched, describe(t, outside, 1))
+}
+
+func TestBoundFileThatIsRunningIsRefused(t *testing.T) {
+	tree := Tree{Dir: treeFrom(t, "cp /bin/sleep sleep; mkdir dir"), Kind: Volume, Bound: []string{"dir", "sleep"}}
+	require.NoError(t, CheckWritable(tree))
+	running := exec.CommandContext(t.Context(), tree.Dir+"/sleep", "1000")
+	require.NoError(t, running.Start())
+	t.Cleanup(func() { _ = running.Wait() })
+	require.ErrorIs(t, CheckWritable(tree), ErrBound)
+}
+
+func TestFileThatIsOpenElsewhereKeepsItsContent(t *testing.T) {
+	tree := Tree{Dir: treeFrom(t, "echo old >library"), Kind: Volume}
+	held, err := os.Open(tree.Dir + "/library")
+	require.NoError(t, err)
+	defer held.Close()
+	saved := archiveOf(t, treeFrom(t, "echo new >library"))
+	require.NoError(t, MakeRoom(t.Context(), tree, saved))
+	require.NoError(t, Apply(t.Context(), tree, saved))
+	content, err := io.ReadAll(held)
+	require.NoError(t, err)
+	require.Equal(t, "old\nnew\n", string(content)+shell(t, tree.Dir, "cat library"))
 }

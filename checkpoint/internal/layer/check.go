@@ -35,7 +35,8 @@ func scan(ctx context.Context, archive io.ReadSeeker, kind Kind, visit func(*ent
 }
 
 type checker struct {
-	kind Kind
+	entries int
+	kind    Kind
 	// seen has the type of each entry so far.
 	seen map[string]byte
 }
@@ -65,7 +66,8 @@ func (c *checker) checkName(name string) error {
 	if _, repeated := c.seen[name]; repeated {
 		return errors.New("is repeated")
 	}
-	if len(name) >= unix.PathMax || len(c.seen) > 2*maxEntries {
+	c.entries++
+	if len(name) >= unix.PathMax || c.entries > maxEntries {
 		return errors.New("is over the limit on names or entries")
 	}
 	if path.IsAbs(name) || path.Clean(name) != name || name == ".." || c.seen[path.Dir(name)] != tar.TypeDir {

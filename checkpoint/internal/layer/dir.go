@@ -67,9 +67,9 @@ func (d directory) stat(path string) (stat unix.Stat_t, _ error) {
 	return stat, err
 }
 
-// list may be called once.
+// list may be called once. A directory may have all of a backup's entries and all of an archive's.
 func (d directory) list() (children []fs.DirEntry, _ error) {
-	for len(children) <= maxEntries {
+	for len(children) <= 2*maxEntries {
 		batch, err := d.file.ReadDir(1024)
 		if errors.Is(err, io.EOF) {
 			return children, nil

@@ -2,6 +2,7 @@ package layer
 
 import (
 	"errors"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,29 +24,46 @@ func (d directory) pin(base string, fileType uint32) (int, error) {
 	return handle, nil
 }
 
-// truncate empties a regular file and returns it open for writing. Unless the name is
-// bound it spares a file with other names, which must keep their content.
-func (d directory) truncate(base string, isBound bool) (int, error) {
+// openRegular opens a child only if it is a regular file. A running container could
+// put a device in its place, and merely opening one can have effects on the node.
+func (d directory) openRegular(base string, flags int) (int, error) {
 	handle, err := d.pin(base, unix.S_IFREG)
-	if errors.Is(err, ErrChanged) {
-		return -1, errNotInPlace
-	}
 	if err != nil {
 		return -1, err
 	}
 	defer unix.Close(handle)
-	var stat unix.Stat_t
-	if err := unix.Fstat(handle, &stat); err != nil {
-		return -1, err
-	}
-	if stat.Nlink > 1 && !isBound {
+	return unix.Open(descriptorPath(handle), flags|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+}
+
+// truncate empties a regular file that is bound, and returns it open for writing.
+// Any other file is to be replaced, so that a running container which has mapped it is not harmed.
+func (d directory) truncate(base string, isBound bool) (int, error) {
+	if !isBound {
 		return -1, errNotInPlace
 	}
-	fd, err := unix.Open(descriptorPath(handle), unix.O_WRONLY|unix.O_TRUNC|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	// A running container executes it or has a lease on it.
-	isBusy := errors.Is(err, unix.ETXTBSY) || errors.Is(err, unix.EWOULDBLOCK)
-	if isBusy && !isBound {
+	fd, err := d.openRegular(base, unix.O_WRONLY|unix.O_TRUNC)
+	if errors.Is(err, ErrChanged) {
 		return -1, errNotInPlace
 	}
 	return fd, err
+}
+
+// CheckWritable refuses a tree with a bound file that a running container executes or has
+// a lease on. Such a file could be neither written nor put back.
+func CheckWritable(tree Tree) error {
+	top, err := openTop(tree.Dir)
+	if err != nil {
+		return err
+	}
+	defer top.close()
+	for _, name := range tree.Bound {
+		fd, err := top.openRegular(name, unix.O_WRONLY)
+		if errors.Is(err, unix.ETXTBSY) || errors.Is(err, unix.EWOULDBLOCK) {
+			return fmt.Errorf("%q %w, and a running container is using it; save that container too", name, ErrBound)
+		}
+		if err == nil {
+			_ = unix.Close(fd)
+		}
+	}
+	return nil
 }

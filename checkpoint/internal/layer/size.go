@@ -48,7 +48,7 @@ func fileSize(dir directory, base string) int64 {
 	if !mayHaveHoles(stat.Size, stat.Blocks) {
 		return stat.Size
 	}
-	fd, err := dir.open(base, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	fd, err := dir.openRegular(base, unix.O_RDONLY)
 	if err != nil {
 		return 0
 	}

@@ -42,7 +42,7 @@ const (
 // ErrChanged says that a file was cut short or replaced while it was archived.
 var ErrChanged = errors.New("the file has changed")
 
-// writer runs while the pod is frozen, so it spends five system calls on a small file.
+// writer runs while the pod is frozen, so it spends few system calls on a small file.
 type writer struct {
 	archive *encoder
 	kind    Kind
@@ -174,7 +174,7 @@ func (w *writer) addDirectoryHeader(dir source) (err error) {
 
 // addFile learns all about the file from one descriptor, so that it cannot be swapped for another halfway.
 func (w *writer) addFile(ctx context.Context, parent directory, base, name string) error {
-	fd, err := parent.open(base, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_NOATIME)
+	fd, err := parent.openRegular(base, unix.O_RDONLY|unix.O_NOATIME)
 	if err != nil {
 		return err
 	}
@@ -182,9 +182,6 @@ func (w *writer) addFile(ctx context.Context, parent directory, base, name strin
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return err
-	}
-	if fileTypeOf(&stat) != unix.S_IFREG {
-		return ErrChanged
 	}
 	e := newEntry(name, tar.TypeReg, &stat)
 	if stat.Nlink > 1 {

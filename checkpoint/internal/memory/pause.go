@@ -27,12 +27,13 @@ func pauseThread(tid int) *pause {
 	p := &pause{ended: make(chan struct{})}
 	attached := make(chan int, 1)
 	trace := func() error {
-		if unix.PtraceSeize(tid) == nil {
-			_ = unix.PtraceInterrupt(tid)
+		err := unix.PtraceSeize(tid)
+		if err == nil {
+			err = unix.PtraceInterrupt(tid)
 		}
 		attached <- unix.Gettid()
 		<-p.ended
-		return nil
+		return err
 	}
 	go func() { _ = thread.Run(trace) }()
 	select {

@@ -18,6 +18,15 @@ import (
 
 const lockPollInterval = 10 * time.Millisecond
 
+// CheckWritable comes before a backup. It refuses a volume that could not be reverted.
+func CheckWritable(dir string) error {
+	tree, err := treeOf(dir)
+	if err != nil {
+		return err
+	}
+	return podstate.WithCause(podstate.ByPod, layer.CheckWritable(tree))
+}
+
 // Unpack puts an archive's files over those of the volume that has been backed up.
 func Unpack(ctx context.Context, backup podstate.VolumeBackup, archive *os.File) error {
 	tree, err := treeOf(backup.Dir)

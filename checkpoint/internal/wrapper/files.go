@@ -26,6 +26,9 @@ func (r *restore) unpackVolumes(ctx context.Context) error {
 		if slices.Contains(r.pod.Shared.Volumes, saved.Dir) || !r.usesVolume(saved) {
 			continue
 		}
+		if err := volume.CheckWritable(saved.Dir); err != nil {
+			return err
+		}
 		backup, err := r.backUp(ctx, i, saved)
 		if err != nil {
 			return err
