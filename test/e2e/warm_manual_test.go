@@ -32,6 +32,7 @@ func TestManualPodIsPreparedAndNotCaptured(t *testing.T) {
 	}
 	source := newPod(t, "app").annotate("warm-start", "manual", "on-restore-failure", "fail").run()
 	requirePrepared(source, 1)
+	source.expect("app", tryFeatures, "EPERM EPROTONOSUPPORT")
 	source.eval("app", "kept = 1")
 	mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "v1", config)
 	source.restartContainer("app")
@@ -42,7 +43,10 @@ func TestManualPodIsPreparedAndNotCaptured(t *testing.T) {
 	again.config.Metadata.Uid = source.config.GetMetadata().GetUid()
 	requirePrepared(again.run(), 1)
 	for _, outcome := range []string{"missing", "invalid", "unsupported", "failed"} {
-		count, _ := node.Metric(`cri_shim_warm_starts_total{outcome="` + outcome + `"}`) // A series that was never counted is absent.
+		count, err := node.Metric(`cri_shim_warm_starts_total{outcome="` + outcome + `"}`)
+		if err != nil {
+			require.ErrorContains(t, err, "there is no series") // It was never counted.
+		}
 		require.Zero(t, count, outcome)
 	}
 

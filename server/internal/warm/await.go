@@ -1,9 +1,9 @@
 package warm
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -132,11 +132,16 @@ func (w *wait) hasSandboxEnded(ctx context.Context) bool {
 // notify tells this pod's owner, and through the history those who look at a later pod.
 func (w *wait) notify(ctx context.Context, seen ready.Result) error {
 	c := w.candidate
-	notice := fmt.Sprintf("the ready signal %s has not come: %s", c.request.ready, w.lookout.prober.Explain(ctx, seen))
+	noticeStart := fmt.Sprintf("the ready signal %s has not come: ", c.request.ready)
+	notice := noticeStart + w.lookout.prober.Explain(ctx, seen)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c.starter.history.change(c.template, func(t *templateHistory) { t.LastFailure = cmp.Or(t.LastFailure, notice) })
+	c.starter.history.change(c.template, func(t *templateHistory) {
+		if t.LastFailure == "" || strings.HasPrefix(t.LastFailure, noticeStart) {
+			t.LastFailure = notice
+		}
+	})
 	_, err := c.starter.journal.Update(c.transactionID, func(pod *podstate.Pod) error {
 		pod.Notify("not captured yet: " + notice)
 		return nil

@@ -47,7 +47,7 @@ func (st *start) gatherFacts(ctx context.Context) (facts, error) {
 		if isTransient(ctx, err) {
 			return known, err
 		}
-		st.wasReady = seen.Ready
+		st.wasReady = seen.Ready || err != nil // If nobody could look, it may have served.
 	}
 	st.findCheckpoint(ctx, &known)
 	return known, context.Cause(ctx)

@@ -70,7 +70,8 @@ func (p *Prober) Look(ctx context.Context, containers Containers) Result {
 	}
 	port, err := p.signal.resolve(containers.Ports)
 	if err != nil {
-		return Result{Detail: err.Error(), LooksLikeMistake: true}
+		// Without any named port, the pod may still be running its init containers.
+		return Result{Detail: err.Error(), LooksLikeMistake: len(containers.Ports) > 0}
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
