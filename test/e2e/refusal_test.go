@@ -40,6 +40,11 @@ func TestWhatCRIUCannotSaveIsNamed(t *testing.T) {
 		{cause: "fd = libc.syscall(323, 1); assert fd > 0", words: `kind "userfaultfd"`, remedy: "os.close(fd)"},
 		{cause: "fd = os.eventfd(2, os.EFD_SEMAPHORE)", words: "semaphore mode", remedy: "os.close(fd)"},
 		{
+			cause:  "fd = libc.inotify_init(); libc.inotify_add_watch(fd, b'/usr', ctypes.c_uint(0x80000100))",
+			words:  "IN_ONESHOT",
+			remedy: "libc.inotify_add_watch(fd, b'/usr', 0x100)",
+		},
+		{
 			cause:  "s = socket.create_server('/shared/s', family=socket.AF_UNIX)",
 			words:  `Unix socket "/shared/s" on a volume that is not saved`,
 			remedy: "s = socket.create_server('/own/s', family=socket.AF_UNIX)",

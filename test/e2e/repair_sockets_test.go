@@ -21,8 +21,9 @@ def connected(family, address):
 sockets = [*connected(AF_INET, '127.0.0.1'), *connected(AF_INET6, '::1'), *socketpair(), *socketpair(type=SOCK_DGRAM),
            socket(AF_INET, SOCK_DGRAM), socket(AF_INET6, SOCK_DGRAM), socket(AF_NETLINK, SOCK_RAW), socket()]
 # These are commands, statistics or values that the kernel keeps changing.
-not_settings = {(SOL_SOCKET, n) for n in (4, 25, 26, 27, 17, 55, 56, 57, 62)} | {(SOL_TCP, n) for n in (11, 12, 19, 20, 21, 22, 26, 29, 35)} | {(SOL_IP, 9), (41, 1), (41, 6), (270, 1), (270, 2), (270, 9)}
-changing_in_connections = {(SOL_SOCKET, 49), (SOL_TCP, 2), (SOL_TCP, 10), (SOL_IP, 14), (SOL_IP, 33), (41, 17), (41, 18), (41, 24)}
+not_settings = {(SOL_SOCKET, n) for n in (4, 25, 26, 27, 17, 55, 56, 57, 62, 77)} | {(SOL_TCP, n) for n in (11, 12, 19, 20, 21, 22, 24, 26, 29, 35)} | {(SOL_IP, 9), (41, 1), (41, 6), (270, 1), (270, 2), (270, 9)}
+# In a connection the kernel sets these, or they have no effect.
+changing_in_connections = {(SOL_SOCKET, 49), (SOL_TCP, 2), (SOL_TCP, 9), (41, 26), (SOL_TCP, 10), (SOL_IP, 14), (SOL_IP, 33), (41, 17), (41, 18), (41, 24)}
 def settings(s):
     skip = not_settings
     if s.family in (AF_INET, AF_INET6) and s.type == SOCK_STREAM and s.getsockopt(SOL_TCP, TCP_INFO, 1) == b'\1':
@@ -54,6 +55,20 @@ func TestEverySocketOptionIsKept(t *testing.T) {
 	clone := source.clone().restore(source.checkpoint())
 	clone.expect("app", differences, "{}")
 	source.expect("app", differences, "{}")
+}
+
+// Such sockets report options that no program could set.
+func TestSocketsWhoseConnectionHasEndedAreRestored(t *testing.T) {
+	t.Parallel()
+	source := newPod(t, "app").run()
+	source.eval("app", `
+import select, struct
+server = socket.create_server(('127.0.0.1', 0))
+closed, reset = socket.create_connection(server.getsockname()), socket.create_connection(server.getsockname())
+closed.shutdown(socket.SHUT_WR); server.accept()[0].close(); closed.recv(1)
+peer = server.accept()[0]; peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0)); peer.close(); select.select([reset], [], [])
+refused = socket.socket(); refused.connect_ex(('127.0.0.1', 1))`)
+	source.roundTrip().expect("app", "len(select.select([closed, reset, refused], [], [], 0)[0])", "3")
 }
 
 func TestMulticastMembershipsAreKept(t *testing.T) {
@@ -115,12 +130,14 @@ servers['/work/c'] = servers['/work/second'] = listen('/work/c'); os.link('/work
 os.mkdir('/work/old'); servers['/work/new/d'] = listen('/work/old/d'); os.rename('/work/old', '/work/new')
 os.chdir('/work'); servers['/work/e'] = listen('e')
 servers['/var/run/f'] = listen('/var/run/f')
+os.mkdir('/tmp/staging'); servers['/run/h'] = listen('/tmp/staging/h'); os.link('/tmp/staging/h', '/run/h'); os.unlink('/tmp/staging/h'); os.rmdir('/tmp/staging')
+servers['/work/i'] = listen('/work/i'); os.link('/work/i', '/work/j'); outlasting = call('/work/i'); servers.pop('/work/i').close()
 deleted = listen('/tmp/g'); os.unlink('/tmp/g')
 client, accepted = call('/tmp/renamed')`)
 	clone := source.roundTrip()
-	clone.expect("app", "len([call(name) for name in servers])", "8")
+	clone.expect("app", "len([call(name) for name in servers])", "9")
 	clone.expect("app", "sorted(os.listdir('/tmp')), oct(os.stat('/tmp/renamed').st_mode), client.send(b'x'), accepted.recv(1)", "(['a', 'renamed'], '0o140640', 1, b'x')")
-	clone.roundTrip().expect("app", "len([call(name) for name in servers])", "8")
+	clone.roundTrip().expect("app", "len([call(name) for name in servers])", "9")
 }
 
 func TestUnixSocketsBetweenContainers(t *testing.T) {
@@ -131,7 +148,8 @@ func TestUnixSocketsBetweenContainers(t *testing.T) {
 	source.run().eval("sidecar", `
 server = socket.create_server('/elsewhere/stream', family=socket.AF_UNIX)
 receivers = [socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in range(2)]
-receivers[0].bind('/elsewhere/statsd'); receivers[1].bind('\0syslog')`)
+receivers[0].bind('/elsewhere/new'); os.link('/elsewhere/new', '/elsewhere/statsd'); os.unlink('/elsewhere/new')
+receivers[1].bind('\0syslog')`)
 	source.eval("app", `
 def connect(name, kind=socket.SOCK_STREAM):
     s = socket.socket(socket.AF_UNIX, kind); s.connect(name)

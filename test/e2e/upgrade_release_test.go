@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/test/internal/node"
@@ -39,6 +40,7 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		{name: "CloneThatIsStillLoading", check: u.cloneThatIsStillLoading()},
 		{name: "CPUPins", check: u.cpuPins()},
 		{name: "CheckpointFolder", check: u.checkpointFolder()},
+		{name: "SocketOnASharedVolume", check: u.socketOnASharedVolume()},
 		{name: "NamedCheckpoint", check: u.namedCheckpoint()},
 		{name: "AutomaticCheckpoint", check: u.automaticCheckpoint()},
 		{name: "PushedArtifact", check: u.pushedArtifact()},
@@ -178,6 +180,20 @@ func (u *upgrade) checkpointFolder() func(*testing.T) {
 		byCommand := source.cloneFor(t)
 		byCommand.adopt(restored.Result.PodID)
 		byCommand.expect("app", "kept", "folder")
+	}
+}
+
+// The release saved such a pod, and its clone took the socket from the source.
+func (u *upgrade) socketOnASharedVolume() func(*testing.T) {
+	old := newPod(u.t, "app")
+	old.mount("app", u.t.TempDir(), "/shared")
+	old.run().eval("app", "s = socket.create_server('/shared/s', family=socket.AF_UNIX)")
+	dir := old.checkpoint()
+	return func(t *testing.T) {
+		source := old.in(t)
+		source.clone().refusesRestore(dir, codes.FailedPrecondition, `"/shared/s"`, "stop the original pod first")
+		source.eval("app", "s.close()")
+		source.clone().restore(dir).expect("app", "socket.socket(socket.AF_UNIX).connect_ex('/shared/s')", "0")
 	}
 }
 

@@ -39,6 +39,8 @@ type container struct {
 	layerBytes int64
 	// watched has a name for the files with an inotify watch that CRIU could not name.
 	watched map[holdings.Inode]string
+	// missedWatch is a watched file that a search did not find.
+	missedWatch holdings.Inode
 
 	// These are read while it is frozen.
 	held      *holdings.Holdings

@@ -75,6 +75,9 @@ func (c *capture) checkImages(ctx context.Context, i int, ctr *container) (image
 	if err != nil {
 		return images.Summary{}, err
 	}
+	if err := ctr.repairs.CheckSize(); err != nil {
+		return images.Summary{}, fault.New(codes.ResourceExhausted, "%w; close some first", err)
+	}
 	return images.Summarize(c.imagesDir(i))
 }
 

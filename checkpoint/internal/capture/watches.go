@@ -66,10 +66,12 @@ func (c *container) nameWatches(ctx context.Context, processes []*holdings.Proce
 	}
 	overlay := root.Inode("/").Device
 	maps.DeleteFunc(unnamed, func(inode holdings.Inode, _ *holdings.Process) bool { return inode.Device != overlay })
-	if len(unnamed) > 0 {
+	// A search that finds nothing walks the whole image, which a frozen pod must not wait for.
+	if len(unnamed) > 0 && unnamed[c.missedWatch] == nil {
 		root.Search(ctx, overlay, append(starts, "/"), visit)
 	}
-	for _, p := range unnamed {
+	for inode, p := range unnamed {
+		c.missedWatch = inode
 		return p.Refuse("has an inotify watch on a file that has no name in the container any more", "have it close the file, or remove the watch")
 	}
 	return nil

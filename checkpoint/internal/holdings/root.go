@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"path"
 	"unsafe"
@@ -34,7 +35,7 @@ func (r Root) Open(name string, flags uint64) (fd int, _ error) {
 	const maxTries = 32
 	for range maxTries {
 		fd, err = unix.Openat2(root, name, how)
-		if err != unix.EAGAIN { //nolint:errorlint // It is a bare errno.
+		if !errors.Is(err, unix.EAGAIN) {
 			break
 		}
 	}

@@ -24,6 +24,18 @@ type Socket struct {
 // SocketKind has the arguments of socket(2).
 type SocketKind struct{ Domain, Type, Protocol int }
 
+// KindOf asks the kernel about a socket of our own.
+func KindOf(fd int) (kind SocketKind, _ error) {
+	var domainErr, typeErr, protocolErr error
+	kind.Domain, domainErr = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	kind.Type, typeErr = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
+	kind.Protocol, protocolErr = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL)
+	if err := errors.Join(domainErr, typeErr, protocolErr); err != nil {
+		return kind, fmt.Errorf("read the kind of a socket: %w", err)
+	}
+	return kind, nil
+}
+
 // IsInternet reports whether the socket is one of IPv4 or IPv6.
 func (k SocketKind) IsInternet() bool { return k.Domain == unix.AF_INET || k.Domain == unix.AF_INET6 }
 
@@ -41,13 +53,10 @@ func (h *Holdings) addSocket(d Descriptor, inode uint64) error {
 		return nil
 	}
 	s := &Socket{Descriptor: d}
-	return d.Borrow(func(fd int) error {
-		var domainErr, typeErr, protocolErr error
-		s.Domain, domainErr = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
-		s.Type, typeErr = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
-		s.Protocol, protocolErr = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL)
-		if err := errors.Join(domainErr, typeErr, protocolErr); err != nil {
-			return fmt.Errorf("read the kind of a socket: %w", err)
+	return d.Borrow(func(fd int) (err error) {
+		s.SocketKind, err = KindOf(fd)
+		if err != nil {
+			return err
 		}
 		if s.IsTCP() {
 			local, _ := unix.Getsockname(fd)

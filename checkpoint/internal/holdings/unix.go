@@ -2,6 +2,7 @@ package holdings
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -128,6 +129,25 @@ func (s *Socket) describeFile(socket int) error {
 	name, isDeleted := strings.CutSuffix(target, deletedSuffix)
 	s.Unix.File = &SocketFile{Inode: inodeOf(&stat), Path: name, IsDeleted: isDeleted, Links: int(stat.Nlink)}
 	return err
+}
+
+// HasDatagramServer reports whether an address leads to a datagram socket in the container's network namespace.
+func (r Root) HasDatagramServer(address *unix.SockaddrUnix) (has bool) {
+	_ = thread.Join(fmt.Sprintf("/proc/%d/ns/net", r), func() error { // An error means no.
+		fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		var stat unix.Stat_t
+		if err := errors.Join(unix.Connect(fd, address), unix.Fstat(fd, &stat)); err != nil {
+			return err
+		}
+		all, err := listUnixSockets(int(r))
+		has = all[stat.Ino] != nil && all[all[stat.Ino].PeerInode] != nil
+		return err
+	})
+	return has
 }
 
 // listUnixSockets returns those in a process's network namespace, by inode number.

@@ -28,7 +28,7 @@ func (p *Preparation) readRepairs(ctx context.Context, i int) (repair.List, erro
 	if err != nil {
 		return repair.List{}, err
 	}
-	return *list, nil
+	return *list, list.CheckSize()
 }
 
 // repairImages makes the repairs that CRIU can carry out itself. The wrapper makes the rest.
@@ -37,6 +37,9 @@ func (t *target) repairImages(age time.Duration) error {
 	t.images.DisconnectUnix()
 	paths := map[uint32]string{}
 	for _, socket := range t.plan.Repairs.SocketNames {
+		if i := slices.IndexFunc(socket.Links, t.isOnUnsavedVolume); i >= 0 {
+			return fmt.Errorf("it would link a socket to %q, on a volume that is not saved", socket.Links[i])
+		}
 		paths[socket.Inode] = socket.Path
 	}
 	t.images.RenameUnix(paths)
@@ -57,6 +60,12 @@ func (t *target) isWrittenPerPod(name string) bool {
 	return mounts.IsWrittenPerPod(mount)
 }
 
+func (t *target) isOnUnsavedVolume(name string) bool {
+	mount, _ := t.mounts.Locate(name)
+	_, isScratch := t.owner.Scratch(mount)
+	return mounts.IsBind(mount) && !isScratch
+}
+
 // keepRepairedPagesEager follows ChooseLazyPages.
 func (t *target) keepRepairedPagesEager() error {
 	addresses := map[uint32][]uint64{}
@@ -75,10 +84,10 @@ func (t *target) keepRepairedPagesEager() error {
 // Only a checkpoint of format version 1 can have a socket there.
 func (t *target) checkSocketsAreFree() error {
 	for _, name := range t.images.UnixPaths() {
-		mount, relative := t.mounts.Locate(name)
-		if _, isScratch := t.owner.Scratch(mount); isScratch || !mounts.IsBind(mount) {
+		if !t.isOnUnsavedVolume(name) {
 			continue
 		}
+		mount, relative := t.mounts.Locate(name)
 		onNode, err := securejoin.SecureJoin(mount.Source, relative)
 		if err == nil && isBound(onNode) {
 			return podstate.WithCause(podstate.ByPod, fault.New(codes.FailedPrecondition,

@@ -1,6 +1,8 @@
 package repair
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -19,7 +21,7 @@ type DatagramPeer struct {
 	Name []byte `json:"name"`
 }
 
-func noteDatagramPeers(held *holdings.Holdings, pod map[string]*holdings.Holdings) (noted []DatagramPeer) {
+func noteDatagramPeers(ctx context.Context, held *holdings.Holdings, pod map[string]*holdings.Holdings) (noted []DatagramPeer) {
 	for _, socket := range held.Sockets {
 		if socket.Unix == nil || socket.Type != unix.SOCK_DGRAM || socket.Unix.PeerName == "" || held.Sockets[socket.Unix.PeerInode] != nil {
 			continue
@@ -31,8 +33,11 @@ func noteDatagramPeers(held *holdings.Holdings, pod map[string]*holdings.Holding
 				continue
 			}
 			peer.Container = name
-			if file := server.Unix.File; file != nil {
-				peer.Name = []byte(file.Path)
+			if server.Unix.File == nil {
+				continue
+			}
+			if names := findNames(ctx, other.Root, server.Unix.File); len(names) > 0 {
+				peer.Name = []byte(names[0])
 			}
 		}
 		noted = append(noted, peer)
@@ -52,8 +57,16 @@ type DatagramClient struct {
 func (c *Clone) DatagramClients(list List) (clients []DatagramClient, _ error) {
 	for _, peer := range list.Datagrams {
 		var stat unix.Stat_t
-		if err := c.borrow(peer.Descriptor, func(fd int) error { return unix.Fstat(fd, &stat) }); err != nil {
-			return nil, err
+		err := c.borrow(peer.Descriptor, func(fd int) error {
+			// Any other kind would tell its peer that root has connected.
+			kind, err := holdings.KindOf(fd)
+			if err == nil && (kind.Domain != unix.AF_UNIX || kind.Type != unix.SOCK_DGRAM) {
+				return errors.New("it is no Unix datagram socket")
+			}
+			return errors.Join(err, unix.Fstat(fd, &stat))
+		})
+		if err != nil {
+			return nil, fmt.Errorf("descriptor %d of process %d: %w", peer.FD, peer.Process, err)
 		}
 		clients = append(clients, DatagramClient{Peer: peer, PID: c.pids[peer.Process], Inode: stat.Ino})
 	}
@@ -77,6 +90,11 @@ func (d DatagramClient) Connect(root holdings.Root) {
 			return err
 		}
 		defer unix.Close(file)
-		return unix.Connect(fd, &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d", file)})
+		// A checkpoint refuses a peer outside the pod's network, so only an edited one names any.
+		address := &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d", file)}
+		if !root.HasDatagramServer(address) {
+			return nil
+		}
+		return unix.Connect(fd, address)
 	})
 }

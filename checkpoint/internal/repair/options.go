@@ -107,10 +107,10 @@ func (r *optionReader) read(socket *holdings.Socket, fd int, into *SocketOptions
 	return err
 }
 
-// get returns nil if the kernel or the socket lacks the option.
+// get returns nil if the kernel or the socket lacks the option, or if no program can have set the value.
 func (o option) get(fd, level int) []byte {
 	value, err := getsockopt(fd, level, o.number, make([]byte, cmp.Or(o.bytes, 4)))
-	if err != nil {
+	if err != nil || o.max != 0 && binary.NativeEndian.Uint32(value) > o.max {
 		return nil
 	}
 	return value
@@ -176,6 +176,9 @@ func (c *Clone) setSocketOptions(sockets []SocketOptions) error {
 		return nil
 	}
 	return inNetworkOf(c.root, func() error {
+		if err := c.limitThread(); err != nil {
+			return fmt.Errorf("take on the container's capabilities: %w", err)
+		}
 		for _, socket := range sockets {
 			if err := c.borrow(socket.Descriptor, socket.set); err != nil {
 				return fmt.Errorf("descriptor %d of process %d: %w", socket.FD, socket.Process, err)
@@ -183,6 +186,31 @@ func (c *Clone) setSocketOptions(sockets []SocketOptions) error {
 		}
 		return nil
 	})
+}
+
+// networkCapabilities are those that socket options ask for.
+var networkCapabilities = map[string]int{
+	"CAP_NET_ADMIN":     unix.CAP_NET_ADMIN,
+	"CAP_NET_BROADCAST": unix.CAP_NET_BROADCAST,
+	"CAP_NET_RAW":       unix.CAP_NET_RAW,
+}
+
+// limitThread has the kernel refuse the calling thread any option that the container could not set.
+func (c *Clone) limitThread() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	kept := uint32(1) << unix.CAP_SYS_PTRACE // Borrowing a descriptor needs it.
+	for name, number := range networkCapabilities {
+		if c.has(name) {
+			kept |= 1 << number
+		}
+	}
+	sets[0].Effective &= kept
+	sets[1].Effective = 0
+	return unix.Capset(&header, &sets[0])
 }
 
 // set goes by the table, so a checkpoint can set no other option.

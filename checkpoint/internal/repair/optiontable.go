@@ -1,6 +1,8 @@
 package repair
 
 import (
+	"math"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
@@ -14,6 +16,8 @@ type option struct {
 	// bytes is the most that its value takes. The default is an int.
 	bytes int
 	value valueKind
+	// max, if set, is the most that a program can ask for. A larger value is the kernel's own.
+	max uint32
 }
 
 type valueKind int
@@ -63,10 +67,10 @@ var optionGroups = []optionGroup{
 		{name: "SO_RCVPRIORITY", number: unix.SO_RCVPRIORITY},
 		{name: "SO_PASSRIGHTS", number: unix.SO_PASSRIGHTS},
 	}},
-	{level: unix.SOL_SOCKET, suits: func(s *holdings.Socket) bool { return s.IsConnection }, options: []option{
+	{level: unix.SOL_SOCKET, suits: func(s *holdings.Socket) bool { return s.IsConnection || !s.IsInternet() }, options: []option{
 		{name: "SO_REUSEADDR", number: unix.SO_REUSEADDR},
 	}},
-	{level: unix.SOL_SOCKET, suits: isUnconnectedTCP, options: []option{
+	{level: unix.SOL_SOCKET, suits: func(s *holdings.Socket) bool { return !s.IsConnection }, options: []option{
 		{name: "SO_INCOMING_CPU", number: unix.SO_INCOMING_CPU},
 	}},
 	{level: unix.SOL_IP, suits: func(s *holdings.Socket) bool { return s.IsInternet() }, options: []option{
@@ -156,7 +160,7 @@ var optionGroups = []optionGroup{
 		{name: "TCP_DELACK_MAX_US", number: 46},
 	}},
 	{level: unix.SOL_TCP, suits: isUnconnectedTCP, options: []option{
-		{name: "TCP_MAXSEG", number: unix.TCP_MAXSEG},
+		{name: "TCP_MAXSEG", number: unix.TCP_MAXSEG, max: math.MaxInt16},
 		{name: "TCP_DEFER_ACCEPT", number: unix.TCP_DEFER_ACCEPT},
 		{name: "TCP_WINDOW_CLAMP", number: unix.TCP_WINDOW_CLAMP},
 		{name: "TCP_FASTOPEN", number: unix.TCP_FASTOPEN},

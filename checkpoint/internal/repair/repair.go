@@ -6,6 +6,7 @@ package repair
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 )
@@ -20,6 +21,27 @@ type List struct {
 	Datagrams   []DatagramPeer  `json:"datagrams,omitempty"`
 	Threads     []Thread        `json:"threads,omitempty"`
 	FileIDs     []FileID        `json:"fileIDs,omitempty"`
+}
+
+// These bound the work that a list can cause.
+const (
+	maxSocketsOrThreads = 250_000
+	maxRareRepairs      = 10_000
+)
+
+// CheckSize refuses a list that is over the limits.
+func (l List) CheckSize() error {
+	links := 0
+	for _, socket := range l.SocketNames {
+		links += len(socket.Links)
+	}
+	if max(len(l.Sockets), len(l.SocketNames), len(l.Threads)) > maxSocketsOrThreads {
+		return fmt.Errorf("over %d sockets or threads need a repair", maxSocketsOrThreads)
+	}
+	if max(links, len(l.Datagrams), len(l.FileIDs)) > maxRareRepairs {
+		return fmt.Errorf("over %d links to sockets, datagram clients or SQLite databases need a repair", maxRareRepairs)
+	}
+	return nil
 }
 
 // Descriptor names a process's file descriptor.
@@ -42,7 +64,7 @@ func Note(ctx context.Context, held *holdings.Holdings, pod map[string]*holdings
 	if err != nil {
 		return list, err
 	}
-	list.Datagrams = noteDatagramPeers(held, pod)
+	list.Datagrams = noteDatagramPeers(ctx, held, pod)
 	list.Threads, err = noteThreads(held)
 	if err != nil {
 		return list, fmt.Errorf("read how threads are scheduled: %w", err)
@@ -55,11 +77,15 @@ type Clone struct {
 	root holdings.Root
 	// pids maps the IDs of its processes to those on the node.
 	pids map[uint32]int
+	// capabilities is its bounding set. A repair gives it nothing that would need another.
+	capabilities []string
 }
 
+func (c *Clone) has(capability string) bool { return slices.Contains(c.capabilities, capability) }
+
 // NewClone finds the processes pids, whose first ancestor is firstPID.
-func NewClone(firstPID int, pids []int) (*Clone, error) {
-	clone := &Clone{root: holdings.Root(firstPID), pids: map[uint32]int{}}
+func NewClone(firstPID int, pids []int, capabilities []string) (*Clone, error) {
+	clone := &Clone{root: holdings.Root(firstPID), pids: map[uint32]int{}, capabilities: capabilities}
 	for _, pid := range pids {
 		inner, err := holdings.InnerPID(pid)
 		if err != nil {

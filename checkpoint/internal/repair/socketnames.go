@@ -1,13 +1,14 @@
 package repair
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -68,11 +69,14 @@ func findNames(ctx context.Context, root holdings.Root, file *holdings.SocketFil
 		names = append(names, file.Path)
 	}
 	var starts []string
+	// The file's own directory may have been removed.
+	var nearest holdings.Inode
 	for dir := file.Path; dir != "/" && len(names) < file.Links; {
 		dir = path.Dir(dir)
 		starts = append(starts, dir)
+		nearest = cmp.Or(nearest, root.Inode(dir))
 	}
-	root.Search(ctx, root.Inode(path.Dir(file.Path)).Device, starts, func(name string, inode holdings.Inode) bool {
+	root.Search(ctx, nearest.Device, starts, func(name string, inode holdings.Inode) bool {
 		if inode.Number == file.Inode.Number && !slices.Contains(names, name) && root.Inode(name) == file.Inode {
 			names = append(names, name)
 		}
@@ -82,22 +86,48 @@ func findNames(ctx context.Context, root holdings.Root, file *holdings.SocketFil
 }
 
 func (c *Clone) linkSockets(sockets []SocketName) error {
-	root, err := os.OpenRoot(fmt.Sprintf("/proc/%d/root", c.root))
-	if err != nil {
-		return err
-	}
-	defer root.Close()
 	for _, socket := range sockets {
 		for _, link := range socket.Links {
-			link = strings.TrimPrefix(link, "/")
-			// An init container or an interrupted restore may have left a socket there.
-			if info, err := root.Lstat(link); err == nil && info.Mode().Type() == fs.ModeSocket {
-				_ = root.Remove(link) // If it stays, Link says so.
-			}
-			if err := root.Link(strings.TrimPrefix(socket.Path, "/"), link); err != nil {
-				return err
+			if err := c.linkSocket(socket.Path, link); err != nil {
+				return fmt.Errorf("link %q to %q: %w", link, socket.Path, err)
 			}
 		}
 	}
 	return nil
+}
+
+func (c *Clone) linkSocket(bound, link string) error {
+	file, err := c.root.Open(bound, unix.O_PATH|unix.O_NOFOLLOW)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // CRIU binds no accepted connection, and its listener was closed.
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(file)
+	if !isSocket(file, "") {
+		return errors.New("that is no socket")
+	}
+	dir, err := c.root.Open(path.Dir(link), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	// The link was checked against the mounts by its text.
+	resolved, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", dir))
+	base := path.Base(link)
+	if err != nil || path.Join(resolved, base) != link {
+		return cmp.Or(err, errors.New("its path is not direct"))
+	}
+	// An init container or an interrupted restore may have left a socket there.
+	if isSocket(dir, base) {
+		_ = unix.Unlinkat(dir, base, 0) // If it stays, Linkat says so.
+	}
+	return unix.Linkat(file, "", dir, base, unix.AT_EMPTY_PATH)
+}
+
+func isSocket(fd int, name string) bool {
+	var stat unix.Stat_t
+	err := unix.Fstatat(fd, name, &stat, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+	return err == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK
 }

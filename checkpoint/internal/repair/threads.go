@@ -32,6 +32,7 @@ type Thread struct {
 const (
 	ioPriorityOfThread = 1
 	ioClassShift       = 13
+	ioClassRealTime    = 1
 	// Some kernels report this for a thread that has set none.
 	defaultIOPriority = 2<<ioClassShift | 4
 )
@@ -111,11 +112,14 @@ func (c *Clone) scheduleThreads(threads []Thread) error {
 		return err
 	}
 	tids := map[uint32]int{}
+	for _, pid := range c.pids {
+		if err := findThreads(pid, tids); err != nil {
+			return err
+		}
+	}
 	for _, thread := range threads {
-		if tids[thread.ID] == 0 {
-			if err := c.findThreads(thread.Process, tids); err != nil {
-				return err
-			}
+		if thread.IOPriority>>ioClassShift == ioClassRealTime && !c.has("CAP_SYS_NICE") && !c.has("CAP_SYS_ADMIN") {
+			return fmt.Errorf("thread %d has a real-time I/O priority, and the container lacks CAP_SYS_NICE", thread.ID)
 		}
 		// A thread that was ending as the source froze is not in the images.
 		if tid := tids[thread.ID]; tid != 0 {
@@ -127,11 +131,8 @@ func (c *Clone) scheduleThreads(threads []Thread) error {
 	return nil
 }
 
-func (c *Clone) findThreads(process uint32, tids map[uint32]int) error {
-	pid, ok := c.pids[process]
-	if !ok {
-		return nil
-	}
+// findThreads maps the IDs of a process's threads to those on the node.
+func findThreads(pid int, tids map[uint32]int) error {
 	threads, err := procfs.AllThreads(pid)
 	if err != nil {
 		return err

@@ -20,15 +20,19 @@ func (r *restore) repairProcesses(context.Context) error {
 	if err != nil {
 		return err
 	}
-	clone, err := repair.NewClone(r.pid, pids)
+	var capabilities []string
+	if sets := r.spec.Process.Capabilities; sets != nil {
+		capabilities = sets.Bounding
+	}
+	clone, err := repair.NewClone(r.pid, pids, capabilities)
 	if err != nil {
 		return err
 	}
 	if err := clone.Apply(r.containerPlan.Repairs); err != nil {
-		return err
+		return podstate.WithCause(podstate.ByUnknown, err)
 	}
 	if err := r.connectDatagrams(clone); err != nil {
-		return fmt.Errorf("connect Unix datagram sockets: %w", err)
+		return podstate.WithCause(podstate.ByUnknown, fmt.Errorf("connect Unix datagram sockets: %w", err))
 	}
 	return nil
 }
