@@ -1,5 +1,5 @@
 // Package thread runs a function on an OS thread that ends with it, so that the
-// function may change the thread's namespaces, root or signal mask.
+// function may change the thread's namespaces, capabilities or signal mask.
 package thread
 
 import (
@@ -40,22 +40,6 @@ func Join(path string, fn func() error) error {
 	return Run(func() error {
 		if err := unix.Setns(int(ns.Fd()), 0); err != nil {
 			return fmt.Errorf("enter namespace %s: %w", path, err)
-		}
-		return fn()
-	})
-}
-
-// Chroot calls fn with dir as its root, so that no symlink leads it out.
-func Chroot(dir string, fn func() error) error {
-	return Run(func() error {
-		if err := unix.Unshare(unix.CLONE_FS); err != nil {
-			return fmt.Errorf("unshare file system attributes: %w", err)
-		}
-		if err := unix.Chroot(dir); err != nil {
-			return fmt.Errorf("chroot to %s: %w", dir, err)
-		}
-		if err := unix.Chdir("/"); err != nil {
-			return err
 		}
 		return fn()
 	})

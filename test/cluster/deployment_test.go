@@ -112,7 +112,9 @@ func (d *deployment) nextPod() (a answer) {
 	d.t.Helper()
 	var sandbox *cri.PodSandbox
 	require.NoError(d.t, node.Await(d.t.Context(), func(ctx context.Context) error {
-		list, err := n.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{LabelSelector: map[string]string{"app": d.name}}})
+		// A deleted pod's sandbox stays, stopped, until kubelet collects it.
+		ready := &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY}
+		list, err := n.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{State: ready, LabelSelector: map[string]string{"app": d.name}}})
 		i := slices.IndexFunc(list.GetItems(), func(p *cri.PodSandbox) bool { return !slices.Contains(d.seen, p.GetId()) })
 		if i < 0 {
 			return errors.Join(err, errors.New("there is no new pod"))
