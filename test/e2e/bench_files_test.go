@@ -12,6 +12,7 @@ import (
 )
 
 const writeSmallFiles = `
+import os
 for i in range(200000):
     if i %% 100 == 0: os.makedirs(f'%[1]s/{i // 100}')
     with open(f'%[1]s/{i // 100}/{i}', 'w') as f: f.write('x' * 1000)`

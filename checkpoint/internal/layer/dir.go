@@ -20,6 +20,8 @@ var errTooManyEntries = fault.New(codes.ResourceExhausted, "more than %d files; 
 type directory struct {
 	file *os.File
 	fd   int
+	// forbidsDevices says that it was reached through a mount in which no device can be opened.
+	forbidsDevices bool
 }
 
 func openTop(path string) (directory, error) {
@@ -53,7 +55,9 @@ func (d directory) openDir(path string) (directory, error) {
 	if err != nil {
 		return directory{}, err
 	}
-	return newDirectory(fd), nil
+	below := newDirectory(fd)
+	below.forbidsDevices = d.forbidsDevices
+	return below, nil
 }
 
 // stat describes a path below d.

@@ -24,17 +24,6 @@ func (d directory) pin(base string, fileType uint32) (int, error) {
 	return handle, nil
 }
 
-// openRegular opens a child only if it is a regular file. A running container could
-// put a device in its place, and merely opening one can have effects on the node.
-func (d directory) openRegular(base string, flags int) (int, error) {
-	handle, err := d.pin(base, unix.S_IFREG)
-	if err != nil {
-		return -1, err
-	}
-	defer unix.Close(handle)
-	return unix.Open(descriptorPath(handle), flags|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-}
-
 // truncate empties a regular file that is bound, and returns it open for writing.
 // Any other file is to be replaced, so that a running container which has mapped it is not harmed.
 func (d directory) truncate(base string, isBound bool) (int, error) {

@@ -63,6 +63,25 @@ type source struct {
 	upper *directory
 }
 
+// openFile bypasses the overlay where it can, which is faster. Only a file with extended attributes can be a metacopy.
+func (s source) openFile(base string) (fd int, mayHaveXattrs bool, err error) {
+	if s.upper != nil {
+		fd, err = s.upper.openToRead(base)
+		if err != nil {
+			return -1, false, err
+		}
+		if size, err := unix.Flistxattr(fd, nil); err == nil && size == 0 {
+			return fd, false, nil
+		}
+		if !isMetacopy(fd) {
+			return fd, true, nil
+		}
+		_ = unix.Close(fd)
+	}
+	fd, err = s.content.openToRead(base)
+	return fd, true, err
+}
+
 // WriteVolume archives everything in dir.
 func WriteVolume(ctx context.Context, dest, dir string, maxBytes int64) error {
 	w := &writer{kind: Volume, bytesLeft: maxBytes}
@@ -71,21 +90,21 @@ func WriteVolume(ctx context.Context, dest, dir string, maxBytes int64) error {
 
 // WriteRootfs archives the changes to an overlay. It reads only what has changed.
 func WriteRootfs(ctx context.Context, dest string, overlay Overlay, maxBytes int64) error {
-	upper, err := openTop(overlay.Upper)
+	upper, release, err := openTopToRead(overlay.Upper)
 	if err != nil {
 		return err
 	}
-	defer upper.close()
+	defer release()
 	w := &writer{kind: Rootfs, bytesLeft: maxBytes}
 	return w.write(ctx, dest, overlay.Merged, &upper)
 }
 
 func (w *writer) write(ctx context.Context, dest, dir string, upper *directory) (err error) {
-	content, err := openTop(dir)
+	content, release, err := openTopToRead(dir)
 	if err != nil {
 		return err
 	}
-	defer content.close()
+	defer release()
 	f, err := os.OpenFile(dest, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -128,7 +147,7 @@ func (w *writer) add(ctx context.Context, parent source, child fs.DirEntry) erro
 	case child.IsDir():
 		return w.addDirectory(ctx, parent, base)
 	case child.Type().IsRegular():
-		return readError(name, w.addFile(ctx, parent.content, base, name))
+		return readError(name, w.addFile(ctx, parent, base, name))
 	}
 	return readError(name, w.addSpecial(parent, base, name))
 }
@@ -173,8 +192,8 @@ func (w *writer) addDirectoryHeader(dir source) (err error) {
 }
 
 // addFile learns all about the file from one descriptor, so that it cannot be swapped for another halfway.
-func (w *writer) addFile(ctx context.Context, parent directory, base, name string) error {
-	fd, err := parent.openRegular(base, unix.O_RDONLY|unix.O_NOATIME)
+func (w *writer) addFile(ctx context.Context, parent source, base, name string) error {
+	fd, mayHaveXattrs, err := parent.openFile(base)
 	if err != nil {
 		return err
 	}
@@ -182,6 +201,9 @@ func (w *writer) addFile(ctx context.Context, parent directory, base, name strin
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return err
+	}
+	if fileTypeOf(&stat) != unix.S_IFREG {
+		return ErrChanged
 	}
 	e := newEntry(name, tar.TypeReg, &stat)
 	if stat.Nlink > 1 {
@@ -192,9 +214,11 @@ func (w *writer) addFile(ctx context.Context, parent directory, base, name strin
 		}
 		w.links[inodeOf(&stat)] = name
 	}
-	e.xattrs, err = readXattrs(fd)
-	if err != nil {
-		return err
+	if mayHaveXattrs {
+		e.xattrs, err = readXattrs(fd)
+		if err != nil {
+			return err
+		}
 	}
 	e.size = stat.Size
 	e.extents = wholeFile(e.size)
