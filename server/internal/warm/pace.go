@@ -17,14 +17,22 @@ const (
 	closedPortTrafficInterval = time.Second
 	// maxRequestInterval is the longest pause between two requests to a pod that no packet reaches.
 	maxRequestInterval = 5 * time.Second
+	// For each podsPerStep that wait beyond the first, polls and looks at closed ports are one step slower.
+	podsPerStep = 10
+	maxSlowdown = 3
 )
 
 // pacing is what the watches of a node share, so that their cost hardly grows with their number.
 type pacing struct {
 	// epoch aligns the polls. Waking the daemon costs more than a poll does.
-	epoch time.Time
+	epoch   time.Time
+	waiting atomic.Int64
 	// answering counts the pods that listen and are not ready. They share one request per poll.
 	answering atomic.Int64
+}
+
+func (p *pacing) slowdown() time.Duration {
+	return time.Duration(min(1+(p.waiting.Load()-1)/podsPerStep, maxSlowdown))
 }
 
 // pacer says when one pod is next looked at.
@@ -35,15 +43,19 @@ type pacer struct {
 	// last is the result of the look in the poll at lookedAt.
 	last     ready.Result
 	lookedAt time.Duration
+	// trafficCheckedAt is for a closed port.
+	trafficCheckedAt time.Duration
 	// now is the time of this poll, from the epoch.
 	now time.Duration
 }
 
 func (p *pacing) newPacer(sensor *ready.Sensor) *pacer {
+	p.waiting.Add(1)
 	return &pacer{shared: p, sensor: sensor, timer: time.NewTimer(pollInterval), now: time.Since(p.epoch).Truncate(pollInterval)}
 }
 
 func (p *pacer) close() {
+	p.shared.waiting.Add(-1)
 	p.timer.Stop()
 	p.noteLook(ready.Result{})
 }
@@ -51,7 +63,8 @@ func (p *pacer) close() {
 // awaitPoll returns early if ctx ends.
 func (p *pacer) awaitPoll(ctx context.Context) {
 	elapsed := time.Since(p.shared.epoch)
-	p.now = elapsed.Truncate(pollInterval) + pollInterval
+	interval := pollInterval * p.shared.slowdown()
+	p.now = elapsed.Truncate(interval) + interval
 	p.timer.Reset(p.now - elapsed)
 	select {
 	case <-ctx.Done():
@@ -63,14 +76,19 @@ func (p *pacer) awaitPoll(ctx context.Context) {
 // a pod that listens is asked after any packet from outside, so the requests that it saves are those that nobody could have overtaken.
 func (p *pacer) isLookDue() bool {
 	waited := p.now - p.lookedAt
+	slowdown := p.shared.slowdown()
 	if p.last.Connected {
-		share := time.Duration(p.shared.answering.Load()) * pollInterval
+		share := time.Duration(p.shared.answering.Load()) * pollInterval * slowdown
 		return p.sensor.MayHaveTraffic() || waited >= min(share, maxRequestInterval)
 	}
-	if waited >= closedPortInterval || p.sensor.MayListen(p.last) {
+	if waited >= closedPortInterval*slowdown || p.sensor.MayListen(p.last) {
 		return true
 	}
-	return waited%closedPortTrafficInterval == 0 && p.sensor.MayHaveTraffic()
+	if p.now-p.trafficCheckedAt < closedPortTrafficInterval {
+		return false
+	}
+	p.trafficCheckedAt = p.now
+	return p.sensor.MayHaveTraffic()
 }
 
 func (p *pacer) noteLook(seen ready.Result) {
