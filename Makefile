@@ -63,7 +63,7 @@ build-race:
 
 lint:
 	@$(TOOLS) golangci-lint python-lint javascript-lint
-	go vet -tags e2e,vm,units,upgrade,soak,cluster,bench,release,cgroupv1,nosoftdirty ./...
+	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 	test/tools/lint-examples.sh
 
@@ -83,7 +83,7 @@ test: test-unit test-release test-upgrade test-e2e-matrix
 
 test-unit: root
 	@$(TOOLS) packages
-	go test -race ./...
+	go test -race -tags root ./...
 
 test-release: isolate
 	@$(TOOLS) release apidiff

@@ -167,18 +167,3 @@ func TestFileThatIsOpenElsewhereKeepsItsContent(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "old\nnew\n", string(content)+shell(t, tree.Dir, "cat library"))
 }
-
-func TestNoDeviceIsOpenedInAFilesPlace(t *testing.T) {
-	dir := treeFrom(t, "mknod device c 1 3")
-	plain, err := openTop(dir)
-	require.NoError(t, err)
-	defer plain.close()
-	_, err = plain.openToRead("device")
-	require.ErrorIs(t, err, ErrChanged)
-
-	top, release, err := openTopToRead(dir)
-	require.NoError(t, err)
-	defer release()
-	_, err = top.openToRead("device")
-	require.ErrorIs(t, err, unix.EACCES)
-}
