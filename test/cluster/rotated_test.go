@@ -17,7 +17,7 @@ import (
 
 func TestOpenFileOfAChangedConfigMap(t *testing.T) {
 	clone := cloneAfterAChange(t, "open", "mountPath: /config", "exec 3</config/value")
-	require.Equal(t, "old", clone.shell(t, "cat /proc/1/fd/3"))
+	require.Equal(t, "new", clone.shell(t, "cat /proc/1/fd/3"), "a clone never has its source's ConfigMap")
 	require.Equal(t, "new", clone.shell(t, "cat /config/value"))
 }
 

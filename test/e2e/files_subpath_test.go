@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -87,7 +86,7 @@ for path in ('/data/seed', '/data/saved-1', '/made-by-kubelet/saved-2'): open(pa
 		at := pauseAt(t, clone.volume("empty-dir", "work"), "saved-?", 2)
 		start := async(func() error { return clone.runContainer(clone.container("a")) })
 		<-at.reached
-		require.NoError(t, syscall.Kill(findWrapper(t), syscall.SIGKILL))
+		killRunningWrapper(t)
 		require.Error(t, <-start)
 		at.release()
 		require.Equal(t, "init", readFile(t, clone.container("a").GetMounts()[0].GetHostPath()))

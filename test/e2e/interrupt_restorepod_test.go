@@ -85,7 +85,7 @@ func TestInterruptedStartOfARestoredPodLeavesNoProcessOrMount(t *testing.T) {
 	at := pauseAt(t, plansDir, "fs-1.img", 1)
 	result := async(func() error { return clone.tryStart("app") })
 	<-at.reached
-	require.NoError(t, syscall.Kill(findWrapper(t), syscall.SIGKILL))
+	killRunningWrapper(t)
 	// CRIU is still held, and holds the container's pipes, so it is the undo that must end it.
 	require.Error(t, <-result)
 	left, _ := command(t, "sh", "-c", `grep -sl "$0" /proc/[0-9]*/cgroup`, clone.ids["app"])

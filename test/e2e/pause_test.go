@@ -80,3 +80,9 @@ func findWrapper(t *testing.T) int {
 	}
 	return 0
 }
+
+func killRunningWrapper(t *testing.T) {
+	pid := findWrapper(t)
+	require.Positive(t, pid, "zero would kill the test's own process group")
+	require.NoError(t, unix.Kill(pid, unix.SIGKILL))
+}
