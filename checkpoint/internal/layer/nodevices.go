@@ -35,7 +35,7 @@ func openTopToRead(path string) (top directory, release func(), _ error) {
 	const wholeTree = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
 	fd, err := unix.OpenTree(plain.fd, "", wholeTree|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {
-		return plain, plain.close, nil
+		return plain, plain.close, nil //nolint:nilerr // Each file is then checked.
 	}
 	plain.close()
 	// Closing this descriptor detaches the mounts below it, so it stays open.
