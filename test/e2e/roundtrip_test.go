@@ -62,7 +62,7 @@ func TestWritableLayerComesBack(t *testing.T) {
 		mkdir -p '/data/odd name'; cd /data; echo one >'odd name/file'; chown 1000:2000 'odd name/file'; chmod 4750 'odd name/file'
 		ln 'odd name/file' hard; ln -s /etc/shadow soft; mkfifo pipe; touch -d '2001-02-03 04:05:06' hard
 		rm /etc/issue; rm -r /usr/share/base-files; rm -r /usr/share/common-licenses; mkdir /usr/share/common-licenses; echo new >/usr/share/common-licenses/only
-		chmod 600 /etc/debian_version; mv /usr/share/python3 /usr/share/moved`)
+		ln hard /usr/share/common-licenses/link; chmod 600 /etc/debian_version; mv /usr/share/python3 /usr/share/moved`)
 	source.eval("app", "os.setxattr('/data/hard', 'user.colour', b'\\x00red'); os.setxattr('/data', 'user.dir', b'yes')")
 	const describe = `cd /; find data etc/issue* etc/debian_version usr/share -print0 | sort -z | xargs -0 stat -c '%N %F %a %u:%g'; stat -c '%h %y' data/hard; cat data/hard etc/debian_version`
 	before := source.sh("app", describe)
@@ -70,7 +70,7 @@ func TestWritableLayerComesBack(t *testing.T) {
 	clone := source.roundTrip()
 	require.Equal(t, before, clone.sh("app", describe))
 	clone.expect("app", "os.getxattr('/data/odd name/file', 'user.colour'), os.getxattr('/data', 'user.dir')", `(b'\x00red', b'yes')`)
-	clone.expect("app", "os.path.samefile('/data/hard', '/data/odd name/file')", "True")
+	clone.expect("app", "[os.path.samefile('/data/hard', name) for name in ('/data/odd name/file', '/usr/share/common-licenses/link')]", "[True, True]")
 }
 
 func TestContainerThatExitsAtOnceReportsItsCode(t *testing.T) {

@@ -207,12 +207,17 @@ func (w *writer) addFile(ctx context.Context, parent source, base, name string) 
 	}
 	e := newEntry(name, tar.TypeReg, &stat)
 	if stat.Nlink > 1 {
-		if first, ok := w.links[inodeOf(&stat)]; ok {
+		// A file has other numbers in the upper directory, and its links may be opened either way.
+		seen, err := parent.content.stat(base)
+		if err != nil {
+			return err
+		}
+		if first, ok := w.links[inodeOf(&seen)]; ok {
 			e.kind = tar.TypeLink
 			e.target = first
 			return w.writeHeader(&e)
 		}
-		w.links[inodeOf(&stat)] = name
+		w.links[inodeOf(&seen)] = name
 	}
 	if mayHaveXattrs {
 		e.xattrs, err = readXattrs(fd)
