@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -71,6 +72,11 @@ func (s Signal) resolve(ports []NamedPort) (uint16, error) {
 	}
 	slices.Sort(names)
 	return 0, fmt.Errorf("no container so far has a port named %q; the names are %s", s.portName, list(slices.Compact(names)))
+}
+
+func (s Signal) nearlyNames(port NamedPort) bool {
+	const maxTypos = 2
+	return levenshtein.ComputeDistance(s.portName, fmt.Sprintf("%.15s", port.Name)) <= maxTypos
 }
 
 func list(items []string) string {

@@ -70,8 +70,8 @@ func (p *Prober) Look(ctx context.Context, containers Containers) Result {
 	}
 	port, err := p.signal.resolve(containers.Ports)
 	if err != nil {
-		// Without any named port, the pod may still be running its init containers.
-		return Result{Detail: err.Error(), LooksLikeMistake: len(containers.Ports) > 0}
+		// Unless a name is nearly right, the container that has the port may be yet to start.
+		return Result{Detail: err.Error(), LooksLikeMistake: slices.ContainsFunc(containers.Ports, p.signal.nearlyNames)}
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()

@@ -90,3 +90,11 @@ func TestPortNames(t *testing.T) {
 	_, err = Signal{portName: "http"}.resolve(nil)
 	require.ErrorContains(t, err, "or any named port")
 }
+
+func TestMissingPortNameIsAMistakeOnlyIfAnotherIsNearIt(t *testing.T) {
+	prober := NewProber(Signal{kind: kindTCP, portName: "web"}, Network{})
+	for other, isMistake := range map[string]bool{"wbe": true, "metrics": false} {
+		seen := prober.Look(t.Context(), Containers{Ports: []NamedPort{{Name: other, Number: 9000}}})
+		require.Equal(t, isMistake, seen.LooksLikeMistake, other)
+	}
+}
