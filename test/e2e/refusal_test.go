@@ -57,6 +57,24 @@ func TestWhatCRIUCannotSaveIsNamed(t *testing.T) {
 	})
 }
 
+func TestRareSettingsAreNamed(t *testing.T) {
+	t.Parallel()
+	testRefusals(t, newPod(t, "app"), []refusal{
+		{cause: "s = socket.socket(type=socket.SOCK_DGRAM); s.setsockopt(socket.SOL_UDP, 1, 1)", words: "UDP_CORK", remedy: "s.setsockopt(socket.SOL_UDP, 1, 0)"},
+		{cause: "fd = os.eventfd(0); os.eventfd_write(fd, 1 << 32)", words: "over 32 bits", remedy: "os.eventfd_read(fd)"},
+		{
+			cause:  "long = socket.create_server('/tmp/s', family=socket.AF_UNIX); os.rename('/tmp/s', '/tmp/' + 's' * 200)",
+			words:  "too long to bind",
+			remedy: "os.rename('/tmp/' + 's' * 200, '/tmp/short')",
+		},
+		{
+			cause:  "f = open('/tmp/log', 'w'); w = libc.inotify_init(); libc.inotify_add_watch(w, b'/tmp/log', 2); os.unlink('/tmp/log')",
+			words:  "has no name in the container",
+			remedy: "f.close(); os.read(w, 4096)",
+		},
+	})
+}
+
 func TestMessageQueueIsNamed(t *testing.T) {
 	t.Parallel()
 	p := newPod(t, "app").run()

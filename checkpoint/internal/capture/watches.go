@@ -23,7 +23,11 @@ func (c *capture) nameWatches(ctx context.Context) error {
 		if err != nil {
 			return fault.InContainer(ctr.name(), err)
 		}
-		_ = ctr.nameWatches(ctx, processes) // What is still missing at the freeze is refused then.
+		if ctr.nameWatches(ctx, processes) != nil {
+			// The file may have been moved during the search. What is still missing at the freeze is refused then.
+			ctr.missedWatch = holdings.Inode{}
+			_ = ctr.nameWatches(ctx, processes)
+		}
 		if err := ctr.writeWatchedFiles(c.job(i).WorkDir); err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 // askToPrepare is the remedy for what package restrict keeps out.
-const askToPrepare = `start the pod with the annotation cri-shim/warm-start, which keeps it out even if the value is "manual"`
+const askToPrepare = `start the pod with the annotation cri-shim/warm-start (even "manual" keeps it out), in a namespace that warm-start-namespace lists`
 
 func refuseIOURing(p *Process) error {
 	return p.Refuse("has an io_uring, which CRIU cannot save", askToPrepare+", and do not ask for it with UV_USE_IO_URING or a seccomp profile")
