@@ -90,8 +90,10 @@ func TestResourceLimitsAreAppliedOrRefused(t *testing.T) {
 
 func TestSettingThatARestoreWouldLoseIsRefused(t *testing.T) {
 	startAdjuster(t)
-	sysctl := &api.ContainerAdjustment{Linux: &api.LinuxContainerAdjustment{Sysctl: map[string]string{"net.core.somaxconn": "77"}}}
+	// A sysctl would do too, but adjusting one crashes containerd 2.2.
+	priority := &api.ContainerAdjustment{}
+	priority.SetLinuxIOPriority(&api.LinuxIOPriority{Class: api.IOPrioClass_IOPRIO_CLASS_BE, Priority: 6})
 	source := idlePod(t).run()
-	source.clone().adjustedBy(sysctl).refusesRestore(source.checkpoint(), codes.FailedPrecondition, `container "app"`, "sysctls")
-	idlePod(t).adjustedBy(sysctl).run().refusesCheckpoint(codes.FailedPrecondition, `container "app"`, "sysctls")
+	source.clone().adjustedBy(priority).refusesRestore(source.checkpoint(), codes.FailedPrecondition, `container "app"`, "I/O priority")
+	idlePod(t).adjustedBy(priority).run().refusesCheckpoint(codes.FailedPrecondition, `container "app"`, "I/O priority")
 }
