@@ -107,7 +107,15 @@ func (c Cgroup) set(state cgroups.FreezerState) error {
 	if err != nil {
 		return err
 	}
-	return manager.Freeze(state)
+	if err := manager.Freeze(state); err != nil || state == cgroups.Frozen {
+		return err
+	}
+	// The library reports a thaw as done if it cannot open the control file.
+	isFrozen, err := c.IsFrozen()
+	if isFrozen {
+		return errors.New("its cgroup.freeze cannot be written")
+	}
+	return err
 }
 
 // Kill returns once the cgroup has no process left, however long that takes.

@@ -18,3 +18,13 @@ func TestStoppedProcessIsRefusedUnderCgroupV1(t *testing.T) {
 	source.await("app", "states() == ['S', 'S']")
 	source.roundTrip().await("app", "states() == ['S', 'S']")
 }
+
+// Under cgroup v2, the mount that makes the thaw fail stops runc too, and the checkpoint ends before this check.
+func TestPodThatAwaitsItsThawIsNotCheckpointed(t *testing.T) {
+	p := newPod(t, "app").run()
+	unmount := p.failThaw()
+	refused(t, p.tryCheckpoint(t.TempDir()), codes.Aborted, "has not been undone yet")
+	unmount()
+	eventually(t, func() error { return unless(len(leftoverState()) == 0, "left: %v", leftoverState()) })
+	p.checkpoint()
+}

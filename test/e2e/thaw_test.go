@@ -12,7 +12,6 @@ import (
 	"github.com/opencontainers/cgroups"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/test/internal/node"
@@ -33,8 +32,9 @@ func TestPodIsThawedThoughItsJournalEntryIsCutShort(t *testing.T) {
 	require.Empty(t, leftoverState())
 }
 
-func TestThawThatFailsIsRetried(t *testing.T) {
-	p := newPod(t, "app").run()
+// failThaw takes a checkpoint whose thaw fails until unmount is called.
+func (p *pod) failThaw() (unmount func()) {
+	t := p.t
 	container, err := n.InspectContainer(ctx(t), p.ids["app"])
 	require.NoError(t, err)
 	cgroup, err := runtime.FindCgroup(p.ids["app"], container.Pid)
@@ -46,13 +46,17 @@ func TestThawThatFailsIsRetried(t *testing.T) {
 
 	held := p.holdCheckpoint("app")
 	require.NoError(t, unix.Mount(control, control, "", unix.MS_BIND, ""))
-	unmount := sync.OnceFunc(func() { require.NoError(t, unix.Unmount(control, unix.MNT_DETACH)) })
-	defer unmount()
+	unmount = sync.OnceFunc(func() { require.NoError(t, unix.Unmount(control, unix.MNT_DETACH)) })
+	t.Cleanup(unmount)
 	require.NoError(t, unix.Mount("", control, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 	require.Error(t, held.finish())
 	require.Contains(t, n.Shim.Tail(3), "its pod may be frozen; retrying")
-	refused(t, p.tryCheckpoint(t.TempDir()), codes.Aborted, "has not been undone yet")
+	return unmount
+}
 
+func TestThawThatFailsIsRetried(t *testing.T) {
+	p := newPod(t, "app").run()
+	unmount := p.failThaw()
 	unmount()
 	p.expect("app", "6 * 7", "42")
 	eventually(t, func() error { return unless(len(leftoverState()) == 0, "left: %v", leftoverState()) })
