@@ -43,6 +43,8 @@ const maxOptionBytes = 2048
 var optionGroups = []optionGroup{
 	{level: unix.SOL_SOCKET, suits: func(*holdings.Socket) bool { return true }, options: []option{
 		{name: "SO_DEBUG", number: unix.SO_DEBUG},
+		{name: "SO_PASSCRED", number: unix.SO_PASSCRED},
+		{name: "SO_PASSSEC", number: unix.SO_PASSSEC},
 		{name: "SO_TIMESTAMP", number: unix.SO_TIMESTAMP_OLD},
 		{name: "SO_TIMESTAMPNS", number: unix.SO_TIMESTAMPNS_OLD},
 		{name: "SO_TIMESTAMPING", number: unix.SO_TIMESTAMPING_OLD},
