@@ -16,15 +16,13 @@ ARCHES ?= amd64 arm64
 CONTAINERD ?= 2.4 2.2
 RUNC ?= 1.5
 RUN ?= .
-# SKIP has test-e2e leave tests out, as for go test -skip.
-SKIP ?=
 # RACE=1 has test-e2e run a cri-shim that is built with the race detector.
 RACE ?=
 
 # What depends on runc's version: its flags for CRIU, and the calls that the wrapper parses.
 OLD_RUNC_TESTS := Ordinary|Commands|CheckpointedAgain|Loopback|OutsideConnection|LocksAndDeleted|HostNetwork|LazyRestore(Survives|OfMany)|WarmStart(ByName|FallsBack)|Doctor|Runc
-# These take long, and test cri-shim's own logic or CRIU. They run on one version of containerd.
-SLOW_TESTS := EveryRecordedStep|SignalsTake|TenWorkloads|TwentyPods|HundredRounds|ClonesDie|LogSaysWhy|ScaleDown|AreNamed|UnreadData|EditedRepairs
+# What depends on containerd's version: its API, its shim, NRI, and the calls that cri-shim stands in for.
+OLD_CONTAINERD_TESTS := $(OLD_RUNC_TESTS)|Containerd|Resize|Pinned|Plugin|Inspect|Twin|RestorePod|MiddleOfAnAct|InterruptedStart|Outlives|DuringTheFreeze|Pull|Attach|Crictl|RestoreNames|WouldLose|ResourceLimits|WritableLayer|ImageVolume|KeptFrom
 # These wait for no image collection and need no Tomcat.
 SHORT_CLUSTER_TESTS := NodeIsReady|EverydayPod|ResizeOfAContainer|ChangesLeadToANewCapture|RestoreByName|Examples/^(go|node|uvicorn)$$
 
@@ -97,11 +95,11 @@ test-e2e: isolate $(if $(RACE),build-race)
 	@$(TOOLS) $(NODE) $(WORKLOADS) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
 	set -e; for version in $(CONTAINERD); do \
 		CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(if $(RACE),CRI_SHIM_BINARY='$(CURDIR)/bin/race/cri-shim') \
-		$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' -skip '$(SKIP)' ./test/e2e; done
+		$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
 
 test-e2e-matrix:
 	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.2 RUN='$(OLD_RUNC_TESTS)'
-	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.2 RUNC=1.5 SKIP='$(SLOW_TESTS)'
+	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.2 RUNC=1.5 RUN='$(OLD_CONTAINERD_TESTS)'
 	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.6 RACE=1
 
 test-upgrade: test-upgrade-release test-upgrade-containerd
