@@ -183,19 +183,22 @@ func smallDisk(t *testing.T, size int) string {
 	return dir
 }
 
-type usage struct{ descriptors, resident, mounts int }
+type usage struct{ descriptors, goroutines, mounts int }
 
 func shimUsage(t *testing.T) usage {
 	shim, err := procfs.NewProc(n.Shim.Pid())
 	require.NoError(t, err)
 	descriptors, err := shim.FileDescriptorsLen()
 	require.NoError(t, err)
-	stat, err := shim.Stat()
-	require.NoError(t, err)
-	return usage{descriptors: descriptors, resident: stat.ResidentMemory(), mounts: strings.Count(readFile(t, "/proc/self/mountinfo"), "\n")}
+	return usage{
+		descriptors: descriptors,
+		goroutines:  int(metric(t, "go_goroutines")),
+		mounts:      strings.Count(readFile(t, "/proc/self/mountinfo"), "\n"),
+	}
 }
 
 func TestFullDiskAndThenAHundredRounds(t *testing.T) {
+	serveWith(t, "--metrics-address", node.MetricsAddress)
 	v := newVictim(t)
 	tiny := smallDisk(t, heapSize/2)
 	refused(t, v.tryCheckpoint(tiny+"/out"), codes.ResourceExhausted, "needs at least")
@@ -220,9 +223,13 @@ func TestFullDiskAndThenAHundredRounds(t *testing.T) {
 			before = shimUsage(t)
 		}
 	}
-	after := shimUsage(t)
 	require.Empty(t, leftoverState())
-	require.Equal(t, before.mounts, after.mounts)
-	require.LessOrEqual(t, after.descriptors, before.descriptors)
-	require.Less(t, after.resident, before.resident+16<<20)
+	// Resident memory says nothing here: under the race detector it moves by tens of MiB. The benchmarks measure it.
+	eventually(t, func() error {
+		after := shimUsage(t)
+		// A leak of one for each restore would add seven.
+		const idleGoroutines = 4
+		isSteady := after.mounts == before.mounts && after.descriptors <= before.descriptors && after.goroutines <= before.goroutines+idleGoroutines
+		return unless(isSteady, "it had %+v, and has %+v", before, after)
+	})
 }
