@@ -48,12 +48,15 @@ recipe_image-mariadb() { unpack_debs trixie "$1" mariadb-server-core mariadb-cli
 # Its libuv is 1.50, the first that always makes an io_uring.
 recipe_image-node() { unpack_debs trixie "$1" nodejs node-express base-files; }
 
+recipe_image-ruby() { unpack_debs trixie "$1" ruby base-files; }
+
 # python_image DIR PACKAGE... also compiles the modules, as installing them would.
 python_image() {
 	unpack_debs trixie "$@" base-files
 	chroot "$1" python3 -m compileall -q -x '/tests?/' /usr/lib/python3.13 /usr/lib/python3/dist-packages
 }
 
+recipe_image-numpy() { python_image "$1" python3-numpy; }
 recipe_image-uvicorn() { python_image "$1" uvicorn python3-uvloop python3-fastapi; }
 recipe_image-django() { python_image "$1" gunicorn python3-django; }
 recipe_image-supervisor() { python_image "$1" supervisor; }
