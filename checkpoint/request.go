@@ -102,6 +102,8 @@ func parseRestoreRequest(ctx context.Context, req *cri.RestorePodRequest) (prepa
 	err := optionParsers{
 		"tcp":    either("keep", "close", &options.CloseTCP),
 		"memory": either("eager", "lazy", &options.Lazy),
+		"random": either("keep", "fresh", &options.FreshRandom),
+		"clock":  either("continue", "advance", &options.AdvanceClock),
 	}.parse(req.GetOptions())
 	return options, err
 }

@@ -42,6 +42,10 @@ type Step struct {
 	CheckpointName string
 	// PublicVariables name the part of the new environment that every user in the container may read.
 	PublicVariables []string
+	// OwnVolumes name the emptyDirs in which the pod's init containers may have written other files than the source's.
+	OwnVolumes []string
+	// AdvanceClock moves CLOCK_MONOTONIC on by the checkpoint's age.
+	AdvanceClock bool
 	// Began is when the start was asked for.
 	Began time.Time
 }
@@ -100,6 +104,9 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 				Fixed:              step.Fixed,
 				PublicVariables:    step.PublicVariables,
 				Signal:             step.Signal,
+				OwnVolumes:         step.OwnVolumes,
+				AdvanceClock:       step.AdvanceClock,
+				FreshRandom:        true,
 			},
 			orCold:     step.OrCold,
 			began:      began,

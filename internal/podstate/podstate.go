@@ -96,6 +96,8 @@ type Pod struct {
 	Sandbox string `json:"sandbox"`
 	// HasMultipathSysctl says that the pod turns Multipath TCP on. Its containers' specs do not show that.
 	HasMultipathSysctl bool `json:"hasMultipathSysctl,omitempty"`
+	// WantsRuntimeHooks says that a container which starts cold gets the hooks for language runtimes.
+	WantsRuntimeHooks bool `json:"wantsRuntimeHooks,omitempty"`
 
 	Phase Phase `json:"phase"`
 	// Reason is why the pod is cold or mixed.

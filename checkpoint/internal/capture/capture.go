@@ -49,6 +49,7 @@ func (c *capture) run(ctx context.Context) error {
 
 		// The pod runs again.
 		c.mergeRounds,
+		c.describeInitFiles,
 		c.describe,
 		c.complete,
 	}

@@ -71,6 +71,7 @@ type Container struct {
 	MountPoints map[string]string `json:"mountPoints"`
 	Links       []Link            `json:"links"`
 	Repairs     repair.List       `json:"repairs,omitzero"`
+	Renewal     Renewal           `json:"renewal,omitzero"`
 	// Segments are the SysV segments that it maps.
 	Segments []uint32 `json:"segments"`
 	// Stopped are the processes that were stopped when saved, by their IDs in the container.

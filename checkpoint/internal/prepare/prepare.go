@@ -36,6 +36,12 @@ type Options struct {
 	MaxBackupBytes int64
 	// Fixed, if set, picks the entries of an environment that must be as they were saved.
 	Fixed func(environment []string) []string
+	// OwnVolumes name the emptyDirs that may differ from the source's.
+	OwnVolumes []string
+	// FreshRandom reseeds the generators that were found in the checkpoint.
+	FreshRandom bool
+	// AdvanceClock moves CLOCK_MONOTONIC on by the checkpoint's age.
+	AdvanceClock bool
 	// PublicVariables and Signal go into the plan.
 	PublicVariables []string
 	Signal          syscall.Signal

@@ -20,5 +20,8 @@ func createCold(call *runtime.Call, spec *specs.Spec) error {
 	if pod == nil || pod.Origin != podstate.WarmStart {
 		return call.Forward()
 	}
+	if err := recordInitFiles(call, spec, pod); err != nil {
+		return err
+	}
 	return restrict.For(spec, pod.HasMultipathSysctl).Exec(call.Forward)
 }

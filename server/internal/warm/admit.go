@@ -33,6 +33,7 @@ func (s *Starter) RunPod(ctx context.Context, req *cri.RunPodSandboxRequest, run
 	pod := podstate.New(rand.Text(), statefile.BootID(), podstate.WarmStart, metadata, time.Now())
 	sysctls := req.GetConfig().GetLinux().GetSysctls()
 	pod.HasMultipathSysctl = sysctls["net.mptcp.enabled"] == "1" || sysctls["net/mptcp/enabled"] == "1"
+	pod.WantsRuntimeHooks = wantsRuntimeHooks(req.GetConfig())
 	if reason != nil {
 		pod.GoCold(reason)
 	}

@@ -22,6 +22,8 @@ const (
 	mayDifferKey = "cri-shim/may-differ"
 	signalKey    = "cri-shim/restore-signal"
 	memoryKey    = "cri-shim/restore-memory"
+	clockKey     = "cri-shim/restore-clock"
+	hooksKey     = "cri-shim/runtime-hooks"
 )
 
 // manualValue is the one value of automaticKey that is no ready signal.
@@ -38,6 +40,8 @@ type request struct {
 	required  bool
 	lazy      bool
 	mayDiffer []string
+	// advanceClock moves CLOCK_MONOTONIC on by the checkpoint's age.
+	advanceClock bool
 	// signal is that of the container that the request was parsed for.
 	signal syscall.Signal
 }
@@ -62,6 +66,12 @@ func IsAsked(pod *cri.PodSandboxConfig) bool {
 	return false
 }
 
+// wantsRuntimeHooks is false for a value that makes no sense too, since such a pod starts cold.
+func wantsRuntimeHooks(pod *cri.PodSandboxConfig) bool {
+	value := strings.TrimSpace(pod.GetAnnotations()[hooksKey])
+	return value == "" || value == "on"
+}
+
 func badValue(key, value, want string) error {
 	return fmt.Errorf("annotation %s is %.200q, and must be %s", key, value, want)
 }
@@ -71,11 +81,12 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 	get := func(key string) string { return strings.TrimSpace(pod.GetAnnotations()[key]) }
 	signalName := cmp.Or(get(signalKey+"."+container), get(signalKey))
 	r := request{
-		manual:    strings.EqualFold(get(automaticKey), manualValue),
-		required:  get(failureKey) == "fail",
-		lazy:      get(memoryKey) == "lazy",
-		mayDiffer: strings.FieldsFunc(get(mayDifferKey), func(c rune) bool { return c == ',' || c <= ' ' }),
-		signal:    unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(signalName), "SIG")),
+		manual:       strings.EqualFold(get(automaticKey), manualValue),
+		required:     get(failureKey) == "fail",
+		lazy:         get(memoryKey) == "lazy",
+		mayDiffer:    strings.FieldsFunc(get(mayDifferKey), func(c rune) bool { return c == ',' || c <= ' ' }),
+		advanceClock: get(clockKey) == "advance",
+		signal:       unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(signalName), "SIG")),
 	}
 	if err := checkSpelling(pod); err != nil {
 		return r, err
@@ -85,6 +96,10 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 		return r, badValue(failureKey, get(failureKey), "cold or fail")
 	case !slices.Contains([]string{"", "eager", "lazy"}, get(memoryKey)):
 		return r, badValue(memoryKey, get(memoryKey), "eager or lazy")
+	case !slices.Contains([]string{"", "continue", "advance"}, get(clockKey)):
+		return r, badValue(clockKey, get(clockKey), "continue or advance")
+	case !slices.Contains([]string{"", "on", "off"}, get(hooksKey)):
+		return r, badValue(hooksKey, get(hooksKey), "on or off")
 	case signalName != "" && slices.Contains([]syscall.Signal{0, unix.SIGKILL, unix.SIGSTOP}, r.signal):
 		return r, badValue(signalKey, signalName, "a signal that can be caught, such as SIGUSR1")
 	case r.manual && get(fromKey) == "":

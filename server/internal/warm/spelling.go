@@ -19,7 +19,7 @@ const (
 	maxNameEdits = 2
 )
 
-var knownKeys = []string{fromKey, automaticKey, failureKey, mayDifferKey, signalKey, memoryKey}
+var knownKeys = []string{fromKey, automaticKey, failureKey, mayDifferKey, signalKey, memoryKey, clockKey, hooksKey}
 
 func isKnownKey(key string) bool {
 	return slices.Contains(knownKeys, key) || strings.HasPrefix(key, signalKey+".") || strings.HasPrefix(key, pinningPrefix)

@@ -180,6 +180,8 @@ func (st *start) prepare(ctx context.Context, found podstate.Checkpoint) error {
 		CheckpointName:  found.Name,
 		Fixed:           st.request.fixed,
 		PublicVariables: st.request.mayDiffer,
+		OwnVolumes:      st.request.ownVolumes(),
+		AdvanceClock:    st.request.advanceClock,
 		Lazy:            st.request.lazy,
 		Signal:          st.request.signal,
 		OrCold:          !st.request.required,

@@ -1,0 +1,3 @@
+package runtimehook
+
+func (s *Setup) addJVM() error { return nil }

@@ -1,0 +1,3 @@
+package runtimehook
+
+func (s *Setup) addPython() {}

@@ -1,0 +1,70 @@
+// Package runtimehook has the hooks that language runtimes load as a container starts cold, so that its clones
+// draw random numbers of their own and see their own environment.
+//
+// A hook puts a Marker into its process's memory. A restore changes the marker while the processes are
+// stopped, and that is how the hook learns, with no signal and no system call, that it now runs in a clone.
+package runtimehook
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// Dir is where a container finds the hooks. /dev is its own, is writable under a read-only root, and is saved with it.
+const Dir = "/dev/cri-shim"
+
+// Setup is what a container needs for its runtimes to load the hooks.
+type Setup struct {
+	// Environment replaces that of the first process.
+	Environment []string
+	Files       []File
+
+	// spec is the container's, and is not changed.
+	spec *specs.Spec
+}
+
+// File is a file below Dir.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// For returns the setup of a container whose root file system is mounted.
+func For(spec *specs.Spec) (*Setup, error) {
+	setup := &Setup{Environment: slices.Clone(spec.Process.Env), spec: spec}
+	setup.addPython()
+	setup.addNode()
+	setup.addRuby()
+	if err := setup.addJVM(); err != nil {
+		return nil, err
+	}
+	return setup, nil
+}
+
+// getenv returns the value that the container would see: runc lets the last entry win.
+func (s *Setup) getenv(name string) string {
+	for _, entry := range slices.Backward(s.Environment) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// prepend puts first before the value that a variable has, if it has one.
+func (s *Setup) prepend(name, first, separator string) {
+	value := first
+	if own := s.getenv(name); own != "" {
+		value += separator + own
+	}
+	s.Environment = slices.DeleteFunc(s.Environment, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+	s.Environment = append(s.Environment, name+"="+value)
+}
+
+// addFile returns the file's path in the container.
+func (s *Setup) addFile(name string, data []byte) string {
+	s.Files = append(s.Files, File{Name: name, Data: data})
+	return Dir + "/" + name
+}
