@@ -42,6 +42,8 @@ GUEST_TESTS := ^TestGuest|NotThrottled|KeepsAPodsQuota|NewSandboxFinds|Interrupt
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
 WORKLOADS := cri-tools checkpointctl image-nginx image-python
+# The tests of the runtime hooks and of OpenSSL run these.
+RUNTIMES := image-node image-numpy image-ruby image-tomcat
 CLUSTER := etcd kubernetes image-tomcat docker-registry
 # Each list of examples has one of the tools that their images are made from.
 SHORT_EXAMPLES := go node uvicorn
@@ -92,7 +94,7 @@ test-release: isolate
 	$(ON_NODE) -tags release ./test/release
 
 test-e2e: isolate $(if $(RACE),build-race)
-	@$(TOOLS) $(NODE) $(WORKLOADS) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
+	@$(TOOLS) $(NODE) $(WORKLOADS) $(RUNTIMES) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
 	set -e; for version in $(CONTAINERD); do \
 		CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(if $(RACE),CRI_SHIM_BINARY='$(CURDIR)/bin/race/cri-shim') \
 		$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done

@@ -106,6 +106,23 @@ func (c *Call) Forward() error {
 	return syscall.Exec(path, append([]string{c.binary}, c.args...), os.Environ())
 }
 
+// errReported is the failure of a runc that has told the shim of the cause itself.
+var errReported = errors.New("runc failed")
+
+// Run is Forward for a caller that has more to do. runc ends if the calling thread does.
+func (c *Call) Run() error {
+	cmd := exec.Command(c.binary, c.args...) //nolint:noctx // The shim cancels a call by killing us.
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	err := cmd.Run()
+	if cmd.ProcessState != nil && cmd.ProcessState.ExitCode() > 0 {
+		return errReported
+	}
+	return err
+}
+
 // Self returns a command that runs the wrapper again for this container, in a session of its own.
 func (c *Call) Self(command string) *exec.Cmd {
 	return &exec.Cmd{
@@ -119,6 +136,9 @@ func (c *Call) Self(command string) *exec.Cmd {
 // Report hands an error to the shim, which shows the last one in runc's log.
 // Standard error is the fallback only, because during a create it is the container's.
 func (c *Call) Report(failure error) {
+	if errors.Is(failure, errReported) {
+		return
+	}
 	log, err := os.OpenFile(c.logPath, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err == nil {
 		entry := logEntry{Level: "error", Message: failure.Error()}

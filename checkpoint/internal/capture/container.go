@@ -17,6 +17,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/sleepers"
 	"github.com/cri-shim/cri-shim/internal/fault"
@@ -46,6 +47,10 @@ type container struct {
 	held      *holdings.Holdings
 	databases []holdings.File
 	repairs   repair.List
+	notes     random.Notes
+
+	// generators are found in its images.
+	generators random.Findings
 }
 
 func (c *container) id() string { return c.info.Status.GetId() }

@@ -12,6 +12,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
@@ -78,6 +79,10 @@ func (c *capture) checkImages(ctx context.Context, i int, ctr *container) (image
 	if err := ctr.repairs.CheckSize(); err != nil {
 		return images.Summary{}, fault.New(codes.ResourceExhausted, "%w; close some first", err)
 	}
+	ctr.generators, err = random.Find(ctx, set, ctr.notes)
+	if err != nil {
+		return images.Summary{}, err
+	}
 	return images.Summarize(c.imagesDir(i))
 }
 
@@ -91,6 +96,7 @@ func (c *capture) describeContainer(i int, ctr *container, summary images.Summar
 		os.WriteFile(filepath.Join(dir, format.StatsFile), stats, 0o600),
 		format.WriteJSON(dir, images.SummaryFile, summary),
 		format.WriteJSON(dir, repair.File, ctr.repairs),
+		format.WriteJSON(dir, random.File, ctr.generators),
 		format.WriteJSON(dir, format.SpecFile, ctr.info.Spec),
 		format.WriteJSON(dir, format.CRIConfigFile, ctr.info.Config),
 		format.WriteJSON(dir, format.ConfigFile, configDump{

@@ -118,7 +118,7 @@ func readEverything(dir string) []error {
 		return []error{err}
 	}
 	set.MaxPID()
-	set.RearmTimers(time.Minute)
+	_ = set.RearmTimers(Elapsed{Age: time.Minute})
 	set.DisconnectUnix()
 	set.RenameUnix(map[uint32]string{0: "/renamed"})
 	set.UnixPaths()

@@ -6,6 +6,7 @@ package images
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -37,11 +38,13 @@ type Set struct {
 	// those that CRIU ran in, and CRIU restores a namespace only where the two differ.
 	ids   *core.TaskKobjIdsEntry
 	files []*fdinfo.FileEntry
+	// openPages opens a file of pages, given its path in dir.
+	openPages func(path string) (*os.File, error)
 }
 
 // Open reads the images that describe the container as a whole.
 func Open(dir string) (s *Set, err error) {
-	s = &Set{dir: dir}
+	s = &Set{dir: dir, openPages: os.Open}
 	s.inventory, err = readOne[inventory.InventoryEntry](dir, "inventory.img", "INVENTORY")
 	if err != nil {
 		return nil, err

@@ -10,6 +10,13 @@ import (
 // MemoryVisitor is shown saved memory, a piece at a time.
 type MemoryVisitor func(address uint64, data []byte)
 
+// WithPages returns the set for ReadMemory to use, if its files of pages lie elsewhere.
+func (s *Set) WithPages(open func(path string) (*os.File, error)) *Set {
+	other := *s
+	other.openPages = open
+	return &other
+}
+
 // ReadMemory shows visit the saved private memory of a process. Pieces overlap, so
 // that every aligned value of valueBytes, which is a multiple of 8, lies whole in exactly one.
 func (s *Set) ReadMemory(ctx context.Context, pid uint32, valueBytes uint64, visit MemoryVisitor) error {
@@ -21,7 +28,7 @@ func (s *Set) ReadMemory(ctx context.Context, pid uint32, valueBytes uint64, vis
 	if err != nil {
 		return err
 	}
-	pages, err := os.Open(filepath.Join(s.dir, m.pagesFile()))
+	pages, err := s.openPages(filepath.Join(s.dir, m.pagesFile()))
 	if err != nil {
 		return err
 	}

@@ -9,13 +9,52 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// RearmTimers corrects the timerfds, given how long ago they were saved.
-func (s *Set) RearmTimers(age time.Duration) {
+// Elapsed is the time since a checkpoint was taken, which CLOCK_BOOTTIME always counts.
+type Elapsed struct {
+	Age time.Duration
+	// OnMonotonic says that CLOCK_MONOTONIC counts it too.
+	OnMonotonic bool
+}
+
+// shorten takes the elapsed time off what remains of a timer, if it is armed and its clock counts that time.
+func (e Elapsed) shorten(clock uint32, seconds, nanoseconds *uint64) {
+	counts := clock == unix.CLOCK_BOOTTIME || clock == unix.CLOCK_BOOTTIME_ALARM || clock == unix.CLOCK_MONOTONIC && e.OnMonotonic
+	if !counts || e.Age <= 0 || *seconds == 0 && *nanoseconds == 0 {
+		return
+	}
+	due := time.Unix(int64(*seconds), int64(*nanoseconds)).Add(-e.Age)
+	if !due.After(time.Unix(0, 0)) {
+		due = time.Unix(0, 1) // Zero would disarm it.
+	}
+	*seconds = uint64(due.Unix())
+	*nanoseconds = uint64(due.Nanosecond())
+}
+
+// RearmTimers corrects the timerfds and the POSIX timers for the elapsed time.
+func (s *Set) RearmTimers(elapsed Elapsed) error {
 	for _, f := range s.files {
 		if timer := f.GetTfd(); timer != nil {
-			rearm(timer, age)
+			elapsed.shorten(timer.GetClockid(), timer.Vsec, timer.Vnsec)
+			rearm(timer, elapsed.Age)
 		}
 	}
+	for _, process := range s.tree {
+		entry, err := readOne[core.CoreEntry](s.dir, coreImage(process.GetPid()), "CORE")
+		if err != nil {
+			return err
+		}
+		timers := entry.GetTc().GetTimers().GetPosix()
+		if len(timers) == 0 {
+			continue
+		}
+		for _, timer := range timers {
+			elapsed.shorten(timer.GetClockId(), timer.Vsec, timer.Vnsec)
+		}
+		if err := write(s.dir, coreImage(process.GetPid()), "CORE", entry); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func rearm(timer *timerfd.TimerfdEntry, age time.Duration) {

@@ -1,7 +1,19 @@
 package plan
 
-// Renewal is what makes a clone's random numbers and clocks its own.
+import (
+	"time"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
+)
+
+// Renewal is what makes a clone's random numbers, environment and clocks its own.
 type Renewal struct {
-	FreshRandom  bool `json:"freshRandom,omitempty"`
-	AdvanceClock bool `json:"advanceClock,omitempty"`
+	FreshRandom bool `json:"freshRandom,omitempty"`
+	// Generators is empty without FreshRandom.
+	Generators random.Places `json:"generators,omitzero"`
+	// EnvironmentChanges are for the runtime hooks.
+	EnvironmentChanges []byte `json:"environmentChanges,omitempty"`
+	// Saved is when the checkpoint was taken.
+	Saved        time.Time `json:"saved,omitzero"`
+	AdvanceClock bool      `json:"advanceClock,omitempty"`
 }

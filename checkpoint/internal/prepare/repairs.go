@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 	"github.com/cri-shim/cri-shim/internal/fault"
@@ -32,8 +32,10 @@ func (p *Preparation) readRepairs(ctx context.Context, i int) (repair.List, erro
 }
 
 // repairImages makes the repairs that CRIU can carry out itself. The wrapper makes the rest.
-func (t *target) repairImages(age time.Duration) error {
-	t.images.RearmTimers(age)
+func (t *target) repairImages(elapsed images.Elapsed) error {
+	if err := t.images.RearmTimers(elapsed); err != nil {
+		return err
+	}
 	t.images.DisconnectUnix()
 	paths := map[uint32]string{}
 	for _, socket := range t.plan.Repairs.SocketNames {
@@ -68,7 +70,7 @@ func (t *target) isOnUnsavedVolume(name string) bool {
 
 // keepRepairedPagesEager follows ChooseLazyPages.
 func (t *target) keepRepairedPagesEager() error {
-	addresses := map[uint32][]uint64{}
+	addresses := t.plan.Renewal.Generators.Addresses()
 	for _, id := range t.plan.Repairs.FileIDs {
 		addresses[id.Process] = append(addresses[id.Process], id.Address, id.Address+repair.FileIDBytes-1)
 	}

@@ -28,6 +28,8 @@ type target struct {
 	mounts mounts.Table
 	images *images.Set
 	plan   plan.Container
+	// savedEnvironment is the one that the source was created with.
+	savedEnvironment []string
 }
 
 // AddContainer checks the checkpoint against a container that has been created. That cannot be done
@@ -67,8 +69,11 @@ func (p *Preparation) AddContainer(ctx context.Context, pod *runtime.Pod, plans 
 	if err != nil {
 		return unusable(err)
 	}
-	if err := t.repairImages(time.Since(p.checkpoint.Created)); err != nil {
+	if err := t.repairImages(images.Elapsed{Age: time.Since(p.checkpoint.Created), OnMonotonic: p.options.AdvanceClock}); err != nil {
 		return unusable(err)
+	}
+	if err := p.planRenewal(ctx, t); err != nil {
+		return err
 	}
 	if err := t.checkSocketsAreFree(); err != nil {
 		return err
@@ -91,7 +96,11 @@ func (p *Preparation) compareSettings(ctx context.Context, t *target, imageID st
 	}
 	saved := compat.Container{ImageID: p.checkpoint.Containers[t.index].ImageID, Config: config, Spec: spec, Fixed: p.options.Fixed}
 	requested := compat.Container{ImageID: imageID, Config: t.info.Config, Spec: t.info.Spec, Fixed: p.options.Fixed}
-	return compat.Same(saved, requested)
+	if err := compat.Same(saved, requested); err != nil {
+		return err
+	}
+	t.savedEnvironment = spec.Process.Env
+	return nil
 }
 
 // checkAndAdaptImages holds what CRIU will really restore to the spec, and then makes it the new pod's.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 )
@@ -21,6 +22,8 @@ type List struct {
 	Datagrams   []DatagramPeer  `json:"datagrams,omitempty"`
 	Threads     []Thread        `json:"threads,omitempty"`
 	FileIDs     []FileID        `json:"fileIDs,omitempty"`
+	// RawClockLead is that of the source's node.
+	RawClockLead *time.Duration `json:"rawClockLeadNanoseconds,omitempty"`
 }
 
 // These bound the work that a list can cause.
@@ -56,6 +59,7 @@ func descriptorOf(d holdings.Descriptor) Descriptor {
 
 // Note reads a frozen container, given all of the pod's by name. FindFileIDs completes the list later.
 func Note(ctx context.Context, held *holdings.Holdings, pod map[string]*holdings.Holdings) (list List, err error) {
+	list.RawClockLead = new(rawClockLead())
 	list.Sockets, err = noteSocketOptions(held)
 	if err != nil {
 		return list, fmt.Errorf("read socket options: %w", err)

@@ -78,9 +78,10 @@ func (f Features) program() (program []bpf.Instruction) {
 	return append(program, bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW})
 }
 
-// Exec filters the calling thread for good, and calls exec on it. The program that replaces this one,
-// and all that it starts, inherit the filter.
+// Exec filters the calling thread for good, and calls exec on it. The program that exec starts,
+// and all that this starts in turn, inherit the filter.
 func (f Features) Exec(exec func() error) error {
+	runtime.LockOSThread()
 	if f == (Features{}) {
 		return exec()
 	}
@@ -94,7 +95,6 @@ func (f Features) Exec(exec func() error) error {
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 
-	runtime.LockOSThread()
 	// Without the flag, older kernels slow a filtered process down with speculation barriers.
 	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&program)))
 	if errno != 0 {

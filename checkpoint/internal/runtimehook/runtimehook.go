@@ -43,14 +43,19 @@ func For(spec *specs.Spec) (*Setup, error) {
 	return setup, nil
 }
 
-// getenv returns the value that the container would see: runc lets the last entry win.
-func (s *Setup) getenv(name string) string {
-	for _, entry := range slices.Backward(s.Environment) {
+// lookUp returns the value that a container would see: runc lets the last entry win.
+func lookUp(environment []string, name string) (value string, isSet bool) {
+	for _, entry := range slices.Backward(environment) {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
+			return value, true
 		}
 	}
-	return ""
+	return "", false
+}
+
+func (s *Setup) getenv(name string) string {
+	value, _ := lookUp(s.Environment, name)
+	return value
 }
 
 // prepend puts first before the value that a variable has, if it has one.

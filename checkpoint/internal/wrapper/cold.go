@@ -1,16 +1,27 @@
 package wrapper
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/restrict"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
-// createCold leaves a create to runc, and returns only on failure. A pod that asks
-// for warm starts may be captured, and so is kept from what CRIU could not save.
+// hooksDir is runtimehook.Dir, within /dev.
+var hooksDir = path.Base(runtimehook.Dir)
+
+// createCold leaves a create to runc. A pod that asks for warm starts may be captured, and so
+// is kept from what CRIU could not save, and gets what its clones need for random numbers of their own.
 func createCold(call *runtime.Call, spec *specs.Spec) error {
 	sandboxID := spec.Annotations[sandboxIDAnnotation]
 	if sandboxID == call.ID {
@@ -23,5 +34,77 @@ func createCold(call *runtime.Call, spec *specs.Spec) error {
 	if err := recordInitFiles(call, spec, pod); err != nil {
 		return err
 	}
-	return restrict.For(spec, pod.HasMultipathSysctl).Exec(call.Forward)
+	restrictions := restrict.For(spec, pod.HasMultipathSysctl)
+	if !hasOwnDev(spec) {
+		return restrictions.Exec(call.Forward)
+	}
+
+	var files []runtimehook.File
+	if pod.WantsRuntimeHooks {
+		hooks, err := runtimehook.For(spec)
+		if err != nil {
+			return err
+		}
+		// containerd keeps its own copy of the spec, so neither a checkpoint's settings nor an exec has the change.
+		spec.Process.Env = hooks.Environment
+		if err := call.WriteSpec(spec); err != nil {
+			return err
+		}
+		files = hooks.Files
+	}
+	if err := restrictions.Exec(call.Run); err != nil {
+		return err
+	}
+	// The container's /dev exists now, and its program does not run until start.
+	if err := fillDev(call, files); err != nil {
+		return fmt.Errorf("write to the container's /dev: %w", err)
+	}
+	return nil
+}
+
+// hasOwnDev is false too for mounts that cannot be made sense of, since such a container cannot be saved.
+func hasOwnDev(spec *specs.Spec) bool {
+	moved, err := mounts.Resolve(spec, spec.Root.Path)
+	if err != nil {
+		return false
+	}
+	table, err := mounts.NewTable(spec, moved)
+	return err == nil && isOwnTmpfs(table, hooksDir)
+}
+
+func fillDev(call *runtime.Call, files []runtimehook.File) error {
+	pid, err := call.CreatedPid()
+	if err != nil {
+		return err
+	}
+	dev, err := openDev(pid)
+	if err != nil {
+		return err
+	}
+	defer dev.Close()
+	for _, file := range files {
+		if err := writeHookFile(dev, file); err != nil {
+			return err
+		}
+	}
+	return random.CreateGeneration(dev)
+}
+
+// writeHookFile lets every user read the file, whatever the umask.
+func writeHookFile(dev *os.Root, file runtimehook.File) error {
+	name := path.Join(hooksDir, file.Name)
+	if err := dev.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		if err := dev.Chmod(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	f, err := dev.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(file.Data)
+	return errors.Join(err, f.Chmod(0o444), f.Close())
 }

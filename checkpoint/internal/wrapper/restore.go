@@ -47,10 +47,11 @@ type restore struct {
 func (r *restore) run(ctx context.Context) error {
 	steps := []func(context.Context) error{
 		r.readPlans,
-		r.holdConnections,   // undone by ReleaseHolds
-		r.unpackVolumes,     // undone by RevertVolume
-		r.unpackRootfs,      // undone by fallBack, or by the next create with this ID
-		r.selectIPCObjects,  // undone by RemoveIPCObjects
+		r.holdConnections,  // undone by ReleaseHolds
+		r.unpackVolumes,    // undone by RevertVolume
+		r.unpackRootfs,     // undone by fallBack, or by the next create with this ID
+		r.selectIPCObjects, // undone by RemoveIPCObjects
+		r.advanceClocks,
 		r.startPageServer,   // undone by StopPageServer
 		r.recordConnections, // undone by DropConnections
 		r.restoreProcesses,  // undone by KillProcesses
@@ -59,6 +60,7 @@ func (r *restore) run(ctx context.Context) error {
 		r.armPageServer,
 		r.repairProcesses,
 		r.writeIdentity,
+		r.tellGenerators,
 		r.recordCreated,
 	}
 	for _, step := range steps {
@@ -109,7 +111,7 @@ func (r *restore) undo(ctx context.Context, failure error) error {
 	return err
 }
 
-// fallBack carries out the create as containerd asked for it. It returns only on failure.
+// fallBack carries out the create as containerd asked for it.
 func (r *restore) fallBack() error {
 	// The images and backups may have filled the disk.
 	if err := os.RemoveAll(r.plans.ContainerDir(r.call.ID)); err != nil {

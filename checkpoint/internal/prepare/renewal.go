@@ -1,0 +1,99 @@
+package prepare
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+)
+
+// planRenewal settles how the clone gets random numbers, an environment and clocks of its own.
+func (p *Preparation) planRenewal(ctx context.Context, t *target) error {
+	if err := t.checkClocksGoOn(); err != nil {
+		return err
+	}
+	renewal := &t.plan.Renewal
+	renewal.Saved = p.checkpoint.Created
+	renewal.AdvanceClock = p.options.AdvanceClock
+	renewal.EnvironmentChanges = runtimehook.EnvironmentChanges(t.savedEnvironment, t.info.Spec.Process.Env, append([]string{"HOSTNAME"}, p.options.PublicVariables...))
+	if !p.options.FreshRandom {
+		return nil
+	}
+	found, err := p.readFindings(ctx, t)
+	if err != nil {
+		return unusable(err)
+	}
+	if found.Obstacle != "" {
+		return unusable(fault.New(codes.FailedPrecondition, "its clones would repeat each other's random numbers: %.400q", found.Obstacle))
+	}
+	renewal.FreshRandom = true
+	renewal.Generators = found.Places
+	return nil
+}
+
+// checkClocksGoOn matters on a kernel without time namespaces, where a clone has the node's clocks.
+func (t *target) checkClocksGoOn() error {
+	if _, err := os.Lstat("/proc/self/ns/time"); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	saved, err := t.images.Uptime()
+	if err != nil {
+		return unusable(err)
+	}
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
+		return err
+	}
+	if time.Duration(now.Nano()) < saved {
+		return podstate.WithCause(podstate.ByNode, fault.New(codes.FailedPrecondition,
+			"its clocks would go backwards, since this node has not been up as long as the source's; use a kernel with time namespaces (CONFIG_TIME_NS)"))
+	}
+	return nil
+}
+
+func (p *Preparation) readFindings(ctx context.Context, t *target) (random.Findings, error) {
+	name := format.ContainerPath(t.index, random.File)
+	if !slices.ContainsFunc(p.checkpoint.Files, func(file format.File) bool { return file.Path == name }) {
+		return p.searchMemory(ctx, t)
+	}
+	found, err := format.ReadJSON[random.Findings](ctx, p.checkpoint, name)
+	if err != nil {
+		return random.Findings{}, err
+	}
+	return *found, found.CheckSize()
+}
+
+// searchMemory does for a checkpoint of format version 1 what a capture now does.
+func (p *Preparation) searchMemory(ctx context.Context, t *target) (random.Findings, error) {
+	inPlace := map[string]string{}
+	for _, image := range p.checkpoint.Images(t.index) {
+		if staysInPlace(image) {
+			inPlace[path.Base(image.Path)] = image.Path
+		}
+	}
+	set := t.images.WithPages(func(name string) (*os.File, error) {
+		inCheckpoint, ok := inPlace[filepath.Base(name)]
+		if !ok {
+			return os.Open(name)
+		}
+		verified, err := p.checkpoint.VerifyFile(ctx, inCheckpoint)
+		if err != nil {
+			return nil, err
+		}
+		return verified.Open()
+	})
+	return random.Find(ctx, set, random.Notes{})
+}

@@ -1,0 +1,46 @@
+package random
+
+import (
+	"os"
+	"slices"
+)
+
+var pageBytes = uint64(os.Getpagesize())
+
+// BoringSSL, AWS-LC and s2n keep a flag at the start of a page with MADV_WIPEONFORK, and reseed when they find it zero.
+// A restore clears such a flag. A page that holds more is left alone: it has data that the program means to keep
+// from its children, and that the program itself still needs.
+const flagBytes = 8
+
+type wipedPage int
+
+const (
+	holdsFlag wipedPage = iota + 1
+	holdsData
+)
+
+func (s *search) findForkFlags(address uint64, data []byte) {
+	end := address + uint64(len(data))
+	hasContent := func(from, to uint64) bool {
+		from = max(from, address)
+		to = min(to, end)
+		return from < to && slices.ContainsFunc(data[from-address:to-address], func(b byte) bool { return b != 0 })
+	}
+	for _, area := range s.areas[s.firstAreaAfter(address):] {
+		if area.Start >= end {
+			return
+		}
+		if !area.IsWipedOnFork {
+			continue
+		}
+		// The kernel joins neighbouring areas, so each page may be another library's.
+		for page := max(area.Start, address&^(pageBytes-1)); page < min(area.End, end); page += pageBytes {
+			switch {
+			case hasContent(page+flagBytes, page+pageBytes):
+				s.wiped[page] = holdsData
+			case hasContent(page, page+flagBytes) && s.wiped[page] != holdsData:
+				s.wiped[page] = holdsFlag
+			}
+		}
+	}
+}

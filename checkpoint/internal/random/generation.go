@@ -1,0 +1,44 @@
+package random
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// GenerationFile, in /dev, has a 32-bit counter. AWS-LC maps it if it exists, and reseeds when the counter changes.
+const GenerationFile = "sysgenid"
+
+// CreateGeneration makes the counter in the /dev of a container that has not run yet, unless the node has passed on its own.
+func CreateGeneration(dev *os.Root) error {
+	f, err := dev.OpenFile(GenerationFile, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Chmod(0o444), binary.Write(f, binary.NativeEndian, uint32(0)), f.Close())
+}
+
+// AdvanceGeneration counts a restore, if the container has the counter. It writes in place, since the file is mapped.
+func AdvanceGeneration(dev *os.Root) error {
+	info, err := dev.Lstat(GenerationFile)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (!info.Mode().IsRegular() || info.Size() != 4) {
+		return nil
+	}
+	f, err := dev.OpenFile(GenerationFile, os.O_RDWR|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	var generation uint32
+	if err := binary.Read(f, binary.NativeEndian, &generation); err != nil {
+		return err
+	}
+	return binary.Write(io.NewOffsetWriter(f, 0), binary.NativeEndian, generation+1)
+}

@@ -1,0 +1,94 @@
+package random
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook"
+)
+
+// Memory is that of a restored process which has not run yet.
+type Memory interface {
+	io.ReaderAt
+	io.WriterAt
+}
+
+var errUnexpected = errors.New("the memory there is not as the checkpoint says")
+
+// Refresh makes the generators reseed. It checks what each place holds before it writes there.
+func (p Places) Refresh(memoryOf func(process uint32) (Memory, error)) error {
+	at := func(place Place, change func(Memory) error) error {
+		memory, err := memoryOf(place.Process)
+		if err == nil {
+			err = change(memory)
+		}
+		if err != nil {
+			return fmt.Errorf("process %d at %#x: %w", place.Process, place.Address, err)
+		}
+		return nil
+	}
+	for _, place := range p.ForkIDs {
+		if err := at(place, place.changeForkID); err != nil {
+			return err
+		}
+	}
+	for _, place := range p.ForkFlags {
+		if err := at(place, place.clearFlag); err != nil {
+			return err
+		}
+	}
+	for _, marker := range p.Markers {
+		if err := at(marker.Place, marker.randomize); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p Place) read(memory Memory, length uint64) ([]byte, error) {
+	data := make([]byte, length)
+	_, err := memory.ReadAt(data, int64(p.Address))
+	return data, err
+}
+
+func (p Place) changeForkID(memory Memory) error {
+	id, err := p.read(memory, 4)
+	if err != nil {
+		return err
+	}
+	if binary.NativeEndian.Uint32(id) != p.Process {
+		return errUnexpected
+	}
+	return binary.Write(io.NewOffsetWriter(memory, int64(p.Address)), binary.NativeEndian, int32(noProcess))
+}
+
+func (p Place) clearFlag(memory Memory) error {
+	page, err := p.read(memory, pageBytes)
+	if err != nil {
+		return err
+	}
+	if p.Address%pageBytes != 0 || len(bytes.TrimRight(page, "\x00")) > flagBytes {
+		return errUnexpected
+	}
+	_, err = memory.WriteAt(make([]byte, flagBytes), int64(p.Address))
+	return err
+}
+
+func (m Marker) randomize(memory Memory) error {
+	data, err := m.read(memory, runtimehook.MarkerBytes)
+	if err != nil {
+		return err
+	}
+	if present, ok := runtimehook.ParseMarker(m.Address, data); !ok || present != m.Marker {
+		return errUnexpected
+	}
+	if _, err := io.CopyN(io.NewOffsetWriter(memory, int64(m.Target)), rand.Reader, int64(m.TargetBytes)); err != nil {
+		return err
+	}
+	_, err = io.CopyN(io.NewOffsetWriter(memory, int64(m.Address+runtimehook.TokenOffset)), rand.Reader, runtimehook.TokenBytes)
+	return err
+}

@@ -1,0 +1,95 @@
+package random
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook"
+)
+
+// Report names the generators that were recognised.
+type Report struct {
+	// Fresh ones differ in each clone.
+	Fresh []string `json:"fresh,omitempty"`
+	// Copied ones go on in each clone as they would have in the source.
+	Copied []string `json:"copied,omitempty"`
+}
+
+// library is a runtime or a library that is recognised by the name of its file.
+type library struct {
+	file       *regexp.Regexp
+	generators string
+	// hook, if there is one, refreshes the generators.
+	hook runtimehook.Kind
+}
+
+var jvmFile = regexp.MustCompile(`^libjvm\.so$`)
+
+var libraries = []library{
+	{file: regexp.MustCompile(`^(lib)?python[\d.]*t?(\.so.*)?$`), generators: "Python's random", hook: runtimehook.Python},
+	{file: regexp.MustCompile(`^mtrand\..*so$`), generators: "numpy's global generator", hook: runtimehook.Numpy},
+	{file: regexp.MustCompile(`^(node|nodejs|libnode\.so.*)$`), generators: "Node's Math.random and crypto caches", hook: runtimehook.Node},
+	{file: regexp.MustCompile(`^(lib)?ruby[-\d.]*(\.so.*)?$`), generators: "Ruby's rand", hook: runtimehook.Ruby},
+	{file: jvmFile, generators: "Java's SecureRandom and Math.random", hook: runtimehook.JVM},
+	{file: jvmFile, generators: "instances of Java's Random"},
+	{file: regexp.MustCompile(`^libcoreclr\.so$`), generators: ".NET's Random"},
+	{file: regexp.MustCompile(`^(lib)?php(-fpm|-cgi)?[\d.]*(\.so)?$`), generators: "PHP's mt_rand"},
+	{file: regexp.MustCompile(`^(lib)?perl[\d.]*(\.so.*)?$`), generators: "Perl's rand"},
+	{file: regexp.MustCompile(`^beam\.smp$`), generators: "Erlang's rand"},
+	{file: regexp.MustCompile(`^(bun|deno)$`), generators: "the generators of Bun or Deno"},
+	{file: regexp.MustCompile(`^(mariadbd|mysqld)$`), generators: "SQL's RAND and UUID"},
+	{file: regexp.MustCompile(`^libcrypto\.so\.(0\.9|1\.0|10$)`), generators: "OpenSSL before 1.1"},
+	{file: regexp.MustCompile(`^libgnutls\.so`), generators: "GnuTLS"},
+	{file: regexp.MustCompile(`^libgcrypt\.so`), generators: "libgcrypt"},
+	{file: regexp.MustCompile(`^libfreebl(priv)?3\.so$`), generators: "NSS"},
+}
+
+func (s *search) addToReport(report *Report, isGo bool) {
+	switch {
+	case s.hasOpenSSL:
+		add(&report.Fresh, "OpenSSL")
+	case s.hasOtherOpenSSL:
+		add(&report.Copied, "an unknown version of OpenSSL")
+	}
+	wiped := slices.Collect(maps.Values(s.wiped))
+	if slices.Contains(wiped, holdsFlag) {
+		add(&report.Fresh, "a library that watches MADV_WIPEONFORK")
+	}
+	if slices.Contains(wiped, holdsData) {
+		add(&report.Copied, "data in memory with MADV_WIPEONFORK")
+	}
+	if slices.ContainsFunc(s.areas, func(area images.Area) bool { return area.File == "/dev/"+GenerationFile }) {
+		add(&report.Fresh, "a library that watches /dev/"+GenerationFile)
+	}
+	if isGo {
+		add(&report.Copied, "Go's math/rand")
+	}
+	s.addLibraries(report)
+}
+
+func (s *search) addLibraries(report *Report) {
+	hooks := map[runtimehook.Kind]bool{}
+	for _, marker := range s.markers {
+		hooks[marker.Kind] = true
+	}
+	for _, l := range libraries {
+		isMapped := slices.ContainsFunc(s.areas, func(area images.Area) bool { return area.IsExecutable && l.file.MatchString(path.Base(area.File)) })
+		switch {
+		case hooks[l.hook]:
+			add(&report.Fresh, l.generators)
+		case isMapped && l.hook != 0:
+			add(&report.Copied, l.generators+" (no runtime hook)")
+		case isMapped:
+			add(&report.Copied, l.generators)
+		}
+	}
+}
+
+func add(names *[]string, name string) {
+	if !slices.Contains(*names, name) {
+		*names = append(*names, name)
+	}
+}

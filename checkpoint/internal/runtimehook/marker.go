@@ -1,0 +1,63 @@
+package runtimehook
+
+import (
+	"bytes"
+	"encoding/binary"
+)
+
+// Kind says which hook a marker belongs to.
+type Kind uint32
+
+// The hooks' sources have the same numbers.
+const (
+	Python Kind = iota + 1
+	Node
+	Ruby
+	JVM
+	Numpy
+)
+
+// A marker is little-endian, and aligned to 8 bytes:
+//
+//	 0  MarkerBegin
+//	16  the marker's own address, or 0 from a runtime that hides addresses
+//	24  its Kind
+//	28  the target's length
+//	32  the target's address
+//	40  the token
+//	56  markerEnd
+const (
+	MarkerBytes = 72
+	MarkerBegin = "cri-shim marker["
+	markerEnd   = "]cri-shim marker"
+	TokenOffset = 40
+	TokenBytes  = 16
+	// maxTargetBytes is above the 2496 of a Mersenne Twister.
+	maxTargetBytes = 4096
+)
+
+// Marker is what a hook asks of a restore: random bytes in the marker's token, and in its target.
+type Marker struct {
+	Kind Kind `json:"kind"`
+	// The target, if there is one, is a generator's state.
+	Target      uint64 `json:"target,omitempty"`
+	TargetBytes uint32 `json:"targetBytes,omitempty"`
+}
+
+// ParseMarker reads the marker that data, which lies at address, begins with. A copy of a marker is none.
+func ParseMarker(address uint64, data []byte) (Marker, bool) {
+	if address%8 != 0 || len(data) < MarkerBytes {
+		return Marker{}, false
+	}
+	if !bytes.HasPrefix(data, []byte(MarkerBegin)) || !bytes.HasSuffix(data[:MarkerBytes], []byte(markerEnd)) {
+		return Marker{}, false
+	}
+	self := binary.LittleEndian.Uint64(data[16:])
+	marker := Marker{
+		Kind:        Kind(binary.LittleEndian.Uint32(data[24:])),
+		TargetBytes: binary.LittleEndian.Uint32(data[28:]),
+		Target:      binary.LittleEndian.Uint64(data[32:]),
+	}
+	isInPlace := self == address || self == 0 && marker.TargetBytes == 0
+	return marker, isInPlace && marker.Kind >= Python && marker.Kind <= Numpy && marker.TargetBytes <= maxTargetBytes
+}
