@@ -5,6 +5,8 @@ import (
 	"log/slog"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/server/internal/warm"
 )
 
 func (s *Server) restorePod(ctx context.Context, req *cri.RestorePodRequest) (*cri.RestorePodResponse, error) {
@@ -14,6 +16,9 @@ func (s *Server) restorePod(ctx context.Context, req *cri.RestorePodRequest) (*c
 				return nil, err
 			}
 		}
+	}
+	if err := warm.CheckRestorePod(ctx, req); err != nil {
+		return nil, err
 	}
 	resp, err := s.checkpoints.Restore(ctx, req)
 	if err != nil {

@@ -32,6 +32,8 @@ type automatic struct {
 	freezeBy time.Time
 	// unblock lets them do so earlier.
 	unblock func()
+	// isInTime is set once the pod was frozen, or blocked for its hooks, before freezeBy.
+	isInTime bool
 }
 
 // SaveAutomatic saves a pod that has just become ready. It calls describe once new connections are blocked.
@@ -97,12 +99,13 @@ func blockNewConnections(filter nethold.Hold, counted bool) error {
 
 func (c *capture) checkNoClientWasServed(context.Context) error {
 	auto := c.options.automatic
-	if auto == nil {
+	if auto == nil || auto.isInTime {
 		return nil
 	}
 	if time.Now().After(auto.freezeBy) {
 		return fault.New(codes.Aborted, "it took over %s to freeze, and so may have served clients", blockTimeout)
 	}
+	auto.isInTime = true
 	// Removing the block waits for the kernel, which must not add to the frozen time.
 	go auto.unblock()
 	return nil

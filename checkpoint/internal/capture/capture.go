@@ -28,6 +28,10 @@ type capture struct {
 	claim    *gate.Claim
 	entry    *entry
 	manifest format.Manifest
+
+	beginHooks BeginHooks
+	// hooks is nil unless the pod has some, and they have begun.
+	hooks Hooks
 }
 
 // run takes the checkpoint. If it fails, undoing its journal entry undoes every step.
@@ -35,6 +39,7 @@ func (c *capture) run(ctx context.Context) error {
 	steps := []func(context.Context) error{
 		// The pod runs.
 		c.makeDirectories,
+		c.runBeforeCapture,
 		c.nameWatches,
 		c.drainCalls,
 		c.preCopy,
@@ -48,6 +53,7 @@ func (c *capture) run(ctx context.Context) error {
 		c.thaw,
 
 		// The pod runs again.
+		c.runAfterRestore,
 		c.mergeRounds,
 		c.describeInitFiles,
 		c.describe,

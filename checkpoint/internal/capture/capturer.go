@@ -36,6 +36,8 @@ type Capturer struct {
 	config  Config
 	slots   *semaphore.Weighted
 	journal *Journal
+	// beginHooks may be nil.
+	beginHooks BeginHooks
 }
 
 // New returns a Capturer that records its work in journal.
@@ -96,7 +98,7 @@ func (c *Capturer) reserveAndSave(ctx context.Context, src *source, output strin
 	if err := c.reserveRoom(src, output, options); err != nil {
 		return err
 	}
-	return c.saveOrUndo(ctx, &capture{source: src, options: options, claim: claim, entry: c.journal.newEntry(src, output)})
+	return c.saveOrUndo(ctx, &capture{source: src, options: options, claim: claim, entry: c.journal.newEntry(src, output), beginHooks: c.beginHooks})
 }
 
 func (c *Capturer) waitForSlot(ctx context.Context) error {
@@ -130,6 +132,8 @@ func (c *Capturer) saveOrUndo(ctx context.Context, job *capture) error {
 	}
 	if err != nil {
 		_ = c.journal.undo(job.entry) // It logs its failure, and tries again.
+		job.claim.UnblockCalls()
+		_ = job.runAfterRestore(ctx) // It reports its own failure, and goes on if ctx has ended.
 		return err
 	}
 	size := job.manifest.Size()

@@ -12,15 +12,19 @@ import (
 	"github.com/cri-shim/cri-shim/internal/thread"
 )
 
+// UntilReleased is the timeout of a block that does not expire.
+const UntilReleased time.Duration = 0
+
 // BlockNew drops the first packet of every TCP connection from outside the namespace,
-// for at most the given time. Clients send it again. Release ends the block.
+// for at most the given time. Clients send it again. Release ends the block. It may be repeated.
 func (h Hold) BlockNew(timeout time.Duration) error {
 	return thread.Join(h.Namespace, func() error {
 		nft := new(nftables.Conn)
 		table := nft.AddTable(h.table())
 		chain := nft.AddChain(&nftables.Chain{Table: table, Name: "block", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter})
+		nft.FlushChain(chain)
 		// The protocol is matched through a set because only a set's element can expire.
-		set := &nftables.Set{Table: table, Name: "blocked", HasTimeout: true, Timeout: timeout, KeyType: nftables.TypeInetProto}
+		set := &nftables.Set{Table: table, Name: "blocked", HasTimeout: timeout != UntilReleased, Timeout: timeout, KeyType: nftables.TypeInetProto}
 		if err := nft.AddSet(set, []nftables.SetElement{{Key: []byte{unix.IPPROTO_TCP}}}); err != nil {
 			return err
 		}

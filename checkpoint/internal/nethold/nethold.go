@@ -4,6 +4,7 @@
 //
 // A hold names exact connections, so it is safe in the node's own network
 // namespace, and it expires by itself, so no crash can make it last.
+// The exception is a block of new connections that is asked to stay UntilReleased.
 package nethold
 
 import (

@@ -99,6 +99,9 @@ func (s *Starter) admit(ctx context.Context, req *cri.RunPodSandboxRequest, isNe
 	if err != nil {
 		return req, cmp.Or(reason, podstate.NewReason(podstate.Invalid, podstate.ByPod, err.Error())), nil
 	}
+	if err := request.lifecycleHooks.CheckNetwork(req.GetConfig()); err != nil {
+		return req, cmp.Or(reason, podstate.NewReason(podstate.Unsupported, podstate.ByPod, err.Error())), nil
+	}
 	// A command may save a manual pod at any time, so each of its sandboxes needs the wrapper.
 	if !isNew && !request.manual {
 		return req, reason, nil

@@ -11,6 +11,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 	"github.com/cri-shim/cri-shim/server/internal/warm/ready"
 )
 
@@ -44,6 +45,8 @@ type request struct {
 	advanceClock bool
 	// signal is that of the container that the request was parsed for.
 	signal syscall.Signal
+	// lifecycleHooks are those of all its containers.
+	lifecycleHooks lifecycle.Hooks
 }
 
 func (r request) isAutomatic() bool { return r.ready != nil }
@@ -91,6 +94,11 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 	if err := checkSpelling(pod); err != nil {
 		return r, err
 	}
+	hooks, err := lifecycle.Parse(pod)
+	if err != nil {
+		return r, err
+	}
+	r.lifecycleHooks = hooks
 	switch {
 	case !slices.Contains([]string{"", "cold", "fail"}, get(failureKey)):
 		return r, badValue(failureKey, get(failureKey), "cold or fail")

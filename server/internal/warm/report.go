@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 )
 
 var (
@@ -116,6 +117,18 @@ func reportSlowStart(pod *podstate.Pod, slow podstate.SlowStart) {
 	cold := slow.Cold.Round(time.Millisecond)
 	slog.Warn("a warm start was slower than the cold one", "pod", pod.Name, "checkpoint", pod.Checkpoint.Name, "warm", warm, "cold", cold)
 	tellPod(pod, fmt.Sprintf("this warm start took %s, and the cold start of the pod that was captured took %s; if that is usual, remove the annotation %s", warm, cold, automaticKey))
+}
+
+func reportHookFailure(failure lifecycle.Failure) {
+	event := "after_restore_failed"
+	if failure.Event == lifecycle.BeforeCapture {
+		event = "before_capture_failed"
+	}
+	checkpointEvents.WithLabelValues(event).Inc()
+	slog.Warn("a lifecycle hook failed", "pod", failure.Pod, "reason", failure.Message)
+	for _, path := range failure.LogPaths {
+		appendLine(path, failure.Message)
+	}
 }
 
 func reportPod(pod *podstate.Pod, event podstate.Event) {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/agnivade/levenshtein"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 )
 
 const (
@@ -19,10 +21,14 @@ const (
 	maxNameEdits = 2
 )
 
-var knownKeys = []string{fromKey, automaticKey, failureKey, mayDifferKey, signalKey, memoryKey, clockKey, hooksKey}
+// perContainerKeys may be followed by a dot and a container's name.
+var perContainerKeys = []string{signalKey, string(lifecycle.BeforeCapture), string(lifecycle.AfterRestore)}
+
+var knownKeys = append([]string{fromKey, automaticKey, failureKey, mayDifferKey, memoryKey, clockKey, hooksKey}, perContainerKeys...)
 
 func isKnownKey(key string) bool {
-	return slices.Contains(knownKeys, key) || strings.HasPrefix(key, signalKey+".") || strings.HasPrefix(key, pinningPrefix)
+	withoutContainer, _, _ := strings.Cut(key, ".")
+	return slices.Contains(knownKeys, key) || slices.Contains(perContainerKeys, withoutContainer) || strings.HasPrefix(key, pinningPrefix)
 }
 
 // meantKey returns the key that an unknown one is a misspelling of, or "".
@@ -36,8 +42,8 @@ func meantKey(key string) string {
 		prefix = strings.TrimSuffix(keyPrefix, "/") // People add a domain.
 	}
 	meant := nearest(prefix+"/"+name, knownKeys, maxKeyEdits)
-	if meant == signalKey && hasContainer {
-		return signalKey + "." + container
+	if slices.Contains(perContainerKeys, meant) && hasContainer {
+		return meant + "." + container
 	}
 	return meant
 }

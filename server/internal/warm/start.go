@@ -16,6 +16,7 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 )
 
 // settleTimeout bounds the undo after a start that failed. What is left is done before the next start, or by the collector.
@@ -37,6 +38,8 @@ type start struct {
 	// wasUndecided says that the pod was not yet cold when the call came, and wasReady that it already gave its signal.
 	wasUndecided bool
 	wasReady     bool
+	// afterRestore is set if new connections wait for a hook of this container.
+	afterRestore *lifecycle.Restore
 }
 
 // StartContainer calls forward to start a container, after preparing its restore if it is to have one.
@@ -74,9 +77,9 @@ func (s *Starter) StartContainer(ctx context.Context, id string, forward func() 
 }
 
 // run is the sequence of a start.
-func (st *start) run(ctx context.Context, transactionID string, listed *cri.Container, forward func() error) error {
+func (st *start) run(ctx context.Context, transactionID string, listed *cri.Container, forward func() error) (err error) {
 	// 1. Confirm or undo whatever an earlier start left, and decide and record how this one goes.
-	err := st.begin(ctx, transactionID, listed)
+	err = st.begin(ctx, transactionID, listed)
 	if fault.Code(err) == codes.ResourceExhausted {
 		dropped := st.dropRecord(ctx, transactionID, err)
 		if dropped {
@@ -86,6 +89,9 @@ func (st *start) run(ctx context.Context, transactionID string, listed *cri.Cont
 	if err != nil {
 		return err
 	}
+
+	// However the steps below end, the last is the after-restore of a container that was restored.
+	defer func(callCtx context.Context) { err = cmp.Or(err, st.runAfterRestore(callCtx)) }(ctx)
 
 	// 2. containerd starts the container. If it was prepared, the wrapper restores it.
 	startErr := forward()
@@ -113,7 +119,7 @@ func (st *start) begin(ctx context.Context, transactionID string, listed *cri.Co
 		return err
 	}
 	if st.state.Origin == podstate.RestorePod {
-		return nil // That call prepared all its containers.
+		return st.beginPrepared(ctx, listed)
 	}
 	st.wasUndecided = st.state.MayRestore()
 	if err := st.inspect(ctx, listed); err != nil {
@@ -122,6 +128,13 @@ func (st *start) begin(ctx context.Context, transactionID string, listed *cri.Co
 	known, err := st.gatherFacts(ctx)
 	if err != nil {
 		return err
+	}
+
+	if known.problem == nil {
+		known.problem = st.compareLifecycleHooks(ctx, known.checkpoint)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 
 	decided := decide(st.state, known)
@@ -172,7 +185,7 @@ func thirdOfRemainingTime(ctx context.Context) time.Duration {
 func (st *start) prepare(ctx context.Context, found podstate.Checkpoint) error {
 	ctx, cancel := context.WithTimeout(ctx, thirdOfRemainingTime(ctx))
 	defer cancel()
-	return st.starter.checkpoints.Prepare(ctx, checkpoint.Step{
+	err := st.starter.checkpoints.Prepare(ctx, checkpoint.Step{
 		Pod:             st.pod,
 		ContainerID:     st.container.Status.GetId(),
 		Dir:             st.lease.Path,
@@ -187,6 +200,10 @@ func (st *start) prepare(ctx context.Context, found podstate.Checkpoint) error {
 		OrCold:          !st.request.required,
 		Began:           st.began,
 	})
+	if err != nil {
+		return err
+	}
+	return st.blockUntilAfterRestore(ctx, podstate.Attempt{Name: st.container.Name(), ID: st.container.Status.GetId(), LogPath: st.container.Status.GetLogPath()})
 }
 
 // record makes the transitions of any action but a restore.

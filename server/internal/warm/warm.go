@@ -16,6 +16,7 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 )
 
 // Config is the operator's.
@@ -49,6 +50,7 @@ type Starter struct {
 	heartbeat   *heartbeat
 	pacing      *pacing
 	sharing     *sharing
+	lifecycle   *lifecycle.Runner
 	sandboxes   sandboxes
 	clones      observedContainers
 
@@ -72,6 +74,13 @@ func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Mana
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	checkpoints.Transactions().SetSink(report)
+	s.lifecycle = lifecycle.NewRunner(lifecycle.Config{
+		Containerd:  containerd,
+		Checkpoints: checkpoints,
+		Dir:         filepath.Join(stateDir, "lifecycle-hooks"),
+		Report:      reportHookFailure,
+	})
+	checkpoints.SetCaptureHooks(s.lifecycle.BeginCapture)
 	s.resumeWatches()
 	return s
 }
@@ -80,6 +89,7 @@ func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Mana
 func (s *Starter) Close() {
 	s.stop()
 	s.background.Wait()
+	s.lifecycle.Close()
 	s.sharing.close()
 }
 

@@ -19,8 +19,8 @@ func unverifiedTLS() *tls.Config {
 	return &tls.Config{InsecureSkipVerify: true}
 }
 
-// get follows no redirect, and like kubelet takes one for success. It fails if there is no answer.
-func get(ctx context.Context, conn net.Conn, scheme kind, path string) (Result, error) {
+// send makes one GET over conn, and follows no redirect.
+func send(ctx context.Context, conn net.Conn, scheme kind, path string) (*http.Response, error) {
 	dial := dialOnce(conn)
 	transport := &http.Transport{
 		DialContext:            func(context.Context, string, string) (net.Conn, error) { return dial() },
@@ -32,10 +32,15 @@ func get(ctx context.Context, conn net.Conn, scheme kind, path string) (Result, 
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s://%s%s", scheme, conn.RemoteAddr(), path), nil)
 	if err != nil {
-		return Result{}, err
+		return nil, err
 	}
 	req.Header = http.Header{"User-Agent": {userAgent}, "Accept": {"*/*"}}
-	resp, err := transport.RoundTrip(req)
+	return transport.RoundTrip(req)
+}
+
+// get takes a redirect for success, like kubelet. It fails if there is no answer.
+func get(ctx context.Context, conn net.Conn, scheme kind, path string) (Result, error) {
+	resp, err := send(ctx, conn, scheme, path)
 	if err != nil {
 		return Result{}, err
 	}

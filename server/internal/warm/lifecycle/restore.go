@@ -1,0 +1,87 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+// Restore is the start of one prepared container. It has the pod's lock until its after-restore hooks have ended.
+type Restore struct {
+	runner    *Runner
+	sandboxID string
+	unlock    func()
+}
+
+// BeginRestore blocks the new connections of a pod whose prepared container has an after-restore, and makes that pending.
+// It returns nil if there is none. Otherwise the caller must call Finish.
+func (r *Runner) BeginRestore(ctx context.Context, pod *runtime.Pod, attempt podstate.Attempt) (*Restore, error) {
+	hooks, err := Parse(pod.Config)
+	if err != nil {
+		return nil, podError(err)
+	}
+	hooks = slices.DeleteFunc(hooks.at(AfterRestore), func(h hook) bool { return !h.covers(attempt.Name) })
+	if len(hooks) == 0 {
+		return nil, nil
+	}
+	sandboxID := pod.Status.GetId()
+	unlock, err := r.locks.lock(ctx, sandboxID)
+	if err != nil {
+		return nil, fmt.Errorf("wait for the pod's earlier hooks to end: %w", err)
+	}
+	pending, _ := r.records.get(sandboxID)
+	pending.IsClone = true
+	for _, h := range hooks {
+		pending.add(h, container{Name: attempt.Name, ID: attempt.ID, LogPath: attempt.LogPath})
+	}
+	if err := r.block(pod, pending); err != nil {
+		unlock()
+		return nil, err
+	}
+	return &Restore{runner: r, sandboxID: sandboxID, unlock: unlock}, nil
+}
+
+// Finish is for when the start has ended, well or not. It runs the hooks that are due, and they go on if ctx ends.
+func (r *Restore) Finish(ctx context.Context) error {
+	return r.runner.detach(func(lifetime context.Context) error {
+		defer r.unlock()
+		return r.runner.finish(lifetime, r.sandboxID)
+	}).wait(ctx)
+}
+
+// cloneState returns nil if the pod's transaction is gone.
+func (r *Runner) cloneState(ctx context.Context, sandboxID string) (*podstate.Pod, error) {
+	transactions := r.config.Checkpoints.Transactions()
+	id, err := transactions.BySandbox(ctx, sandboxID)
+	if err != nil || id == "" {
+		return nil, err
+	}
+	state, err := transactions.Get(id)
+	if errors.Is(err, podstate.ErrGone) {
+		return nil, nil
+	}
+	return state, err
+}
+
+// restoredAmong returns those of a hook's containers that run from the checkpoint. isKnown is false while more of them may come to.
+func restoredAmong(state *podstate.Pod, h hook, containers []container) (restored []container, isKnown bool) {
+	// The processes of a failed restore may still be there.
+	if len(state.DueUndo()) > 0 {
+		return nil, false
+	}
+	for _, c := range containers {
+		attempt := state.ByID(c.ID)
+		if attempt.Is(podstate.Prepared) || attempt.IsBeingRestored() {
+			return nil, false
+		}
+		if attempt.Is(podstate.Running) {
+			restored = append(restored, c)
+		}
+	}
+	awaitsRestOfPod := h.container == "" && state.MayRestore() && len(restored) > 0
+	return restored, !awaitsRestOfPod
+}
