@@ -41,7 +41,7 @@ GUEST_TESTS := ^TestGuest|NotThrottled|KeepsAPodsQuota|NewSandboxFinds|Interrupt
 
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
-WORKLOADS := cri-tools checkpointctl image-nginx image-python
+WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto
 # The tests of the runtime hooks and of OpenSSL run these.
 RUNTIMES := image-node image-numpy image-ruby image-tomcat
 CLUSTER := etcd kubernetes image-tomcat docker-registry

@@ -24,6 +24,8 @@ type Info struct {
 	LeftOut []string
 	// Rounds has the pages that each round of a pre-copy wrote. The pod was frozen for the last.
 	Rounds []uint64
+	// Generators is nil for a checkpoint of format version 1, whose memory is searched when it is restored.
+	Generators *Generators
 }
 
 // Inspect reads the description of the checkpoint in dir.
@@ -47,6 +49,10 @@ func Inspect(ctx context.Context, dir string) (*Info, error) {
 			return nil, err
 		}
 		info.Containers = append(info.Containers, config)
+	}
+	info.Generators, err = readGenerators(ctx, saved)
+	if err != nil {
+		return nil, err
 	}
 	return info, nil
 }

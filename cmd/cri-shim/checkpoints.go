@@ -132,6 +132,8 @@ type inspectedCheckpoint struct {
 	Pod           string   `json:"pod"`
 	Images        []string `json:"images"`
 	FrozenSeconds float64  `json:"frozenSeconds"`
+
+	Generators *checkpoint.Generators `json:"generators,omitempty"`
 }
 
 func (f *storeFlags) inspect(ctx context.Context, lease *store.Lease) error {
@@ -143,6 +145,7 @@ func (f *storeFlags) inspect(ctx context.Context, lease *store.Lease) error {
 		listedCheckpoint: withWorkload(ctx, lease.Entry),
 		Pod:              info.Pod.GetMetadata().GetName(),
 		FrozenSeconds:    info.Frozen.Seconds(),
+		Generators:       info.Generators,
 	}
 	for _, c := range info.Containers {
 		described.Images = append(described.Images, cmp.Or(c.GetImage().GetUserSpecifiedImage(), c.GetImage().GetImage()))
@@ -155,6 +158,7 @@ func (f *storeFlags) inspect(ctx context.Context, lease *store.Lease) error {
 		for i, c := range info.Containers {
 			fmt.Printf("  container    %s, from %s\n", term.Text(c.GetMetadata().GetName()), term.Text(described.Images[i]))
 		}
+		printGenerators(info.Generators)
 		fmt.Printf("  size         %s\n", term.Size(lease.Size))
 		fmt.Printf("  frozen time  %.2f s\n", described.FrozenSeconds)
 		fmt.Printf("  created      %s\n", lease.Created.Format(time.RFC3339))

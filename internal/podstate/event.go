@@ -17,6 +17,8 @@ type Event struct {
 	Notice string        `json:"notice,omitempty"`
 	// SlowStart stands in for the text of a notice.
 	SlowStart *SlowStart `json:"slowStart,omitempty"`
+	// Generators says what becomes of a captured pod's random numbers in its clones.
+	Generators string `json:"generators,omitempty"`
 }
 
 // SlowStart is a warm start that took longer than the cold start of the pod that was saved.
@@ -34,6 +36,9 @@ func (p *Pod) Notify(notice string) { p.emit(Event{Notice: notice}) }
 
 // NotifySlowStart is Notify for a warm start that gained nothing.
 func (p *Pod) NotifySlowStart(slow SlowStart) { p.emit(Event{SlowStart: &slow}) }
+
+// NotifyGenerators is Notify for what a capture found.
+func (p *Pod) NotifyGenerators(report string) { p.emit(Event{Generators: report}) }
 
 // TakeEvents returns the events, which the caller must report.
 func (p *Pod) TakeEvents() []Event {

@@ -33,6 +33,9 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if slices.Contains(os.Args, serveDrawsArgument) {
+		serveDraws()
+	}
 	var err error
 	n, err = node.Start(context.Background(), containerdVersion)
 	if err != nil {

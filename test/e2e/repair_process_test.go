@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"testing"
 	"time"
 
@@ -30,9 +29,7 @@ timer = ctypes.c_void_p()
 assert libc.timer_create(1, struct.pack('qiii44x', 0, signal.SIGUSR1, 4, os.getpid()), ctypes.byref(timer)) == 0
 assert libc.timer_settime(timer, 0, struct.pack('4q', 0, 10**8, 0, 10**8), None) == 0`)
 	dir := source.checkpoint()
-	editManifest(t, dir, func(manifest map[string]json.RawMessage) {
-		manifest["created"] = toJSON(t, time.Now().Add(-500*time.Second))
-	})
+	backdate(t, dir, 500*time.Second)
 	clone := source.clone().restore(dir)
 	for _, p := range []*pod{source, clone} {
 		p.eval("app", "ticks.clear(); signals.clear()")

@@ -198,9 +198,18 @@ func (u *upgrade) socketOnASharedVolume() func(*testing.T) {
 }
 
 func (u *upgrade) namedCheckpoint() func(*testing.T) {
-	source := u.saveAs("named", u.markedSource("named", "app"))
+	source := u.markedSource("named", "app")
+	source.eval("app", "import ssl; ssl.RAND_bytes(1)")
+	u.saveAs("named", source)
 	return func(t *testing.T) {
-		source.cloneFor(t).annotate("restore-from", "named").run().requireMark("app", "named")
+		drawn := map[string]bool{}
+		for _, memory := range []string{"eager", "eager", "lazy", "lazy"} {
+			clone := source.cloneFor(t).annotate("restore-from", "named", "restore-memory", memory).run()
+			clone.requireMark("app", "named")
+			drawn[clone.eval("app", "ssl.RAND_bytes(16)")] = true
+		}
+		require.Len(t, drawn, 4, "the release did not record where OpenSSL's generators are, so each restore searches")
+		require.Contains(t, mustRun(t, installedBinary, "checkpoints", "inspect", "named", u.config), "not recorded")
 	}
 }
 

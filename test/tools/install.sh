@@ -75,6 +75,20 @@ recipe_dotnet() {
 	micromamba create -y -p "$1/env" --override-channels -c conda-forge dotnet=10.0.100
 }
 
+# The builds of libcrypto that Python's own is not: other versions, a static one, and BoringSSL.
+recipe_libcrypto() {
+	local version
+	need micromamba 'Debian has only one version of OpenSSL, so the tests take two more from conda-forge'
+	for version in 1.1.1w 4.0.1; do
+		micromamba create -y -p "$1/work/$version" --override-channels -c conda-forge --no-deps "openssl=$version"
+		cp "$1/work/$version/lib/libcrypto.so" "$1/openssl-$version.so"
+	done
+	unpack_debs bookworm "$1/work/debian" libssl-dev android-libboringssl
+	cp "$1"/work/debian/usr/lib/*/android/libcrypto.so.0 "$1/boringssl.so"
+	gcc -shared -s -Wl,-Bsymbolic,-u,RAND_bytes,-u,RAND_priv_bytes -o "$1/static.so" "$1"/work/debian/usr/lib/*/libcrypto.a
+	rm -r "$1/work"
+}
+
 # It needs the tool dotnet.
 recipe_image-dotnet() {
 	unpack_debs trixie "$1" libstdc++6 libicu76 libssl3t64 base-files
@@ -245,7 +259,7 @@ install_tool() {
 mkdir -p "$cache"
 for tool in "$@"; do
 	case $tool in
-	packages) host_packages gcc libc6-dev pkg-config libseccomp-dev iptables nftables iproute2 debian-archive-keyring ;;
+	packages) host_packages gcc libc6-dev pkg-config libseccomp-dev iptables nftables iproute2 debian-archive-keyring openssl ;;
 	bench-packages) host_packages socat ;;
 	guest-packages) host_packages qemu-system-x86 debootstrap e2fsprogs ;;
 	*) install_tool "$tool" ;;

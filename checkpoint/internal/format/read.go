@@ -68,6 +68,12 @@ func readManifest(dir *os.File) (*Manifest, error) {
 // Close releases the directory.
 func (c *Checkpoint) Close() { _ = c.dir.Close() }
 
+// Has reports whether the manifest lists a file.
+func (c *Checkpoint) Has(name string) bool {
+	_, ok := c.files[name]
+	return ok
+}
+
 // Images lists the CRIU images of the i-th container.
 func (c *Checkpoint) Images(i int) []File {
 	var images []File

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -66,7 +65,7 @@ func (t *target) checkClocksGoOn() error {
 
 func (p *Preparation) readFindings(ctx context.Context, t *target) (random.Findings, error) {
 	name := format.ContainerPath(t.index, random.File)
-	if !slices.ContainsFunc(p.checkpoint.Files, func(file format.File) bool { return file.Path == name }) {
+	if !p.checkpoint.Has(name) {
 		return p.searchMemory(ctx, t)
 	}
 	found, err := format.ReadJSON[random.Findings](ctx, p.checkpoint, name)

@@ -21,7 +21,7 @@ import (
 // readRepairs returns none for a checkpoint of format version 1.
 func (p *Preparation) readRepairs(ctx context.Context, i int) (repair.List, error) {
 	name := format.ContainerPath(i, repair.File)
-	if !slices.ContainsFunc(p.checkpoint.Files, func(file format.File) bool { return file.Path == name }) {
+	if !p.checkpoint.Has(name) {
 		return repair.List{}, nil
 	}
 	list, err := format.ReadJSON[repair.List](ctx, p.checkpoint, name)

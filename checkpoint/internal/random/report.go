@@ -41,6 +41,7 @@ var libraries = []library{
 	{file: regexp.MustCompile(`^beam\.smp$`), generators: "Erlang's rand"},
 	{file: regexp.MustCompile(`^(bun|deno)$`), generators: "the generators of Bun or Deno"},
 	{file: regexp.MustCompile(`^(mariadbd|mysqld)$`), generators: "SQL's RAND and UUID"},
+	{file: regexp.MustCompile(`^libsqlite3\.so`), generators: "SQLite's random()"},
 	{file: regexp.MustCompile(`^libcrypto\.so\.(0\.9|1\.0|10$)`), generators: "OpenSSL before 1.1"},
 	{file: regexp.MustCompile(`^libgnutls\.so`), generators: "GnuTLS"},
 	{file: regexp.MustCompile(`^libgcrypt\.so`), generators: "libgcrypt"},

@@ -98,6 +98,9 @@ func (c *candidate) capture(ctx context.Context) error {
 	if err := draft.SetColdStart(coldStartTime(state, saved, signalled)); err != nil {
 		return err
 	}
+	if err := c.reportGenerators(ctx, draft.Dir); err != nil {
+		return err
+	}
 	if _, err := draft.Commit(); err != nil {
 		return err
 	}

@@ -55,6 +55,9 @@ func report(pod *podstate.Pod, event podstate.Event) {
 		reportPod(pod, event)
 	case event.SlowStart != nil:
 		reportSlowStart(pod, *event.SlowStart)
+	case event.Generators != "":
+		slog.Info("found random number generators", "pod", pod.Name, "report", event.Generators)
+		tellPod(pod, event.Generators)
 	default:
 		slog.Warn("about a pod's warm start", "pod", pod.Name, "notice", event.Notice)
 		tellPod(pod, event.Notice)

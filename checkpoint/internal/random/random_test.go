@@ -1,0 +1,130 @@
+package random
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook"
+)
+
+const (
+	testPID  = 7
+	codeBase = 0x10000
+	heapBase = 0x100000
+)
+
+// heap is a process's memory from heapBase on.
+type heap []byte
+
+func (h heap) ReadAt(data []byte, address int64) (int, error) {
+	return bytes.NewReader(h).ReadAt(data, address-heapBase)
+}
+
+func (h heap) WriteAt(data []byte, address int64) (int, error) {
+	if address < heapBase || address-heapBase+int64(len(data)) > int64(len(h)) {
+		return 0, io.ErrShortWrite
+	}
+	return copy(h[address-heapBase:], data), nil
+}
+
+func (h heap) put(offset int, words ...uint64) {
+	for i, word := range words {
+		binary.NativeEndian.PutUint64(h[offset+8*i:], word)
+	}
+}
+
+// putGenerator writes one of OpenSSL 3 whose strength lies at offset.
+func (h heap) putGenerator(offset int) {
+	h.put(offset-96, codeBase, codeBase+16, codeBase+32, codeBase+48)
+	h.put(offset-8, testPID, 256, maxRequest, 32, math.MaxInt32, 16, math.MaxInt32, math.MaxInt32, math.MaxInt32, 0, 0, 420)
+}
+
+func (h heap) putMarker(offset int, target, targetBytes uint64) {
+	copy(h[offset:], runtimehook.MarkerBegin)
+	h.put(offset+16, heapBase+uint64(offset), uint64(runtimehook.Python)|targetBytes<<32, target)
+	copy(h[offset+56:], "]cri-shim marker")
+}
+
+func (h heap) search() (places Places) {
+	s := newSearch(testPID, []images.Area{
+		{Start: codeBase, End: codeBase + pageBytes, IsExecutable: true},
+		{Start: heapBase, End: heapBase + uint64(len(h))},
+	})
+	s.visit(heapBase, h)
+	s.addPlaces(&places)
+	return places
+}
+
+func (h heap) refresh(places Places) error {
+	return places.Refresh(func(uint32) (Memory, error) { return h, nil })
+}
+
+func TestRefreshChangesOnlyWhatWasFound(t *testing.T) {
+	memory := make(heap, 1<<16)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(memory)
+	memory.putGenerator(1024)
+	memory.putMarker(2048, heapBase+4096, 64)
+	copy(memory[8192:], memory[2048:2048+runtimehook.MarkerBytes]) // As in a buffer that the marker was built in.
+	before := slices.Clone(memory)
+
+	require.NoError(t, memory.refresh(memory.search()))
+	token := 2048 + runtimehook.TokenOffset
+	for _, changed := range []struct{ offset, length int }{{1016, 4}, {token, runtimehook.TokenBytes}, {4096, 64}} {
+		end := changed.offset + changed.length
+		require.NotEqual(t, before[changed.offset:end], memory[changed.offset:end])
+		copy(memory[changed.offset:end], before[changed.offset:end])
+	}
+	require.True(t, bytes.Equal(before, memory))
+}
+
+func TestGeneratorAtTheEdgeOfAPieceIsNotReadPastIt(t *testing.T) {
+	whole := make(heap, 512)
+	whole.putGenerator(256)
+	for edge := 0; edge <= len(whole); edge += 8 {
+		require.Equal(t, edge >= 256+fieldsBytes, len(whole[:edge:edge].search().ForkIDs) == 1, edge)
+		require.Equal(t, edge <= 256-version3HeadBytes, len(whole[edge:].search().ForkIDs) == 1, edge)
+	}
+}
+
+func TestEditedPlacesChangeNothing(t *testing.T) {
+	memory := make(heap, 2*pageBytes)
+	memory.putMarker(0, heapBase+256, 8)
+	elsewhere := Place{Process: testPID, Address: heapBase + 128}
+	found := memory.search().Markers[0]
+	otherTarget := found
+	otherTarget.Target += 8
+	for name, places := range map[string]Places{
+		"no fork ID":         {ForkIDs: []Place{elsewhere}},
+		"outside of memory":  {ForkIDs: []Place{{Process: testPID, Address: math.MaxUint64}}},
+		"a page with data":   {ForkFlags: []Place{found.Place}},
+		"not a page's start": {ForkFlags: []Place{elsewhere}},
+		"no marker":          {Markers: []Marker{{Place: elsewhere, Marker: found.Marker}}},
+		"another target":     {Markers: []Marker{otherTarget}},
+	} {
+		before := slices.Clone(memory)
+		require.Error(t, memory.refresh(places), name)
+		require.Equal(t, before, memory, name)
+	}
+}
+
+func TestOldCRIUIsAnObstacleToAProcessWithMemoryThatIsWipedOnFork(t *testing.T) {
+	area, err := unix.Mmap(-1, 0, int(pageBytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, unix.Munmap(area)) }()
+	require.NoError(t, unix.Madvise(area, unix.MADV_WIPEONFORK))
+	self := []*holdings.Process{{PID: os.Getpid(), InnerPID: 1}}
+
+	require.Contains(t, Note(self, 40101).Obstacle(), "CRIU 4.1.1 copies it; take the checkpoint with CRIU 4.2")
+	require.Empty(t, Note(self, 40200).Obstacle())
+}

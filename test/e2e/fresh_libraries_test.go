@@ -1,0 +1,177 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+// useLibraries draws from each build of libcrypto in the first process, in another thread, and in a child.
+// OpenSSL has generators for each thread. What the kernel gives is there for the vDSO, which keeps state in the process.
+const useLibraries = `
+import concurrent.futures, json, multiprocessing, ssl
+def filled(fill):
+    buffer = ctypes.create_string_buffer(16)
+    assert fill(buffer, 16) > 0
+    return buffer.raw.hex()
+generators = {'dynamic': lambda: ssl.RAND_bytes(16).hex(), 'getrandom': lambda: filled(lambda *args: libc.getrandom(*args, 0))}
+load = lambda name: ctypes.CDLL(f'/libcrypto/{name}.so', os.RTLD_DEEPBIND)
+for name in 'openssl-4.0.1', 'static':
+    generators[name] = lambda library=load(name): filled(library.RAND_bytes)
+    generators[name + ' private'] = lambda library=load(name): filled(library.RAND_priv_bytes)
+generators['boringssl'] = lambda library=load('boringssl'): filled(library.RAND_bytes)
+# In 1.1.1, RAND_bytes mixes in the time, which hides that the state is shared and does not make it secret.
+old = load('openssl-1.1.1w')
+for which in old.RAND_DRBG_get0_public, old.RAND_DRBG_get0_private:
+    which.restype = ctypes.c_void_p
+    generators[which.__name__] = lambda which=which: filled(lambda *args: old.RAND_DRBG_generate(ctypes.c_void_p(which()), *args, 0, None, 0))
+def draw_here(count):
+    return {name: [generator() for _ in range(count)] for name, generator in generators.items()}
+child = multiprocessing.get_context('fork').Pool(1)
+thread = concurrent.futures.ThreadPoolExecutor(1)
+def draw(count):
+    places = {'main': draw_here(count), 'thread': thread.submit(draw_here, count).result(), 'child': child.apply(draw_here, [count])}
+    return json.dumps({f'{name} in {place}': values for place, drawn in places.items() for name, values in drawn.items()})
+draw(1)
+print('ready')`
+
+func librariesPod(t *testing.T) *pod {
+	p := newPod(t, "app")
+	p.mount("app", node.Tool("libcrypto"), "/libcrypto").Readonly = true
+	return p
+}
+
+func drawFromLibraries(p *pod) (drawn draws) {
+	require.NoError(p.t, json.Unmarshal([]byte(p.eval("app", "draw(%d)", drawCount)), &drawn))
+	return drawn
+}
+
+// The source has no annotation, so none of this depends on a runtime hook.
+func TestClonesOfOpenSSLAndBoringSSLDrawTheirOwnNumbers(t *testing.T) {
+	family := cloneFamily{source: librariesPod(t), configFlag: allowWarmStarts(t)}
+	family.source.run().eval("app", useLibraries)
+	said := mustRun(t, node.Binary(), "checkpoint", family.source.id, "--name", "family", family.configFlag)
+	inspected := mustRun(t, node.Binary(), "checkpoints", "inspect", "family", family.configFlag)
+	for _, text := range []string{said, inspected} {
+		require.Contains(t, text, "fresh in each clone: OpenSSL; a library that watches MADV_WIPEONFORK\n")
+		require.Contains(t, text, "the same in each clone: Python's random (no runtime hook)\n")
+	}
+	require.Empty(t, repeating(t, family.drawFromAll(cloneCount, drawFromLibraries)))
+}
+
+func TestRestorePodMakesAnExactCopyUnlessAsked(t *testing.T) {
+	t.Parallel()
+	source := librariesPod(t).run()
+	source.eval("app", useLibraries)
+	dir := source.checkpoint()
+	restore := func(random string) draws {
+		clone := source.clone()
+		clone.options = map[string]string{"random": random}
+		return drawFromLibraries(clone.restore(dir))
+	}
+	copies := []draws{drawFromLibraries(source.clone().restore(dir)), restore("keep")}
+	repeats := repeating(t, copies)
+	for name := range copies[0] {
+		// CRIU does not save the vDSO's state, and BoringSSL mixes in the CPU's random numbers on some CPUs.
+		if !strings.HasPrefix(name, "getrandom") && !strings.HasPrefix(name, "boringssl") {
+			require.Contains(t, repeats, name)
+		}
+	}
+	require.Empty(t, repeating(t, []draws{copies[0], restore("fresh"), restore("fresh")}))
+}
+
+func TestCloneOfACloneDrawsItsOwnNumbers(t *testing.T) {
+	t.Parallel()
+	source := newPod(t, "app").run()
+	source.eval("app", "import ssl; ssl.RAND_bytes(1)")
+	const next = "ssl.RAND_bytes(16).hex()"
+	type restoreSummary struct {
+		Result struct {
+			PodID        string
+			ContainerIDs []string
+		}
+	}
+	byCommand := func(dir string) *pod {
+		clone := source.clone()
+		restored := runJSON[restoreSummary](t, "restore", dir, "--name", clone.config.GetMetadata().GetName())
+		clone.adopt(restored.Result.PodID)
+		clone.ids["app"] = restored.Result.ContainerIDs[0]
+		return clone
+	}
+	// One parent has yet to reseed when it is saved, and the other has.
+	dir := source.checkpoint()
+	seen := map[string]bool{source.eval("app", next): true}
+	for _, before := range []string{"0", next} {
+		parent := byCommand(dir)
+		parent.eval("app", before)
+		again := parent.checkpoint()
+		for _, p := range []*pod{parent, byCommand(again), byCommand(again)} {
+			seen[p.eval("app", next)] = true
+		}
+	}
+	require.Len(t, seen, 7)
+}
+
+func TestCloneIsToldByItsForkFlagsAndItsGeneration(t *testing.T) {
+	family := cloneFamily{source: newPod(t, "app"), configFlag: allowWarmStarts(t)}
+	family.source.annotate("warm-start", "manual").run().eval("app", `
+MADV_WIPEONFORK = 18
+def wiped(content):
+    area = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE); area.madvise(MADV_WIPEONFORK); area[:len(content)] = content
+    return area
+flag, secret = wiped(b'\x01'), wiped(b'for this process only')
+generation = mmap.mmap(os.open('/dev/sysgenid', os.O_RDONLY), 4, prot=mmap.PROT_READ)`)
+	said := mustRun(t, node.Binary(), "checkpoint", family.source.id, "--name", "family", family.configFlag)
+	require.Contains(t, said, "a library that watches /dev/sysgenid")
+	require.Contains(t, said, "data in memory with MADV_WIPEONFORK")
+
+	const look = "flag[0], secret[:21], generation[0]"
+	family.source.expect("app", look, "(1, b'for this process only', 0)")
+	for _, memory := range []string{"eager", "lazy"} {
+		family.newClone().annotate("restore-memory", memory).run().expect("app", look, "(0, b'for this process only', 1)")
+	}
+}
+
+// nearMisses copies a real generator many times over, each time with one of the fields that tell it from other data changed.
+const nearMisses = `
+import ssl, struct
+ssl.RAND_bytes(1)
+crypto = ctypes.CDLL('libcrypto.so.3')
+crypto.RAND_get0_public.restype = ctypes.c_void_p
+generator = ctypes.c_void_p.from_address(crypto.RAND_get0_public(None) + 8).value
+real = ctypes.string_at(generator, 320)
+strength = real.index(struct.pack('3Q', *[2**31 - 1] * 3)) - 40
+assert struct.unpack_from('i', real, strength - 8) == (os.getpid(),)
+def changed(offset, mask):
+    return real[:offset] + bytes([real[offset] ^ mask]) + real[offset + 1:]
+fields = [*range(strength - 8, strength - 4), *range(strength, strength + 4), *range(strength + 8, strength + 64), *range(strength + 83, strength + 88)]
+misses = [changed(offset, 1 << bit) for offset in fields for bit in range(8)]
+misses.append(bytes(strength - 8) + real[strength - 8:])
+misses += [bytes(shift) + real + bytes(8 - shift) for shift in range(1, 8)]
+content = b''.join(misses) * 20
+heap = mmap.mmap(-1, len(content), mmap.MAP_PRIVATE); heap[:] = content`
+
+func TestMemoryFullOfNearMissesIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	source := newPod(t, "app").run()
+	source.eval("app", nearMisses+"\nchecksum = zlib.crc32(heap)")
+	clone := source.clone()
+	clone.options = map[string]string{"random": "fresh"}
+	clone.restore(source.checkpoint())
+	clone.expect("app", "zlib.crc32(heap) == checksum, ctypes.c_int.from_address(generator + strength - 8).value", "(True, -1)")
+}
+
+func TestCaptureReportsTheGeneratorsInThePodsLog(t *testing.T) {
+	allowWarmStarts(t)
+	first := automaticPod(newPod(t, "app"), "").run()
+	first.eval("app", "import sqlite3, ssl; ssl.RAND_bytes(1)\n"+listenOn9000)
+	first.awaitSaid("app", "captured as checkpoint")
+	first.awaitSaid("app", "random numbers that are fresh in each clone: OpenSSL")
+	first.awaitSaid("app", `random numbers that are the same in each clone: .*SQLite's random\(\)$`)
+}

@@ -1,0 +1,84 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"crypto/tls"
+	"encoding/hex"
+	"io"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+// recordingConn keeps what it reads.
+type recordingConn struct {
+	net.Conn
+	received bytes.Buffer
+}
+
+func (c *recordingConn) Read(data []byte) (int, error) {
+	return io.TeeReader(c.Conn, &c.received).Read(data)
+}
+
+// shakeHands returns the two random values of a ServerHello.
+func shakeHands(p *pod) (random, keyShare string) {
+	const (
+		randomOffset = 11
+		valueBytes   = 32
+		// keyShareHeader is the extension's type and length, X25519, and the key's length.
+		keyShareHeader = "\x00\x33\x00\x24\x00\x1d\x00\x20"
+	)
+	conn, err := p.dial("8443")
+	require.NoError(p.t, err)
+	defer conn.Close()
+	recorded := &recordingConn{Conn: conn}
+	client := tls.Client(recorded, &tls.Config{InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519}})
+	require.NoError(p.t, client.Handshake())
+	hello := recorded.received.Bytes()
+	_, key, found := bytes.Cut(hello, []byte(keyShareHeader))
+	require.True(p.t, found)
+	return hex.EncodeToString(hello[randomOffset : randomOffset+valueBytes]), hex.EncodeToString(key[:valueBytes])
+}
+
+func drawFromHandshakes(p *pod) draws {
+	drawn := draws{}
+	for range drawCount {
+		random, keyShare := shakeHands(p)
+		drawn["server random"] = append(drawn["server random"], random)
+		drawn["key share"] = append(drawn["key share"], keyShare)
+	}
+	return drawn
+}
+
+func TestClonesOfNginxSendTheirOwnKeyShares(t *testing.T) {
+	keys := t.TempDir()
+	mustRun(t, "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+		"-subj", "/CN=nginx", "-keyout", keys+"/key", "-out", keys+"/certificate")
+	family := cloneFamily{source: newPod(t), configFlag: allowWarmStarts(t)}
+	source := family.source
+	source.add("app", "nginx", "sh", "-c", `echo "$0" >/tmp/nginx.conf; exec nginx -e stderr -c /tmp/nginx.conf`,
+		`user root root; daemon off; worker_processes 2; pid /tmp/pid; events {}
+		http { access_log off; server { listen 8443 ssl reuseport; ssl_certificate /keys/certificate; ssl_certificate_key /keys/key; } }`)
+	source.mount("app", keys, "/keys").Readonly = true
+	source.run()
+	eventually(t, func() error {
+		conn, err := source.dial("8443")
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	// A worker that has not served would reseed anyway, as the child that it is.
+	for range 50 {
+		shakeHands(source)
+	}
+	mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "family", family.configFlag)
+
+	require.Equal(t, []string{"key share", "server random"}, repeating(t, drawFromCopies(source, drawFromHandshakes)))
+	require.Empty(t, repeating(t, family.drawFromAll(cloneCount, drawFromHandshakes)))
+}
