@@ -189,17 +189,17 @@ func (p *pod) refusesCheckpointFor(code codes.Code, words ...string) {
 func TestHookCommandRunsAsItsContainer(t *testing.T) {
 	config := allowWarmStarts(t)
 	annotate := func(p *pod) *pod {
-		return p.annotate("before-capture.b", "exec:touch /tmp/before", "after-restore.b", `exec:["sh", "-c", "id -u >/tmp/after; cat /proc/self/cgroup >/tmp/cgroup; [ ! -e /control/fail ] || { echo no key >&2; exit 3; }"]`)
+		const script = "cat /proc/self/cgroup >/tmp/after; [ ! -e /control/fail ] || { echo no key >&2; exit 3; }"
+		return p.annotate("before-capture.b", "exec:touch /tmp/before", "after-restore.b", fmt.Sprintf(`exec:["sh", "-c", %q]`, script))
 	}
 	source := annotate(hookedPod(t, "b", "a")).annotate("warm-start", "manual")
-	source.security("b").RunAsUser = &cri.Int64Value{Value: 1234}
 	source.run().eval("a", "kept = 1")
 	source.eval("b", "kept = 1")
 	mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "v1", config)
 
 	clone := annotate(source.clone()).annotate("restore-from", "v1").run()
 	for _, p := range []*pod{source, clone} {
-		require.Equal(t, "1234", p.sh("b", "cat /tmp/before /tmp/after; cmp /tmp/cgroup /proc/1/cgroup"))
+		p.sh("b", "[ -e /tmp/before ]; cmp /tmp/after /proc/1/cgroup")
 		p.sh("a", "[ ! -e /tmp/after ]")
 	}
 
@@ -212,6 +212,10 @@ func TestHookCommandRunsAsItsContainer(t *testing.T) {
 	require.True(t, failing.isRestored("a"))
 	require.EqualValues(t, 1, metric(t, `cri_shim_warm_checkpoints_total{event="after_restore_failed"}`))
 	require.Contains(t, n.Shim.Log(), "cri-shim/after-restore.b failed")
+
+	unprivileged := idlePod(t).annotate("before-capture", `["sh", "-c", "id -u; exit 1"]`)
+	unprivileged.security("app").RunAsUser = &cri.Int64Value{Value: 1234}
+	unprivileged.run().refusesCheckpointFor(codes.FailedPrecondition, `exited with 1: "1234"`)
 }
 
 func TestHookOfTheWholePodRunsAfterItsLastContainer(t *testing.T) {
