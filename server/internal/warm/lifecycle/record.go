@@ -53,8 +53,9 @@ func (r *record) add(h hook, c container) {
 		r.Pending = append(r.Pending, pendingHook{Key: h.key, Containers: []container{c}})
 		return
 	}
-	others := slices.DeleteFunc(slices.Clone(r.Pending[i].Containers), func(other container) bool { return other.Name == c.Name })
-	r.Pending[i].Containers = append(others, c)
+	pending := &r.Pending[i]
+	pending.Containers = slices.DeleteFunc(slices.Clone(pending.Containers), func(other container) bool { return other.Name == c.Name })
+	pending.Containers = append(pending.Containers, c)
 }
 
 // records has them by sandbox ID. Whoever changes one has its pod's lock.
