@@ -37,7 +37,7 @@ E2E_TAGS := $(E2E_TAGS),nosoftdirty
 endif
 
 # The guest's CPU is emulated, so it runs the tests whose outcome may differ there.
-GUEST_TESTS := ^TestGuest|NotThrottled|KeepsAPodsQuota|NewSandboxFinds|InterruptedStartOf|ThawThatFails|WarmStartByName|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|Inotify|SQLite|EverySocketOption|EditedRepairs|TransientState|FilesInMemory|ProcessState|HidesFromAChild|HostNetworkPod|KillOfCRIU|Cancellation|TestDoctor\b|DoctorListsFrozen
+GUEST_TESTS := ^TestGuest|NotThrottled|KeepsAPodsQuota|NewSandboxFinds|InterruptedStartOf|ThawThatFails|WarmStartByName|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|Inotify|SQLite|EverySocketOption|EditedRepairs|TransientState|FilesInMemory|ProcessState|HidesFromAChild|HostNetworkPod|KillOfCRIU|Cancellation|TestDoctor\b|DoctorListsFrozen|ClonesOf(OpenSSL|Go)|NearMisses|ForkFlags|TestClocks
 
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
@@ -56,7 +56,7 @@ BUILD := CGO_ENABLED=0 go build -buildvcs=false
 ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 40m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
-.PHONY: build-race test-e2e-matrix test-cluster-short test-services test-upgrade-release test-upgrade-containerd
+.PHONY: build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
@@ -67,7 +67,7 @@ build-race:
 
 lint:
 	@$(TOOLS) golangci-lint python-lint javascript-lint
-	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,cgroupv1,nosoftdirty ./...
+	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,services,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 	test/tools/lint-examples.sh
 
@@ -145,6 +145,12 @@ test-services: isolate
 	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes $(EXAMPLE_TOOLS)
 	@$(STAGE_EXAMPLES) $(EXAMPLES)
 	$(ON_NODE) -tags cluster -run 'Examples/($(RUN))' -bench 'Examples/($(RUN))' -benchtime 1x -v ./test/cluster
+
+# The runtimes of the examples whose random numbers test-e2e does not check, as their tools are large.
+test-services-random: isolate
+	@$(TOOLS) $(NODE) containerd-2.4 dotnet image-dotnet image-mariadb
+	@test/tools/build-dotnet.sh test/e2e/testdata/dotnet bin/examples/dotnet-draws
+	$(ON_NODE) -tags e2e,services -run TestServiceOn ./test/e2e
 
 # The two passes mostly wait, so they run side by side.
 conformance: critest

@@ -22,16 +22,7 @@ build_tomcat() {
 		-cp /usr/share/tomcat10/lib/servlet-api.jar -d /tmp/ROOT/WEB-INF/classes /home/Visits.java
 }
 
-# The SDK writes beside the source, so it gets a copy. The example needs no package, so that copy is the only package source.
-# It would take the Makefile's VERSION for the example's.
-build_aspnet() {
-	local work=$2.work sdk=$CRI_SHIM_TOOLS/dotnet/env
-	cp -r "$1" "$work"
-	DOTNET_CLI_HOME=$work/.home DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE=1 DOTNET_NOLOGO=1 \
-		DOTNET_GENERATE_ASPNET_CERTIFICATE=0 LD_LIBRARY_PATH=$sdk/lib \
-		env -u VERSION "$sdk/lib/dotnet/dotnet" publish "$work" --output "$2" --source "$work" -p:NuGetAudit=false --disable-build-servers --verbosity quiet
-	rm -r "$work"
-}
+build_aspnet() { "$(dirname "$0")/build-dotnet.sh" "$1" "$2"; }
 
 copy_source() { tar -c -C "$1" --exclude '*.yaml' . | tar -x -C "$2"; }
 

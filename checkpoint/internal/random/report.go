@@ -40,7 +40,7 @@ var libraries = []library{
 	{file: regexp.MustCompile(`^(lib)?perl[\d.]*(\.so.*)?$`), generators: "Perl's rand"},
 	{file: regexp.MustCompile(`^beam\.smp$`), generators: "Erlang's rand"},
 	{file: regexp.MustCompile(`^(bun|deno)$`), generators: "the generators of Bun or Deno"},
-	{file: regexp.MustCompile(`^(mariadbd|mysqld)$`), generators: "SQL's RAND and UUID"},
+	{file: regexp.MustCompile(`^(mariadbd|mysqld)$`), generators: "SQL's RAND, UUID and UUID_SHORT"},
 	{file: regexp.MustCompile(`^libsqlite3\.so`), generators: "SQLite's random()"},
 	{file: regexp.MustCompile(`^libcrypto\.so\.(0\.9|1\.0|10$)`), generators: "OpenSSL before 1.1"},
 	{file: regexp.MustCompile(`^libgnutls\.so`), generators: "GnuTLS"},
