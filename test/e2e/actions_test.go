@@ -150,8 +150,9 @@ func TestHooksKeepClientsWaitingInSourceAndClone(t *testing.T) {
 	source.eval("app", hookServer+"\nready = socket.create_server(('', 9000))")
 	source.awaitHookBegun("before", 1)
 	// The block that any automatic capture has ends after 10 s, and this hook takes longer.
-	client := source.newClient("app", "calls == ['before', 'after']")
 	source.sh("app", "sleep 10")
+	client := source.newClient("app", "calls == ['before', 'after']")
+	requireWaiting(t, client)
 	releaseBefore()
 	source.awaitHookBegun("after", 1)
 	late := source.newClient("app", "calls == ['before', 'after']")
@@ -340,6 +341,28 @@ func TestHooksSurviveTheDaemonsDeath(t *testing.T) {
 		records, err := os.ReadDir(node.StateDir + "/lifecycle-hooks")
 		return unless(err == nil && len(records) == 0, "there are the records %v: %v", records, err)
 	})
+}
+
+func TestHookIsDroppedWithItsInterruptedRestore(t *testing.T) {
+	mountTmpfs(t, plansDir, "mode=700")
+	clone := savedWithHooks(t, allowWarmStarts(t), "app").hookedClone()
+	// The daemon writes this image, and CRIU is the second to open it.
+	inCRIU := pauseAt(t, plansDir, "fs-1.img", 2)
+	started := clone.startInBackground("app")
+	<-inCRIU.reached
+	require.Contains(t, clone.nftTables(), "cri-shim-lifecycle-hooks")
+	require.ErrorContains(t, n.Shim.Stop(syscall.SIGKILL), "killed")
+	require.Error(t, <-started)
+	inCRIU.release()
+	eventually(t, func() error {
+		resp, err := n.Direct.ContainerStatus(ctx(t), &cri.ContainerStatusRequest{ContainerId: clone.ids["app"]})
+		return unless(resp.GetStatus().GetState() == cri.ContainerState_CONTAINER_EXITED, "containerd has not given up the start: %v", err)
+	})
+	require.NoError(t, n.Shim.Start(ctx(t)))
+
+	clone.restartContainer("app")
+	require.False(t, clone.isRestored("app"))
+	require.NoFileExists(t, clone.controlFile("after.began"))
 }
 
 func TestHooksThatCannotRunGiveAColdStartOrARefusal(t *testing.T) {
