@@ -104,7 +104,14 @@ func (m *Manager) addContainers(ctx context.Context, work *prepare.Preparation, 
 		if err := work.AddContainer(ctx, pod, plan.For(m.stateDir, pod.Status.GetId()), info, imageID); err != nil {
 			return nil, fault.InContainer(info.Name(), err)
 		}
-		attempts = append(attempts, podstate.Attempt{Name: info.Name(), ID: info.Status.GetId(), LogPath: info.Status.GetLogPath(), Began: p.began, OrCold: p.orCold})
+		attempts = append(attempts, podstate.Attempt{
+			Name:             info.Name(),
+			ID:               info.Status.GetId(),
+			LogPath:          info.Status.GetLogPath(),
+			Began:            p.began,
+			OrCold:           p.orCold,
+			LacksRuntimeHook: work.LacksRuntimeHook(info.Name()),
+		})
 	}
 	return attempts, nil
 }

@@ -156,6 +156,8 @@ type Attempt struct {
 	Began   time.Time `json:"began"`
 	// OrCold allows a cold start if the restore fails.
 	OrCold bool `json:"orCold,omitempty"`
+	// LacksRuntimeHook says that it is restored with a language runtime that had loaded no hook.
+	LacksRuntimeHook bool `json:"lacksRuntimeHook,omitempty"`
 }
 
 // Container is the state of one container.

@@ -63,6 +63,7 @@ func TestClonesOfOpenSSLAndBoringSSLDrawTheirOwnNumbers(t *testing.T) {
 		require.Contains(t, text, "the same in each clone: Python's random (no runtime hook)\n")
 	}
 	require.Empty(t, repeating(t, family.drawFromAll(cloneCount, drawFromLibraries)))
+	family.newClone().run().awaitSaid("app", "its source ran without a runtime hook")
 }
 
 func TestRestorePodMakesAnExactCopyUnlessAsked(t *testing.T) {

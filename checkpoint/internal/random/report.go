@@ -16,6 +16,8 @@ type Report struct {
 	Fresh []string `json:"fresh,omitempty"`
 	// Copied ones go on in each clone as they would have in the source.
 	Copied []string `json:"copied,omitempty"`
+	// LacksHook says that a runtime hook would have made one of those fresh.
+	LacksHook bool `json:"lacksHook,omitempty"`
 }
 
 // library is a runtime or a library that is recognised by the name of its file.
@@ -83,6 +85,7 @@ func (s *search) addLibraries(report *Report) {
 			add(&report.Fresh, l.generators)
 		case isMapped && l.hook != 0:
 			add(&report.Copied, l.generators+" (no runtime hook)")
+			report.LacksHook = true
 		case isMapped:
 			add(&report.Copied, l.generators)
 		}

@@ -109,6 +109,9 @@ func reportRestored(pod *podstate.Pod, event podstate.Event) {
 		age = ", taken " + duration.HumanDuration(time.Since(pod.Checkpoint.Created)) + " ago,"
 	}
 	tellContainer(event.Container.LogPath, fmt.Sprintf("restored from checkpoint %s%s in %s", pod.Checkpoint.Name, age, took))
+	if event.Container.LacksRuntimeHook && pod.WantsRuntimeHooks {
+		tellContainer(event.Container.LogPath, missingHookWarning)
+	}
 }
 
 func reportSlowStart(pod *podstate.Pod, slow podstate.SlowStart) {
