@@ -1,0 +1,67 @@
+// Uses up the random bytes that Node cached before the capture. cri-shim itself reseeds OpenSSL, which refills
+// the caches and serves randomBytes and getRandomValues directly.
+"use strict";
+
+// A program's import of a built-in module cannot be intercepted, so this cannot wait until there is one.
+const crypto = require("crypto");
+const { syncBuiltinESMExports } = require("module");
+const { afterRestore } = require("./marker.cjs");
+
+// Node caches 128 UUIDs and 1024 integers. Four times as many are drawn, in case a later version caches more.
+const UUIDS_TO_DISCARD = 512;
+const INTEGERS_TO_DISCARD = 4096;
+
+function install() {
+  const discardUUIDs = discarder(crypto, "randomUUID", [], UUIDS_TO_DISCARD);
+  callBefore(crypto, "randomUUID", discardUUIDs);
+  callBefore(crypto, "randomUUIDv7", discarder(crypto, "randomUUIDv7", [], UUIDS_TO_DISCARD));
+  callBefore(crypto, "randomInt", discarder(crypto, "randomInt", [2], INTEGERS_TO_DISCARD));
+  // Web Crypto came in Node 15. It shares the cache of UUIDs.
+  if (crypto.webcrypto) {
+    callBefore(Object.getPrototypeOf(crypto.webcrypto), "randomUUID", discardUUIDs);
+  }
+  // An ES module's named imports would otherwise be the original functions.
+  syncBuiltinESMExports();
+}
+
+/**
+ * Returns a function that, once after each restore, calls a method count times.
+ * @param {object} owner
+ * @param {string} name
+ * @param {unknown[]} args
+ * @param {number} count
+ */
+function discarder(owner, name, args, count) {
+  const draw = Reflect.get(owner, name);
+  return afterRestore(() => {
+    for (let drawn = 0; drawn < count; drawn++) {
+      draw(...args);
+    }
+  });
+}
+
+/**
+ * Makes a method call before first, if this version of Node has the method.
+ * @param {object} owner
+ * @param {string} name
+ * @param {() => void} before
+ */
+function callBefore(owner, name, before) {
+  const original = Reflect.get(owner, name);
+  if (typeof original !== "function") {
+    return;
+  }
+  /**
+   * @this {unknown}
+   * @param {unknown[]} args
+   */
+  function wrapper(...args) {
+    before();
+    return original.apply(this, args);
+  }
+  Object.defineProperty(wrapper, "name", { value: original.name });
+  Object.defineProperty(wrapper, "length", { value: original.length });
+  Reflect.set(owner, name, wrapper);
+}
+
+module.exports = { install };

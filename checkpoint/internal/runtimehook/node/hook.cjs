@@ -1,0 +1,21 @@
+// Gives each clone of a Node process its own random numbers and its own environment.
+// Node loads this file in every thread, before the program. It has only syntax that every Node knows.
+"use strict";
+
+try {
+  // A snapshot would hold a copy of the marker, and cannot hold every module that the hook uses.
+  if (process.execArgv.indexOf("--build-snapshot") < 0) {
+    install();
+  }
+  // eslint-disable-next-line no-unused-vars
+} catch (error) {
+  // The program must start all the same. There is no marker, so cri-shim does not report it as refreshed.
+}
+
+function install() {
+  const marker = require("./marker.cjs");
+  require("./math.cjs").install();
+  require("./crypto.cjs").install();
+  require("./environment.cjs").install();
+  marker.publish();
+}

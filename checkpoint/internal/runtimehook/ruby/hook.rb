@@ -1,0 +1,13 @@
+# frozen_string_literal: true
+
+# Gives each clone of a Ruby process its own random numbers and its own environment.
+# It loads no library, since Bundler may want another version of it. This file has only syntax that every Ruby knows.
+begin
+  if RUBY_ENGINE == 'ruby' && (RUBY_VERSION.split('.').map(&:to_i) <=> [2, 7]) >= 0
+    require_relative 'wrappers'
+    CriShimHook::Wrappers.install
+    CriShimHook::Marker.publish
+  end
+rescue StandardError, ScriptError
+  # The program must start all the same. There is no marker, so cri-shim does not report it as refreshed.
+end
