@@ -70,6 +70,8 @@ lint:
 	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 	test/tools/lint-examples.sh
+	@$(TOOLS) ruby-lint
+	test/tools/lint-interpreted-hooks.sh
 
 install: build
 	packaging/stage.sh bin/cri-shim '$(DESTDIR)' '$(PREFIX)'

@@ -172,6 +172,12 @@ recipe_python-lint() {
 	loader_script "$1" /usr/bin/python3
 }
 
+# Debian's Ruby comes with rbs.
+recipe_ruby-lint() {
+	unpack_debs trixie "$1/root" rubocop
+	loader_script "$1" /usr/bin/ruby
+}
+
 recipe_javascript-lint() {
 	need npm 'ESLint and TypeScript check the Node example'
 	cp "$here"/javascript-lint/* "$1"

@@ -1,0 +1,30 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+var nodeInterpreter = interpreter{
+	image:     "node",
+	command:   []string{"node", "/testdata/node/draw.mjs"},
+	ownOption: []string{"NODE_OPTIONS", "--require /testdata/node/preload.cjs"},
+}
+
+func TestFreshNode(t *testing.T) { nodeInterpreter.testClones(t) }
+
+func TestFreshNodeWithHooksOff(t *testing.T) { nodeInterpreter.testHooksOff(t) }
+
+func TestFreshNodeKeepsASeed(t *testing.T) {
+	seeded := interpreter{image: "node", command: []string{"node", "--random-seed=42", "/testdata/node/draw.mjs"}}
+	testSeed(t, seeded.pod(t), func(name string) bool { return strings.HasSuffix(name, "Math.random") })
+}
+
+// Node would exit if it were told to load the hook.
+func TestFreshNodeStartsUnderItsPermissionModel(t *testing.T) {
+	allowWarmStarts(t)
+	restricted := interpreter{image: "node", command: []string{"node", "--experimental-permission", "--allow-fs-read=/testdata/*", "/testdata/node/preload.cjs"}}
+	restricted.pod(t).annotate("warm-start", "manual").run().awaitLog("app", "the pod's own option works")
+}

@@ -1,0 +1,80 @@
+"""Answers each connection with values from every generator, and with its environment. SEED, if set, seeds them."""
+
+import json
+import multiprocessing
+import os
+import random
+import socket
+import ssl
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from random import gauss
+from random import random as imported_random
+
+import numpy
+
+PORT = 9000
+COUNT = 1000
+
+Draws = dict[str, list[str]]
+
+GENERATORS: dict[str, Callable[[], object]] = {
+    "gauss": lambda: gauss(0, 1),
+    "imported random": imported_random,
+    "random": lambda: random.random(),
+    "getrandbits": lambda: random.getrandbits(64),
+    "numpy normal": lambda: numpy.random.normal(),
+    "numpy random": lambda: numpy.random.random(),
+    "OpenSSL": lambda: ssl.RAND_bytes(16).hex(),
+}
+
+
+def seed(value: int) -> None:
+    random.seed(value)
+    numpy.random.seed(value)
+
+
+def prepare() -> None:
+    if "SEED" in os.environ:
+        seed(int(os.environ["SEED"]))
+    # A library may use a seed for a while, and put the state back.
+    state = random.getstate()
+    numpy_state = numpy.random.get_state()
+    seed(1)
+    random.setstate(state)
+    numpy.random.set_state(numpy_state)
+    # One normal variate leaves another in the cache.
+    for generate in GENERATORS.values():
+        generate()
+
+
+def draw() -> Draws:
+    drawn = {name: [str(generate()) for _ in range(COUNT)] for name, generate in GENERATORS.items()}
+    drawn["environment"] = [f"{name}={value}" for name, value in os.environ.items()]
+    return drawn
+
+
+def serve_parent(parent: Connection) -> None:
+    prepare()
+    parent.send("ready")
+    while parent.recv():
+        parent.send(draw())
+
+
+def main() -> None:
+    os.environ["CHANGED"] = "by the program"
+    child, parent = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(target=serve_parent, args=(parent,)).start()
+    child.recv()
+    prepare()
+    listener = socket.create_server(("", PORT))
+    print("ready", flush=True)
+    while True:
+        connection, _ = listener.accept()
+        child.send("draw")
+        from_child = {f"child's {name}": values for name, values in child.recv().items()}
+        with connection:
+            connection.sendall(json.dumps(draw() | from_child).encode())
+
+
+main()
