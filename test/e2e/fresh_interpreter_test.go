@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 //go:embed testdata/python testdata/node testdata/ruby
@@ -35,7 +34,6 @@ func (i interpreter) pod(t testing.TB, variables ...string) *pod {
 	p := newPod(t)
 	p.add("app", i.image, i.command...)
 	p.mount("app", dir+"/testdata", "/testdata").Readonly = true
-	p.security("app").RunAsUser = &cri.Int64Value{Value: 1000}
 	p.security("app").ReadonlyRootfs = true
 	return i.setEnv(p, variables...)
 }
