@@ -2,7 +2,11 @@
 
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
 
 var rubyInterpreter = interpreter{
 	image:     "ruby",
@@ -16,4 +20,12 @@ func TestFreshRubyWithHooksOff(t *testing.T) { rubyInterpreter.testHooksOff(t) }
 
 func TestFreshRubyKeepsASeed(t *testing.T) {
 	testSeed(t, rubyInterpreter.pod(t, "SEED", "42"), needsHook)
+}
+
+// The methods share a generator, so one that overlooked a restore would be hidden by any that was called before it.
+func TestFreshRubyWhicheverMethodComesFirst(t *testing.T) {
+	family := captureForClones(t, rubyInterpreter.pod(t, "CHILD_FOR_EACH", "1"))
+	all := family.drawFromAll(1, drawValues)
+	require.Contains(t, all[0], "child's sample")
+	require.Empty(t, repeating(t, all))
 }

@@ -175,6 +175,8 @@ recipe_python-lint() {
 # Debian's Ruby comes with rbs.
 recipe_ruby-lint() {
 	unpack_debs trixie "$1/root" rubocop
+	# A library of RuboCop's looks here for its data when that is not under /usr.
+	ln -s ../../share/ruby-unicode-display-width "$1/root/usr/lib/ruby/data"
 	loader_script "$1" /usr/bin/ruby
 }
 

@@ -25,4 +25,4 @@ RUBYLIB=$(printf '%s:' "$usr"/lib/ruby/vendor_ruby "$usr"/lib/ruby/[0-9]* "$usr"
 GEM_PATH=$(printf '%s:' "$usr"/share/rubygems-integration/* "$usr"/lib/ruby/gems/*)
 export RUBYLIB=${RUBYLIB%:} GEM_PATH=${GEM_PATH%:}
 "$ruby/ruby" "$usr/bin/rubocop" --cache false --format emacs --config test/tools/rubocop.yml $hooks/ruby $programs/ruby
-"$ruby/ruby" "$usr"/bin/rbs[0-9]* -I $hooks/ruby validate --silent
+"$ruby/ruby" "$usr"/bin/rbs[0-9]* -I $hooks/ruby validate

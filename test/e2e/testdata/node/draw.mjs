@@ -21,9 +21,12 @@ const generators = Object.entries({
 /** @param {string} prefix */
 function draw(prefix) {
   /** @type {Record<string, string[]>} */
-  const drawn = {};
-  for (const [name, generate] of generators) {
-    drawn[prefix + name] = Array.from({ length: COUNT }, () => String(generate()));
+  const drawn = Object.fromEntries(generators.map(([name]) => [prefix + name, []]));
+  // They take turns, so that each gets some of a cache that they share.
+  for (let round = 0; round < COUNT; round++) {
+    for (const [name, generate] of generators) {
+      drawn[prefix + name].push(String(generate()));
+    }
   }
   drawn[`${prefix}environment`] = Object.entries(process.env).map(([name, value]) => `${name}=${value}`);
   return drawn;

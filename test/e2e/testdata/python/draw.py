@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from random import gauss
 from random import random as imported_random
 
-import numpy
+import numpy  # type: ignore[import-not-found, unused-ignore]
 
 PORT = 9000
 COUNT = 1000

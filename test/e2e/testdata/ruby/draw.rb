@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 # Answers each connection with values from every generator, and with its environment. SEED, if set, seeds them.
+# CHILD_FOR_EACH, if set, gives each generator a child process that uses no other.
 require 'json'
 require 'openssl'
 require 'socket'
@@ -55,8 +56,8 @@ end
 
 $stdout.sync = true
 ENV['CHANGED'] = 'by the program'
-# The generators share their state, so each has a child in which no other can have noticed the restore for it.
-children = GENERATORS.transform_values { |generate| start_child { draw(generate) } }
+in_children = ENV.key?('CHILD_FOR_EACH') ? GENERATORS : GENERATORS.slice('rand')
+children = in_children.transform_values { |generate| start_child { draw(generate) } }
 children['environment'] = start_child { environment }
 prepare
 server = TCPServer.new(PORT)
