@@ -116,6 +116,12 @@ test-upgrade-release: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 release
 	$(ON_NODE) -tags e2e,upgrade -run TestUpgradeFromTheRelease ./test/e2e
 
+# It has a target of its own because it needs npm and micromamba.
+.PHONY: test-opentelemetry
+test-opentelemetry: isolate
+	@$(TOOLS) $(NODE) containerd-2.4 image-python image-node opentelemetry-python opentelemetry-node
+	$(ON_NODE) -tags e2e,opentelemetry -run TestFreshTraceIDs ./test/e2e
+
 soak: isolate
 	@$(TOOLS) $(NODE) containerd-2.4
 	$(ON_NODE) -tags e2e,soak -run TestSoak -v ./test/e2e >bin/soak.log; status=$$?; grep -v 'TestSoak/' bin/soak.log; exit $$status
@@ -124,6 +130,7 @@ bench: bench-node bench-guest
 
 bench-node: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages
+	@$(TOOLS) $(RUNTIMES)
 	CRI_SHIM_CHART='$(CURDIR)/bin/performance.svg' $(ON_NODE) -tags e2e,bench -run '^$$' -bench '$(RUN)' -benchtime 1x ./test/e2e
 
 bench-guest:

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 //go:embed testdata/python testdata/node testdata/ruby
@@ -95,6 +96,15 @@ func (i interpreter) testClones(t *testing.T) {
 			require.NotContains(t, variables, "REMOVED=source", name)
 		}
 	})
+}
+
+// testAsOtherUser expects a command to print true if the hook is in force.
+func (i interpreter) testAsOtherUser(t *testing.T, command ...string) {
+	allowWarmStarts(t)
+	i.command = command
+	p := i.pod(t).annotate("warm-start", "manual")
+	p.security("app").RunAsUser = &cri.Int64Value{Value: 1000}
+	p.run().awaitLog("app", "true")
 }
 
 func (i interpreter) testHooksOff(t *testing.T) {

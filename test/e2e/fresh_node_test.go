@@ -15,6 +15,10 @@ var nodeInterpreter = interpreter{
 
 func TestFreshNode(t *testing.T) { nodeInterpreter.testClones(t) }
 
+func TestFreshNodeLoadsTheHookAsAnyUser(t *testing.T) {
+	nodeInterpreter.testAsOtherUser(t, "node", "-p", `!String(Math.random).includes("native code")`)
+}
+
 func TestFreshNodeWithHooksOff(t *testing.T) { nodeInterpreter.testHooksOff(t) }
 
 func TestFreshNodeKeepsASeed(t *testing.T) {

@@ -18,6 +18,10 @@ var pythonInterpreter = interpreter{
 
 func TestFreshPython(t *testing.T) { pythonInterpreter.testClones(t) }
 
+func TestFreshPythonLoadsTheHookAsAnyUser(t *testing.T) {
+	pythonInterpreter.testAsOtherUser(t, "python3", "-c", `import random; print(str(hasattr(random.seed, "__wrapped__")).lower())`)
+}
+
 func TestFreshPythonWithHooksOff(t *testing.T) { pythonInterpreter.testHooksOff(t) }
 
 func TestFreshPythonKeepsASeed(t *testing.T) {

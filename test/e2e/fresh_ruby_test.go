@@ -16,6 +16,10 @@ var rubyInterpreter = interpreter{
 
 func TestFreshRuby(t *testing.T) { rubyInterpreter.testClones(t) }
 
+func TestFreshRubyLoadsTheHookAsAnyUser(t *testing.T) {
+	rubyInterpreter.testAsOtherUser(t, "ruby", "-e", `puts CriShimHook::Marker::BYTES.start_with?("cri-shim")`)
+}
+
 func TestFreshRubyWithHooksOff(t *testing.T) { rubyInterpreter.testHooksOff(t) }
 
 func TestFreshRubyKeepsASeed(t *testing.T) {

@@ -186,6 +186,20 @@ recipe_python-lint() {
 	loader_script "$1" /usr/bin/python3
 }
 
+recipe_opentelemetry-node() {
+	need npm "OpenTelemetry's agent for Node comes from it"
+	cp "$here"/opentelemetry-node/* "$1"
+	npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
+}
+
+# Debian has OpenTelemetry's SDK but not its agent. Only the libraries are kept, for the Python of image-python.
+recipe_opentelemetry-python() {
+	need micromamba "OpenTelemetry's agent for Python comes from conda-forge"
+	micromamba create -y -p "$1/env" --override-channels -c conda-forge python=3.13 opentelemetry-instrumentation=0.61b0 opentelemetry-sdk=1.40.0
+	cp -a "$1"/env/lib/python3.13/site-packages/. "$1/env/bin/opentelemetry-instrument" "$1"
+	rm -rf "$1/env"
+}
+
 # Debian's Ruby comes with rbs.
 recipe_ruby-lint() {
 	unpack_debs trixie "$1/root" rubocop
