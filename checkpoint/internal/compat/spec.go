@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc/codes"
@@ -16,6 +17,9 @@ import (
 
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
+
+// maxListedProblems keeps an error readable.
+const maxListedProblems = 12
 
 // Container is one side of a comparison.
 type Container struct {
@@ -30,7 +34,7 @@ func mismatch(format string, args ...any) error {
 	return fault.New(codes.FailedPrecondition, "%s; restore with the settings that the pod had, or take a new checkpoint", fmt.Sprintf(format, args...))
 }
 
-// Same fails on the first setting that differs between the saved container and the
+// Same fails on the first kind of setting that differs between the saved container and the
 // requested one. It compares specs, so what a process later gave up does not count.
 func Same(saved, requested Container) error {
 	if saved.Spec.Process == nil || saved.Spec.Linux == nil || saved.Spec.Root == nil {
@@ -48,7 +52,8 @@ func Same(saved, requested Container) error {
 func compare(saved, requested setting) error {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(saved.values)), maps.Keys(requested.values))
 	slices.Sort(names)
-	for _, name := range names {
+	var problems []string
+	for _, name := range slices.Compact(names) {
 		savedValue, isSaved := saved.values[name]
 		requestedValue, isRequested := requested.values[name]
 		what := saved.kind
@@ -57,16 +62,22 @@ func compare(saved, requested setting) error {
 		}
 		switch {
 		case !isRequested:
-			return mismatch("the request lacks the saved %s", what)
+			problems = append(problems, "the request lacks the saved "+what)
 		case !isSaved:
-			return mismatch("the checkpoint lacks the requested %s", what)
+			problems = append(problems, "the checkpoint lacks the requested "+what)
 		case savedValue != requestedValue && saved.secret:
-			return mismatch("the %s differs from the saved one", what)
+			problems = append(problems, fmt.Sprintf("the %s differs from the saved one", what))
 		case savedValue != requestedValue:
-			return mismatch("the %s is %q, and was saved as %q", what, requestedValue, savedValue)
+			problems = append(problems, fmt.Sprintf("the %s is %q, and was saved as %q", what, requestedValue, savedValue))
 		}
 	}
-	return nil
+	if len(problems) == 0 {
+		return nil
+	}
+	if len(problems) > maxListedProblems {
+		problems = append(problems[:maxListedProblems], fmt.Sprintf("%d more differ", len(problems)-maxListedProblems))
+	}
+	return mismatch("%s", strings.Join(problems, "; "))
 }
 
 // compareLimits allows the one change that images.AdaptThreads applies: a lower hard

@@ -84,7 +84,7 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 		manual:       strings.EqualFold(get(automaticKey), manualValue),
 		required:     get(failureKey) == "fail",
 		lazy:         get(memoryKey) == "lazy",
-		mayDiffer:    strings.FieldsFunc(get(mayDifferKey), func(c rune) bool { return c == ',' || c <= ' ' }),
+		mayDiffer:    parseMayDiffer(get(mayDifferKey)),
 		advanceClock: get(clockKey) == "advance",
 		signal:       unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(signalName), "SIG")),
 	}

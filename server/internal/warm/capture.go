@@ -22,6 +22,10 @@ const (
 // captureIfFirst captures a pod that has just become ready, unless its template has a checkpoint or has to wait.
 func (c *candidate) captureIfFirst(ctx context.Context) {
 	s := c.starter
+	if isReusable, reason := c.checkReusable(ctx); !isReusable {
+		s.ruleOutCapture(c.transactionID, reason)
+		return
+	}
 	var allowed bool
 	var history templateHistory
 	s.history.change(c.template, func(t *templateHistory) {

@@ -34,13 +34,3 @@ func (r request) fixed(environment []string) []string {
 		return slices.Contains(r.mayDiffer, name)
 	})
 }
-
-// ownVolumes returns the volumes that the pod's author has declared to differ.
-func (r request) ownVolumes() (names []string) {
-	for _, entry := range r.mayDiffer {
-		if name, isVolume := strings.CutPrefix(entry, "volume:"); isVolume {
-			names = append(names, name)
-		}
-	}
-	return names
-}

@@ -22,7 +22,7 @@ func (st *start) gatherFacts(ctx context.Context) (facts, error) {
 	name := st.container.Name()
 	request, requestErr := parseRequest(st.pod.Config, name)
 	st.request = request
-	known := facts{container: name, automatic: request.isAutomatic(), required: request.required}
+	known := facts{container: name, automatic: request.isAutomatic(), required: request.required, mayDiffer: request.mayDiffer}
 	if requestErr != nil {
 		known.problem = podstate.NewReason(podstate.Invalid, podstate.ByPod, requestErr.Error())
 		return known, nil
@@ -123,8 +123,8 @@ func (st *start) findCheckpoint(ctx context.Context, known *facts) {
 	}
 	if err != nil {
 		message := err.Error()
-		if st.request.isAutomatic() && history.LastFailure != "" {
-			message += "; the last one failed: " + history.LastFailure
+		if st.request.isAutomatic() {
+			message += history.whyMissing()
 		}
 		known.problem = podstate.NewReason(podstate.Missing, podstate.ByNode, message)
 		return
@@ -142,5 +142,7 @@ func (st *start) findCheckpoint(ctx context.Context, known *facts) {
 		known.problem = podstate.NewReason(podstate.Refused, podstate.ByCheckpoint, fmt.Sprintf("checkpoint %s: %s", ref, lease.Damage))
 	} else if err := checkContainerNames(st.pod.Config, lease.Containers); err != nil {
 		known.problem = podstate.NewReason(podstate.Invalid, podstate.ByPod, err.Error())
+	} else if !st.request.isAutomatic() {
+		known.problem = st.checkNamed(ctx, ref.String())
 	}
 }

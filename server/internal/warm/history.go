@@ -44,7 +44,20 @@ type templateHistory struct {
 	// LateContainers started in the last captured pod after its capture.
 	LateContainers []string `json:"lateContainers,omitempty"`
 
+	PerPod perPodTracker `json:"perPod,omitzero"`
+
 	capturing bool
+}
+
+// whyMissing continues the message that there is no checkpoint.
+func (t *templateHistory) whyMissing() string {
+	switch {
+	case t.PerPod.Notice != "":
+		return "; " + t.PerPod.Notice
+	case t.LastFailure != "":
+		return "; the last one failed: " + t.LastFailure
+	}
+	return ""
 }
 
 func (t *templateHistory) backOff(steps int, now time.Time) {

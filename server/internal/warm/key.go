@@ -25,6 +25,15 @@ const (
 	limitsPart  = "CPU or memory limit"
 )
 
+// The kinds of part of which a key may have several.
+const (
+	variablePart = "environment variable"
+	mountPart    = "mount"
+	volumePart   = "volume"
+)
+
+func namedPart(kind, name string) string { return fmt.Sprintf("%s %q", kind, name) }
+
 func digest(parts ...string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
 	return hex.EncodeToString(sum[:16])
@@ -36,8 +45,17 @@ func digestOf[T any](value T) string {
 	return digest(string(encoded))
 }
 
-// templateKey is the same for the pods of one template.
+// templateKey is the same for the pods that can share a checkpoint.
 func templateKey(pod *cri.PodSandboxConfig) string {
+	own := ordinalOf(pod)
+	if own == (ordinal{}) {
+		return revisionKey(pod)
+	}
+	return digest(revisionKey(pod), own.statefulPod, own.jobIndex)
+}
+
+// revisionKey is the same for the pods of one revision of a workload.
+func revisionKey(pod *cri.PodSandboxConfig) string {
 	labels := maps.Clone(pod.GetLabels())
 	for _, key := range []string{"pod-template-hash", "controller-revision-hash"} {
 		if hash := labels[key]; hash != "" {
@@ -71,26 +89,23 @@ func (r request) keyOf(ctr *runtime.Container, imageID string) podstate.Key {
 		commandPart:        digest(slices.Concat([]string{ctr.Spec.Process.Cwd}, ctr.Spec.Process.Args)...),
 		"security context": digestOf(ctr.Config.GetLinux().GetSecurityContext()),
 	}
-	var environment []string
-	for _, env := range ctr.Config.GetEnvs() {
-		environment = append(environment, env.GetKey()+"="+string(env.GetValue()))
-	}
-	for _, entry := range r.fixed(environment) {
-		name, _, _ := strings.Cut(entry, "=")
-		key[fmt.Sprintf("environment variable %q", name)] = digest(entry)
-	}
+	maps.Copy(key, r.environmentKey(ctr.Config))
 	for _, m := range ctr.Config.GetMounts() {
-		key[fmt.Sprintf("mount %q", m.GetContainerPath())] = digest(fmt.Sprint(m.GetReadonly()), m.GetImage().GetImage())
+		key[namedPart(mountPart, m.GetContainerPath())] = digest(fmt.Sprint(m.GetReadonly()), m.GetImage().GetImage())
 	}
 	return key
 }
 
-// firstDifference names the first part in which two keys differ, or returns "".
-func firstDifference(a, b podstate.Key) string {
-	for _, part := range slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Keys(a)), slices.Collect(maps.Keys(b))))) {
-		if a[part] != b[part] {
-			return part
-		}
+// environmentKey has a part for each variable that must be the same in a clone.
+func (r request) environmentKey(config *cri.ContainerConfig) podstate.Key {
+	var environment []string
+	for _, env := range config.GetEnvs() {
+		environment = append(environment, env.GetKey()+"="+string(env.GetValue()))
 	}
-	return ""
+	key := podstate.Key{}
+	for _, entry := range r.fixed(environment) {
+		name, _, _ := strings.Cut(entry, "=")
+		key[namedPart(variablePart, name)] = digest(entry)
+	}
+	return key
 }

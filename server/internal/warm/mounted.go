@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -33,32 +34,38 @@ func podDir(ctr *runtime.Container, uid string) string {
 // The API server gives the volume of the default token a random name.
 var tokenVolume = regexp.MustCompile(`^(kube-api-access)-[a-z0-9]{5}$`)
 
-// mountedDigest sums up the pod's Secrets and ConfigMaps. kubelet has written them all before the first container.
+// mountedDigest sums up the pod's Secrets, ConfigMaps and downward-API files. kubelet has written them all before the first container.
 func (r request) mountedDigest(podDir string) (string, error) {
-	var sums []string
+	sums, err := r.mountedVolumes(podDir)
+	return digest(slices.Sorted(maps.Values(sums))...), err
+}
+
+// mountedVolumes has a digest of each volume that kubelet fills and that must be the same in a clone, by name.
+func (r request) mountedVolumes(podDir string) (map[string]string, error) {
+	sums := map[string]string{}
 	budget := int64(maxMountedBytes)
-	for _, kind := range []string{"secret", "configmap", "projected"} {
+	for _, kind := range []string{"secret", "configmap", "projected", "downward-api"} {
 		dir := filepath.Join(podDir, "volumes", "kubernetes.io~"+kind)
 		volumes, err := os.ReadDir(dir)
 		if podDir == "" || errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		for _, v := range volumes {
 			name := tokenVolume.ReplaceAllString(v.Name(), "$1")
-			if slices.Contains(r.mayDiffer, "volume:"+name) {
+			if slices.Contains(r.ownVolumes(), name) {
 				continue
 			}
 			sum, err := sumVolume(filepath.Join(dir, v.Name()), kind == "projected", &budget)
 			if err != nil {
-				return "", fmt.Errorf("read volume %q: %w", v.Name(), err)
+				return nil, fmt.Errorf("read volume %q: %w", v.Name(), err)
 			}
-			sums = append(sums, digest(kind, name, sum))
+			sums[name] = digest(kind, name, sum)
 		}
 	}
-	return digest(slices.Sorted(slices.Values(sums))...), nil
+	return sums, nil
 }
 
 func sumVolume(dir string, mayHaveTokens bool, budget *int64) (string, error) {

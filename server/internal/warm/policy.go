@@ -3,7 +3,6 @@ package warm
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/cri-shim/cri-shim/internal/podstate"
@@ -17,6 +16,7 @@ type facts struct {
 	container string
 	automatic bool
 	required  bool
+	mayDiffer []string
 	// problem rules out a restore, whatever the checkpoint. It is set if no checkpoint was found.
 	problem *podstate.Reason
 	// checkpoint is the one that is there now, and savedKeys are its containers' keys.
@@ -114,15 +114,8 @@ func (f facts) mismatch(pod *podstate.Pod) *podstate.Reason {
 	if pod.Template == nil {
 		return nil
 	}
-	for _, name := range slices.Sorted(maps.Keys(pod.Template.Keys)) {
-		saved, ok := f.savedKeys[name]
-		if !ok {
-			continue
-		}
-		if part := firstDifference(saved, pod.Template.Keys[name]); part != "" {
-			return podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint,
-				fmt.Sprintf("container %q: its %s differs from that in checkpoint %s; if it does in every pod, see %s", name, part, f.checkpoint.Name, mayDifferKey))
-		}
+	if found := differencesOfPods(f.savedKeys, pod.Template.Keys); len(found) > 0 {
+		return podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint, found.explain(f.checkpoint.Name, f.mayDiffer))
 	}
 	return nil
 }

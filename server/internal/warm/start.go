@@ -261,6 +261,7 @@ func (st *start) finish(ctx context.Context) {
 	}
 	if st.wasUndecided && st.state.Is(podstate.Warm) && st.request.isAutomatic() {
 		st.starter.observeClone(st.state, st.automaticCheckpoint(st.chosenID()))
+		st.starter.noteWarmStart(templateKey(st.pod.Config))
 		st.noteIfSlow()
 	}
 	st.noteIgnoredAnnotations()

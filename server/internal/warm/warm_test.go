@@ -43,24 +43,25 @@ func TestBadAnnotationsAreNamed(t *testing.T) {
 }
 
 func TestMountedFollowsSecretsAndNotTokens(t *testing.T) {
-	sum := func(password, account, pod string) string {
+	sum := func(password, account, pod, label string) string {
 		dir := t.TempDir()
 		claims := fmt.Appendf(nil, `{"sub": %q, "kubernetes.io": {"pod": {"name": %q}}}`, account, pod)
 		for volume, content := range map[string]string{
 			"secret/db": password, "projected/kube-api-access-" + pod: "head." + base64.RawURLEncoding.EncodeToString(claims) + ".signature",
-			"projected/own": pod, "downward-api/name": pod,
+			"projected/own": pod, "downward-api/name": pod, "downward-api/labels": label,
 		} {
 			volume = filepath.Join(dir, "volumes", "kubernetes.io~"+volume)
 			require.NoError(t, errors.Join(os.MkdirAll(volume+"/..2026_"+pod, 0o700), os.WriteFile(volume+"/..2026_"+pod+"/file", []byte(content), 0o600), os.Symlink("..2026_"+pod, volume+"/..data")))
 		}
-		mounted, err := request{mayDiffer: []string{"volume:own"}}.mountedDigest(dir)
+		mounted, err := request{mayDiffer: []string{"volume:own", "volume:name"}}.mountedDigest(dir)
 		require.NoError(t, err)
 		return mounted
 	}
-	first := sum("one", "web", "aaaaa")
-	require.Equal(t, first, sum("one", "web", "bbbbb"))
-	require.NotEqual(t, first, sum("two", "web", "aaaaa"))
-	require.NotEqual(t, first, sum("one", "admin", "aaaaa"))
+	first := sum("one", "web", "aaaaa", "blue")
+	require.Equal(t, first, sum("one", "web", "bbbbb", "blue"))
+	require.NotEqual(t, first, sum("two", "web", "aaaaa", "blue"))
+	require.NotEqual(t, first, sum("one", "admin", "aaaaa", "blue"))
+	require.NotEqual(t, first, sum("one", "web", "aaaaa", "green"))
 }
 
 func TestCapturesThatGainNothingBackOff(t *testing.T) {
