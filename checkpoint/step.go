@@ -105,6 +105,7 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 				PublicVariables:    step.PublicVariables,
 				Signal:             step.Signal,
 				OwnVolumes:         step.OwnVolumes,
+				InitFiles:          transaction.InitFiles(m.stateDir, transactionID),
 				AdvanceClock:       step.AdvanceClock,
 				FreshRandom:        true,
 			},

@@ -1,5 +1,38 @@
 package capture
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"slices"
 
-func (c *capture) describeInitFiles(context.Context) error { return nil }
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/initfiles"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
+)
+
+// describeInitFiles saves what each volume held before the saved containers ran, where that was recorded.
+func (c *capture) describeInitFiles(context.Context) error {
+	// A later sandbox inherits the files that the application wrote in an earlier one.
+	if c.source.pod.Status.GetMetadata().GetAttempt() > 0 {
+		return nil
+	}
+	pod := transaction.PeekSandbox(c.source.stateDir, c.source.pod.Status.GetId())
+	if pod == nil {
+		return nil
+	}
+	var containers []string
+	for _, ctr := range c.source.containers {
+		containers = append(containers, ctr.name())
+	}
+	recorded := transaction.InitFiles(c.source.stateDir, pod.ID).FirstSeen(containers)
+	for i, saved := range c.source.volumes {
+		found := slices.IndexFunc(recorded, func(v initfiles.Volume) bool { return v.Dir == saved.dir })
+		if found < 0 {
+			continue
+		}
+		if err := format.WriteJSON(c.entry.Output, format.InitFilesPath(i), recorded[found].Files); err != nil {
+			return saveError(fmt.Sprintf("the list of init files in volume %q", saved.saved.Name), err)
+		}
+	}
+	return nil
+}

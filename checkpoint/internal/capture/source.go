@@ -19,6 +19,7 @@ import (
 // source is all that can be learnt about a pod, and refused, before the freeze.
 type source struct {
 	criu       runtime.CRIU
+	stateDir   string
 	pod        *runtime.Pod
 	containers []*container
 	volumes    []*volume
@@ -49,7 +50,7 @@ func (c *Capturer) inspectSource(ctx context.Context, req *cri.CheckpointPodRequ
 	if err != nil {
 		return nil, err
 	}
-	src := &source{pod: pod, criu: criu}
+	src := &source{pod: pod, criu: criu, stateDir: c.config.StateDir}
 	for _, id := range req.GetContainerIds() {
 		info, err := client.InspectContainer(ctx, id)
 		if err != nil {

@@ -135,6 +135,9 @@ func ContainerPath(i int, name string) string {
 // VolumePath returns the path of the i-th volume's archive.
 func VolumePath(i int) string { return path.Join(VolumesDir, strconv.Itoa(i)+".tar") }
 
+// InitFilesPath returns the path of the optional list of what init containers had written into the i-th volume.
+func InitFilesPath(i int) string { return path.Join(VolumesDir, strconv.Itoa(i)+".init.json") }
+
 // Size returns the total size of the files.
 func (m *Manifest) Size() (size int64) {
 	for _, f := range m.Files {

@@ -13,7 +13,7 @@ import (
 
 // filePath admits the places that the format has and nothing else. No part of a
 // match can be "..", empty or absolute.
-var filePath = regexp.MustCompile(`^(pod\.json|volumes/\d{1,4}\.tar|containers/\d{1,3}/(checkpoint/)?[a-z0-9][a-z0-9._-]{0,99})$`)
+var filePath = regexp.MustCompile(`^(pod\.json|volumes/\d{1,4}\.(tar|init\.json)|containers/\d{1,3}/(checkpoint/)?[a-z0-9][a-z0-9._-]{0,99})$`)
 
 // Damaged reports a checkpoint that is not what was written.
 func Damaged(err error) error {

@@ -56,6 +56,9 @@ func Apply(ctx context.Context, tree Tree, archive io.ReadSeeker) error {
 		if err := u.checker.admit(e); err != nil {
 			return err
 		}
+		if tree.Merge.Skipped.Has(e.name) {
+			return nil
+		}
 		if err := u.unpack(ctx, e); err != nil {
 			return fmt.Errorf("write %.200q: %w", e.name, err)
 		}

@@ -21,6 +21,7 @@ type Tree struct {
 	// Bound are the names in Dir that a bind mount shows. Such a mount keeps showing
 	// the old file once the name is removed, and no container can start with it.
 	Bound []string
+	Merge Merge
 }
 
 // binds says how an archive is unpacked around a tree's bound names.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MakeRoom drops the data that Apply would replace, so that a volume never holds more than
+// MakeRoom drops the data that Apply would replace and what the merge deletes, so that a volume never holds more than
 // it does before or after. It changes nothing if Apply would refuse with ErrBound.
 func MakeRoom(ctx context.Context, tree Tree, archive io.ReadSeeker) error {
 	return (&clearer{}).run(ctx, tree, archive)
@@ -26,6 +26,7 @@ func Prune(ctx context.Context, tree Tree, archive io.ReadSeeker) error {
 type clearer struct {
 	isPruning bool
 	binds     *binds
+	merge     Merge
 	// saved has the file type of each name in the archive.
 	saved map[string]uint32
 }
@@ -49,6 +50,7 @@ func (c *clearer) run(ctx context.Context, tree Tree, archive io.ReadSeeker) err
 			return err
 		}
 	}
+	c.merge = tree.Merge
 	c.saved = map[string]uint32{}
 	if err := scan(ctx, archive, tree.Kind, func(e *entry) { c.saved[e.name] = e.fileType() }); err != nil {
 		return err
@@ -76,10 +78,11 @@ func (c *clearer) clearChildren(ctx context.Context, dir directory, dirName stri
 func (c *clearer) clear(ctx context.Context, parent directory, name string, child fs.DirEntry) (err error) {
 	savedType, isSaved := c.saved[name]
 	isBound := c.binds.has(name)
+	isUnwanted := c.isPruning || c.merge.Deleted.Has(name) && (!isBound || child.IsDir())
 	switch {
-	case !isSaved && !c.isPruning:
+	case c.merge.Skipped.Has(name) && !child.IsDir(), !isSaved && !isUnwanted:
 		return nil
-	case child.IsDir() && (savedType == unix.S_IFDIR || isBound):
+	case child.IsDir() && (savedType == unix.S_IFDIR || isBound || c.merge.Skipped.Has(name)):
 		// kubelet would have made a bound directory that was missing.
 		return c.clearDirectory(ctx, parent, name)
 	case child.Type().IsRegular() && savedType == unix.S_IFREG:

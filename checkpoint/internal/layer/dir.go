@@ -71,6 +71,15 @@ func (d directory) stat(path string) (stat unix.Stat_t, _ error) {
 	return stat, err
 }
 
+func (d directory) readLink(base string) (string, error) {
+	target := make([]byte, unix.PathMax)
+	length, err := unix.Readlinkat(d.fd, base, target)
+	if err != nil {
+		return "", err
+	}
+	return string(target[:length]), nil
+}
+
 // list may be called once. A directory may have all of a backup's entries and all of an archive's.
 func (d directory) list() (children []fs.DirEntry, _ error) {
 	for len(children) <= 2*maxEntries {

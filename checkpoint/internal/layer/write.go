@@ -261,13 +261,11 @@ func (w *writer) addSpecial(parent source, base, name string) error {
 	case unix.S_IFIFO:
 		return w.writeHeader(new(newEntry(name, tar.TypeFifo, &stat)))
 	case unix.S_IFLNK:
-		target := make([]byte, unix.PathMax)
-		length, err := unix.Readlinkat(parent.content.fd, base, target)
+		e := newEntry(name, tar.TypeSymlink, &stat)
+		e.target, err = parent.content.readLink(base)
 		if err != nil {
 			return err
 		}
-		e := newEntry(name, tar.TypeSymlink, &stat)
-		e.target = string(target[:length])
 		return w.writeHeader(&e)
 	}
 	return ErrChanged

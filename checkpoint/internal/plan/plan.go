@@ -8,6 +8,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 	"github.com/cri-shim/cri-shim/internal/statefile"
@@ -53,6 +54,8 @@ type Volume struct {
 	Root    format.Ownership `json:"root"`
 	// FromImage marks an image's VOLUME, which belongs to one attempt at one container and starts with the image's files.
 	FromImage bool `json:"prefilled"`
+	// Merge keeps the files that the pod's own init containers wrote, where those may differ.
+	Merge layer.Merge `json:"merge,omitzero"`
 }
 
 // Hold is an nftables table and the connections that it holds.

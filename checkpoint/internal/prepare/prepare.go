@@ -16,6 +16,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/compat"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/initfiles"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
@@ -38,6 +39,8 @@ type Options struct {
 	Fixed func(environment []string) []string
 	// OwnVolumes name the emptyDirs that may differ from the source's.
 	OwnVolumes []string
+	// InitFiles has what the pod's cold containers found in their volumes.
+	InitFiles initfiles.Records
 	// FreshRandom reseeds the generators that were found in the checkpoint.
 	FreshRandom bool
 	// AdvanceClock moves CLOCK_MONOTONIC on by the checkpoint's age.
@@ -104,6 +107,9 @@ func (p *Preparation) WritePlans(ctx context.Context, pod *runtime.Pod, plans pl
 	podPlan.Volumes, err = p.placeVolumes(podPlan.Volumes)
 	if err != nil {
 		return podstate.WithCause(podstate.ByPod, err)
+	}
+	if err := p.compareInitFiles(ctx, podPlan.Volumes, state); err != nil {
+		return err
 	}
 	podPlan.Holds, err = p.adaptSockets(pod, podPlan.Summaries)
 	if err != nil {

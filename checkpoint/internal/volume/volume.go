@@ -28,11 +28,12 @@ func CheckWritable(dir string) error {
 }
 
 // Unpack puts an archive's files over those of the volume that has been backed up.
-func Unpack(ctx context.Context, backup podstate.VolumeBackup, archive *os.File) error {
+func Unpack(ctx context.Context, backup podstate.VolumeBackup, archive *os.File, merge layer.Merge) error {
 	tree, err := treeOf(backup.Dir)
 	if err != nil {
 		return err
 	}
+	tree.Merge = merge
 	err = layer.MakeRoom(ctx, tree, archive)
 	if errors.Is(err, layer.ErrBound) {
 		return podstate.WithCause(podstate.ByPod, err)

@@ -31,9 +31,7 @@ func createCold(call *runtime.Call, spec *specs.Spec) error {
 	if pod == nil || pod.Origin != podstate.WarmStart {
 		return call.Forward()
 	}
-	if err := recordInitFiles(call, spec, pod); err != nil {
-		return err
-	}
+	recordInitFiles(call, spec, pod)
 	restrictions := restrict.For(spec, pod.HasMultipathSysctl)
 	if !hasOwnDev(spec) {
 		return restrictions.Exec(call.Forward)

@@ -41,7 +41,7 @@ func (r *restore) unpackVolumes(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := unpack(saved.Archive, saved.Dir, func(f *os.File) error { return volume.Unpack(ctx, *backup, f) }); err != nil {
+		if err := unpack(saved.Archive, saved.Dir, func(f *os.File) error { return volume.Unpack(ctx, *backup, f, saved.Merge) }); err != nil {
 			return err
 		}
 		if err := layer.SetOwnership(saved.Dir, saved.Root); err != nil {

@@ -97,17 +97,27 @@ func perPodNotice(perPod differences, declared []string) string {
 	return notice + "; make it the same, or remove the annotation " + automaticKey
 }
 
-func (c *candidate) keysWithVolumes(_ context.Context) (map[string]podstate.Key, error) {
+func (c *candidate) keysWithVolumes(ctx context.Context) (map[string]podstate.Key, error) {
 	state, err := c.starter.journal.Get(c.transactionID)
 	if err != nil {
 		return nil, err
 	}
-	mounted, err := c.request.mountedVolumes(state.Template.PodDir)
+	sums, err := c.request.mountedVolumes(state.Template.PodDir)
 	if err != nil {
 		return nil, err
 	}
+	running, err := c.starter.runningContainers(ctx, state.Sandbox)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, container := range running {
+		names = append(names, container.GetMetadata().GetName())
+	}
+	maps.Copy(sums, c.starter.checkpoints.InitFileDigests(state.ID, names))
+
 	volumes := podstate.Key{}
-	for name, sum := range mounted {
+	for name, sum := range sums {
 		volumes[namedPart(volumePart, name)] = sum
 	}
 	keys := maps.Clone(state.Template.Keys)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
@@ -118,6 +119,22 @@ func (f facts) mismatch(pod *podstate.Pod) *podstate.Reason {
 		return podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint, found.explain(f.checkpoint.Name, f.mayDiffer))
 	}
 	return nil
+}
+
+// prepareFailure is the reason for a container whose checks failed. Init files count as a part of the key.
+func (f facts) prepareFailure(err error) *podstate.Reason {
+	message := fmt.Sprintf("checkpoint %s: %v", f.checkpoint.Name, err)
+	volume, isMismatch := checkpoint.InitFilesMismatch(err)
+	if !isMismatch {
+		return podstate.NewReason(podstate.Refused, podstate.CauseOf(err), message)
+	}
+	if volume != "" {
+		message += "; " + mayDifferAdvice(f.mayDiffer, volumePrefix+volume)
+	}
+	if f.automatic {
+		return podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint, message)
+	}
+	return podstate.NewReason(podstate.Refused, podstate.ByPod, message)
 }
 
 // isWorthCapturing reports whether a pod that is cold for this reason could give a checkpoint that later pods can use.

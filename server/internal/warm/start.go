@@ -3,7 +3,6 @@ package warm
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -130,7 +129,7 @@ func (st *start) begin(ctx context.Context, transactionID string, listed *cri.Co
 		if err == nil || isTransient(ctx, err) {
 			return err
 		}
-		known.problem = podstate.NewReason(podstate.Refused, podstate.CauseOf(err), fmt.Sprintf("checkpoint %s: %v", known.checkpoint.Name, err))
+		known.problem = known.prepareFailure(err)
 		decided = decide(st.state, known)
 	}
 	st.retireIfAtFault(ctx, decided.reason, cmp.Or(known.checkpoint.ID, st.chosenID()))
