@@ -24,7 +24,7 @@ OLD_RUNC_TESTS := Ordinary|Commands|CheckpointedAgain|Loopback|OutsideConnection
 # What depends on containerd's version: its API, its shim, NRI, and the calls that cri-shim stands in for.
 OLD_CONTAINERD_TESTS := $(OLD_RUNC_TESTS)|Containerd|Resize|Pinned|Plugin|Inspect|Twin|RestorePod|MiddleOfAnAct|InterruptedStart|Outlives|DuringTheFreeze|Pull|Attach|Crictl|RestoreNames|WouldLose|ResourceLimits|WritableLayer|ImageVolume|KeptFrom
 # These wait for no image collection and need no Tomcat.
-SHORT_CLUSTER_TESTS := NodeIsReady|EverydayPod|ResizeOfAContainer|ChangesLeadToANewCapture|RestoreByName|Examples/^(go|node|uvicorn)$$
+SHORT_CLUSTER_TESTS := NodeIsReady|EverydayPod|ResizeOfAContainer|ChangesLeadToANewCapture|RestoreByName|StatefulSet|Examples/^(go|node|uvicorn)$$
 
 # A refusal for want of a kernel feature can be tested only where the feature is missing, so those
 # tests have build tags. The guest has both features, and tests that they work.

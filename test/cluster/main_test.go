@@ -181,7 +181,7 @@ func startControlPlane(ctx context.Context) error {
 			"--leader-elect=false",
 			"--secure-port", "0",
 			"--root-ca-file", dir + "/apiserver.crt",
-			"--controllers", "deployment,replicaset,serviceaccount,root-ca-cert-publisher,garbagecollector",
+			"--controllers", "deployment,replicaset,statefulset,job,serviceaccount,root-ca-cert-publisher,garbagecollector",
 		},
 	}
 	if err := etcd.Launch(); err != nil {

@@ -31,7 +31,7 @@ func TestChangesLeadToANewCapture(t *testing.T) {
 	pushVersion("one")
 	setSecret("one")
 	mounts := `volumeMounts: [{name: secret, mountPath: /secret}, {name: work, mountPath: /work}]`
-	d := deploy(t, "random", warmStart+", cri-shim/may-differ: POD_NAME", fmt.Sprintf(`volumes: [{name: secret, secret: {secretName: password}}, {name: work, emptyDir: {}}],
+	d := deploy(t, "random", warmStart+", cri-shim/may-differ: 'POD_NAME,volume:work'", fmt.Sprintf(`volumes: [{name: secret, secret: {secretName: password}}, {name: work, emptyDir: {}}],
 		initContainers: [
 			{name: sidecar, image: %q, imagePullPolicy: Always, restartPolicy: Always, command: [sleep, inf], %s},
 			{name: init, image: %[1]q, command: [sh, -c, "touch /work/$(hostname)"], %[2]s}],
