@@ -59,8 +59,8 @@ func (p *pod) requireWarm() *pod {
 	return p
 }
 
-func (p *pod) logOf(container string) string {
-	lines, err := n.LogLines(ctx(p.t), p.ids[container])
+func (p *pod) appLog() string {
+	lines, err := n.LogLines(ctx(p.t), p.ids["app"])
 	require.NoError(p.t, err)
 	return strings.Join(lines, "\n")
 }
@@ -94,8 +94,8 @@ func TestIdentityOfANamedCheckpoint(t *testing.T) {
 	}
 	cold := changed("NODE")
 	cold.requireCold("app", `"POD_IP" and environment variable "POD_NAME" differ`)
-	require.NotContains(t, cold.logOf("app")+n.Shim.Log(), "hunter2")
-	advice := regexp.MustCompile(`cri-shim/may-differ: "(.*)"`).FindStringSubmatch(cold.logOf("app"))
+	require.NotContains(t, cold.appLog()+n.Shim.Log(), "hunter2")
+	advice := regexp.MustCompile(`cri-shim/may-differ: "(.*)"`).FindStringSubmatch(cold.appLog())
 	require.NotNil(t, advice)
 	changed(advice[1]).requireWarm()
 }
@@ -130,7 +130,7 @@ func TestIdentityInInitFiles(t *testing.T) {
 	capture(next("conflicting", "volume:work", writeDatabase))
 	conflicting := next("conflicting", "volume:work", writeDatabase)
 	conflicting.requireCold("app", `"db"; the saved application had changed that`)
-	require.NotContains(t, conflicting.logOf("app"), "may-differ")
+	require.NotContains(t, conflicting.appLog(), "may-differ")
 }
 
 func TestIdentityInInitFilesOfAnUnpreparedSource(t *testing.T) {
@@ -188,6 +188,6 @@ func TestIdentityThatNoCheckpointCanShareIsSaidOnce(t *testing.T) {
 		later.awaitSaid("app", "starting cold: .*"+notice)
 		// The same pod again shows that the value has settled.
 		next(4).awaitSaid("app", "captured as")
-		require.NotContains(t, later.logOf("app"), "not captured")
+		require.NotContains(t, later.appLog(), "not captured")
 	}
 }
