@@ -3,9 +3,9 @@ package warm
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
+	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
@@ -17,6 +17,7 @@ type facts struct {
 	container string
 	automatic bool
 	required  bool
+	mayDiffer []string
 	// problem rules out a restore, whatever the checkpoint. It is set if no checkpoint was found.
 	problem *podstate.Reason
 	// checkpoint is the one that is there now, and savedKeys are its containers' keys.
@@ -114,17 +115,26 @@ func (f facts) mismatch(pod *podstate.Pod) *podstate.Reason {
 	if pod.Template == nil {
 		return nil
 	}
-	for _, name := range slices.Sorted(maps.Keys(pod.Template.Keys)) {
-		saved, ok := f.savedKeys[name]
-		if !ok {
-			continue
-		}
-		if part := firstDifference(saved, pod.Template.Keys[name]); part != "" {
-			return podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint,
-				fmt.Sprintf("container %q: its %s differs from that in checkpoint %s; if it does in every pod, see %s", name, part, f.checkpoint.Name, mayDifferKey))
-		}
+	if found := differencesOfPods(f.savedKeys, pod.Template.Keys); len(found) > 0 {
+		return podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint, found.explain(f.checkpoint.Name, f.mayDiffer))
 	}
 	return nil
+}
+
+// prepareFailure is the reason for a container whose checks failed. Init files count as a part of the key.
+func (f facts) prepareFailure(err error) *podstate.Reason {
+	message := fmt.Sprintf("checkpoint %s: %v", f.checkpoint.Name, err)
+	volume, isMismatch := checkpoint.InitFilesMismatch(err)
+	if !isMismatch {
+		return podstate.NewReason(podstate.Refused, podstate.CauseOf(err), message)
+	}
+	if volume != "" {
+		message += "; " + mayDifferAdvice(f.mayDiffer, volumePrefix+volume)
+	}
+	if f.automatic {
+		return podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint, message)
+	}
+	return podstate.NewReason(podstate.Refused, podstate.ByPod, message)
 }
 
 // isWorthCapturing reports whether a pod that is cold for this reason could give a checkpoint that later pods can use.

@@ -3,7 +3,6 @@ package warm
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -143,7 +142,7 @@ func (st *start) begin(ctx context.Context, transactionID string, listed *cri.Co
 		if err == nil || isTransient(ctx, err) {
 			return err
 		}
-		known.problem = podstate.NewReason(podstate.Refused, podstate.CauseOf(err), fmt.Sprintf("checkpoint %s: %v", known.checkpoint.Name, err))
+		known.problem = known.prepareFailure(err)
 		decided = decide(st.state, known)
 	}
 	st.retireIfAtFault(ctx, decided.reason, cmp.Or(known.checkpoint.ID, st.chosenID()))
@@ -278,6 +277,7 @@ func (st *start) finish(ctx context.Context) {
 	}
 	if st.wasUndecided && st.state.Is(podstate.Warm) && st.request.isAutomatic() {
 		st.starter.observeClone(st.state, st.automaticCheckpoint(st.chosenID()))
+		st.starter.noteWarmStart(templateKey(st.pod.Config))
 		st.noteIfSlow()
 	}
 	st.noteIgnoredAnnotations()
