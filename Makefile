@@ -44,6 +44,7 @@ NODE := packages runc criu cni image-busybox image-redis
 WORKLOADS := cri-tools checkpointctl image-nginx image-python
 # The tests of the runtime hooks and of OpenSSL run these.
 RUNTIMES := image-node image-numpy image-ruby image-tomcat
+RUNTIMES += jdk image-java8 image-java25 aspectj
 CLUSTER := etcd kubernetes image-tomcat docker-registry
 # Each list of examples has one of the tools that their images are made from.
 SHORT_EXAMPLES := go node uvicorn
@@ -70,6 +71,8 @@ lint:
 	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 	test/tools/lint-examples.sh
+	@$(TOOLS) jdk checkstyle
+	test/tools/lint-java.sh
 
 install: build
 	packaging/stage.sh bin/cri-shim '$(DESTDIR)' '$(PREFIX)'
@@ -122,6 +125,7 @@ bench: bench-node bench-guest
 
 bench-node: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages
+	@$(TOOLS) image-tomcat
 	CRI_SHIM_CHART='$(CURDIR)/bin/performance.svg' $(ON_NODE) -tags e2e,bench -run '^$$' -bench '$(RUN)' -benchtime 1x ./test/e2e
 
 bench-guest:

@@ -83,6 +83,34 @@ recipe_image-dotnet() {
 	ln -s ../lib/dotnet/dotnet "$1/usr/bin/dotnet"
 }
 
+# conda_jdk DIR VERSION installs a JDK without the libraries that only graphical programs need.
+conda_jdk() {
+	need micromamba 'the JDKs for the Java hook come from conda-forge'
+	micromamba create -y -p "$1" --no-deps --always-copy --override-channels -c conda-forge "openjdk=$2"
+}
+
+# The compiler is pinned exactly, because the committed classes must equal its output.
+recipe_jdk() { conda_jdk "$1/env" 25.0.2; }
+
+# java_image DIR VERSION HOME puts the runtime that the JDK has at HOME in /opt/java.
+java_image() {
+	unpack_debs trixie "$1" libstdc++6 zlib1g base-files
+	conda_jdk "$1/jdk" "$2"
+	mkdir -p "$1/opt"
+	mv "$1/jdk/$3" "$1/opt/java"
+	rm -rf "$1/jdk" "$1"/opt/java/lib/{src.zip,ct.sym,server/classes_*.jsa}
+	ln -s /opt/java/bin/java "$1/usr/bin"
+}
+
+# The oldest and the newest Java that the hook is tested on. Debian 13 has no Java 8.
+recipe_image-java8() { java_image "$1" 8.0.472 jre; }
+recipe_image-java25() { java_image "$1" 25.0.2 lib/jvm; }
+
+recipe_checkstyle() { unpack_debs trixie "$1" checkstyle; }
+
+# Its weaver is an agent that rewrites classes as they load, as those of monitoring products do.
+recipe_aspectj() { unpack_debs trixie "$1" libaspectj-java; }
+
 recipe_image-python() {
 	unpack_debs trixie "$1" python3 base-files
 	chroot "$1" python3 -m compileall -q /usr/lib/python3.13

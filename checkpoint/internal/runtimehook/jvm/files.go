@@ -1,0 +1,77 @@
+package jvm
+
+import (
+	"io/fs"
+	"os"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+)
+
+// files shows a container's files as it will see them, before runc has made its mounts.
+// Every look is confined to the root file system or to one volume, whatever links they hold.
+type files struct {
+	rootfs string
+	mounts mounts.Table
+}
+
+func newFiles(spec *specs.Spec) (files, error) {
+	moved, err := mounts.Resolve(spec, spec.Root.Path)
+	if err != nil {
+		return files{}, err
+	}
+	table, err := mounts.NewTable(spec, moved)
+	return files{rootfs: spec.Root.Path, mounts: table}, err
+}
+
+// openMount returns the mount that holds a path, and the path within it.
+func (f files) openMount(name string) (*os.Root, string, error) {
+	mount, relative := f.mounts.Locate(name)
+	source := f.rootfs
+	switch {
+	case mounts.IsBind(mount):
+		source = mount.Source
+	case mount.Destination != "":
+		return nil, "", fs.ErrNotExist
+	}
+	// The slash keeps a source that is a device or a pipe from being opened.
+	root, err := os.OpenRoot(source + "/")
+	return root, relative, err
+}
+
+// Lstat is part of securejoin.VFS.
+func (f files) Lstat(name string) (fs.FileInfo, error) {
+	root, relative, err := f.openMount(name)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	return root.Lstat(relative)
+}
+
+// Readlink is part of securejoin.VFS.
+func (f files) Readlink(name string) (string, error) {
+	root, relative, err := f.openMount(name)
+	if err != nil {
+		return "", err
+	}
+	defer root.Close()
+	return root.Readlink(relative)
+}
+
+// resolve follows every link in a path.
+func (f files) resolve(name string) (resolved string, exists bool) {
+	resolved, err := securejoin.SecureJoinVFS("/", name, f)
+	if err != nil {
+		return "", false
+	}
+	_, err = f.Lstat(resolved)
+	return resolved, err == nil
+}
+
+func (f files) exists(name string) bool {
+	_, exists := f.resolve(name)
+	return exists
+}

@@ -1,0 +1,121 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+// javaImages are the oldest and the newest Java. Tomcat's image has one between them.
+var javaImages = []string{"java8", "java25"}
+
+// compileJava returns a directory with the classes of the programs in testdata.
+func compileJava(t *testing.T) (classes string) {
+	sources, err := filepath.Glob("testdata/jvm/*.java")
+	require.NoError(t, err)
+	classes = t.TempDir()
+	mustRun(t, node.Tool("jdk", "env/bin/javac"), append([]string{"--release", "8", "-d", classes}, sources...)...)
+	return classes
+}
+
+// javaPod runs a program from testdata. Its heap is small, so that checkpoints are too.
+func javaPod(t *testing.T, image, classes string, args ...string) *pod {
+	p := newPod(t)
+	p.add("app", image, append([]string{"java", "-Xmx32m", "-XX:+UseSerialGC", "-cp", "/classes"}, args...)...)
+	p.mount("app", classes, "/classes").Readonly = true
+	return p
+}
+
+func forEachJava(t *testing.T, test func(t *testing.T, image, classes string)) {
+	classes := compileJava(t)
+	for _, image := range javaImages {
+		t.Run(image, func(t *testing.T) { test(t, image, classes) })
+	}
+}
+
+func TestJavaClonesDrawTheirOwnNumbers(t *testing.T) {
+	forEachJava(t, func(t *testing.T, image, classes string) {
+		all := captureForClones(t, javaPod(t, image, classes, "Draws")).drawFromAll(cloneCount, draw)
+		require.Empty(t, repeating(t, all))
+	})
+}
+
+func TestJavaCopiesRepeatTheirNumbers(t *testing.T) {
+	forEachJava(t, func(t *testing.T, image, classes string) {
+		source := javaPod(t, image, classes, "Draws").run()
+		source.awaitLog("app", "ready")
+		want := []string{
+			"Math.random", "StrictMath.random", "ThreadLocalRandom", "SHA1PRNG used", "SHA1PRNG unused", "SHA1PRNG new",
+			"SHA1PRNG seeded after use", "SHA1PRNG with a generated seed", "SHA1PRNG with a seed from before the capture",
+		}
+		if image != "java8" {
+			want = append(want, "DRBG used", "DRBG unused", "DRBG new")
+		}
+		require.Subset(t, repeating(t, drawFromCopies(source, draw)), want)
+	})
+}
+
+func TestJavaHookKeepsSeededSequencesAndProviders(t *testing.T) {
+	forEachJava(t, func(t *testing.T, image, classes string) {
+		family := captureForClones(t, javaPod(t, image, classes, "Unchanged"))
+		withoutHook := javaPod(t, image, classes, "Unchanged").run()
+		withoutHook.awaitLog("app", "ready")
+		want := draw(withoutHook)
+		require.Equal(t, []draws{want, want}, family.drawFromAll(1, draw))
+	})
+}
+
+func TestJavaCloneSeesItsOwnEnvironment(t *testing.T) {
+	forEachJava(t, func(t *testing.T, image, classes string) {
+		source := javaPod(t, image, classes, "Variables", "HOSTNAME", "POD", "GONE", "ADDED", "BY_SCRIPT", "SAME")
+		app := source.container("app")
+		app.Command = append([]string{"env", "BY_SCRIPT=script"}, app.Command...)
+		family := captureForClones(t, source.setEnv("app", "POD", "old", "GONE", "old", "BY_SCRIPT", "old", "SAME", "same"))
+
+		clone := family.newClone().setEnv("app", "POD", "a=b", "ADDED", "new", "BY_SCRIPT", "new", "SAME", "same")
+		clone.annotate("may-differ", "POD,GONE,ADDED,BY_SCRIPT").run()
+		want := []string{clone.config.GetHostname(), "a=b", "null", "new", "script", "same"}
+		require.Equal(t, draws{"getenv": want, "copy of an early map": want, "ProcessBuilder": want}, draw(clone))
+		require.Equal(t, []string{source.config.GetHostname(), "old", "old", "null", "script", "same"}, draw(source)["getenv"])
+	})
+}
+
+func TestJavaHookLivesBesideThePodsOwnAgent(t *testing.T) {
+	classes := compileJava(t)
+	writeFile(t, classes+"/weaver.jar", readFile(t, node.Tool("aspectj", "usr/share/java/aspectjweaver.jar")))
+	writeFile(t, classes+"/META-INF/aop.xml", `<aspectj><weaver options="-verbose"/></aspectj>`)
+	source := javaPod(t, "java8", classes, "Draws")
+	source.setEnv("app", "JAVA_TOOL_OPTIONS", "-javaagent:/classes/weaver.jar -Daj.weaving.verbose=true")
+	family := captureForClones(t, source)
+
+	lines, err := n.LogLines(ctx(t), source.ids["app"])
+	require.NoError(t, err)
+	require.Contains(t, strings.Join(lines, "\n"), "using configuration /classes/META-INF/aop.xml")
+	require.Empty(t, repeating(t, family.drawFromAll(2, draw)))
+}
+
+func TestJavaThatCannotLoadAgentsStillStarts(t *testing.T) {
+	const image = "java-without-instrument"
+	require.NoError(t, n.Registry.AddFrom(image, "java8", node.Layer(node.File{Name: "opt/java/lib/amd64/.wh.libinstrument.so"})))
+	_, err := n.Images.PullImage(ctx(t), &cri.PullImageRequest{Image: &cri.ImageSpec{Image: node.Image(image)}})
+	require.NoError(t, err)
+	pulled.Store(image, func() error { return nil })
+
+	family := captureForClones(t, javaPod(t, image, compileJava(t), "Variables", "JAVA_TOOL_OPTIONS"))
+	require.Equal(t, []string{"null"}, draw(family.newClone().run())["getenv"])
+}
+
+func TestJavaStartsWhenTheHookFails(t *testing.T) {
+	// A security manager denies the hook a class loader.
+	classes := compileJava(t)
+	writeFile(t, classes+"/policy", `grant codeBase "file:/classes/" { permission java.security.AllPermission; };`)
+	source := javaPod(t, "java8", classes, "-Djava.security.manager", "-Djava.security.policy=/classes/policy", "Draws")
+	require.Contains(t, repeating(t, captureForClones(t, source).drawFromAll(1, draw)), "Math.random")
+}
