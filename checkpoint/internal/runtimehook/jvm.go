@@ -2,7 +2,6 @@ package runtimehook
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook/jvm"
@@ -21,7 +20,7 @@ const (
 // addJVM adds the agent only where it is safe, because a JVM that cannot load an agent does not start.
 func (s *Setup) addJVM() error {
 	survey := jvm.Survey(s.spec, s.getenv)
-	if !survey.CanLoadAgent || s.namesSystemClassLoader() {
+	if !survey.CanLoadAgent {
 		return nil
 	}
 	if survey.HasJava8 && !fitsJava8(agentOption+" "+s.getenv(javaOptions)) {
@@ -35,13 +34,6 @@ func (s *Setup) addJVM() error {
 	// Agents start in order, and the generators that the pod's own agents make need the hook too.
 	s.prepend(javaOptions, agentOption, " ")
 	return nil
-}
-
-// namesSystemClassLoader looks for a program's own system class loader, which need not be able to take an agent's jar.
-func (s *Setup) namesSystemClassLoader() bool {
-	return slices.ContainsFunc(slices.Concat(s.spec.Process.Args, s.Environment), func(text string) bool {
-		return strings.Contains(text, "-Djava.system.class.loader=")
-	})
 }
 
 func fitsJava8(options string) bool {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -79,6 +80,24 @@ func TestJavaIsFoundByTheCommand(t *testing.T) {
 	spec := javaSpec(t, javaHomes{"app/runtime": java21Files})
 	spec.Process.Cwd = "/app"
 	spec.Process.Args = []string{"runtime/bin/launcher"}
+	require.Equal(t, agentOption, javaOptionsFor(t, spec))
+}
+
+func TestJavaAgentIsLeftOutForOptionsInTheCommandsFiles(t *testing.T) {
+	for _, command := range [][]string{{"start"}, {"sh", "/app/start"}, {"java", "@app/start"}} {
+		spec := javaSpec(t, javaHomes{"opt/java": java21Files, "app": {"start"}}, "PATH=/bin:/app")
+		spec.Process.Args = command
+		require.Equal(t, agentOption, javaOptionsFor(t, spec), command)
+		require.NoError(t, os.WriteFile(spec.Root.Path+"/app/start", []byte("-XX:+AutoCreateSharedArchive\n"), 0o644))
+		require.Empty(t, javaOptionsFor(t, spec), command)
+	}
+}
+
+func TestPipesInAJavaCommandAreNotOpened(t *testing.T) {
+	spec := javaSpec(t, javaHomes{"opt/java": java21Files})
+	require.NoError(t, syscall.Mkfifo(spec.Root.Path+"/pipe", 0o644))
+	spec.Mounts = []specs.Mount{{Destination: "/mounted", Type: "bind", Source: spec.Root.Path + "/pipe"}}
+	spec.Process.Args = []string{"java", "/pipe", "/mounted"}
 	require.Equal(t, agentOption, javaOptionsFor(t, spec))
 }
 

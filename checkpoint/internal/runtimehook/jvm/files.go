@@ -1,11 +1,14 @@
 package jvm
 
 import (
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 )
@@ -74,4 +77,33 @@ func (f files) resolve(name string) (resolved string, exists bool) {
 func (f files) exists(name string) bool {
 	_, exists := f.resolve(name)
 	return exists
+}
+
+// readStart returns the beginning of a regular file, and nothing for any other path.
+func (f files) readStart(name string, maxBytes int64) string {
+	resolved, exists := f.resolve(name)
+	if !exists {
+		return ""
+	}
+	root, relative, err := f.openMount(resolved)
+	if err != nil {
+		return ""
+	}
+	defer root.Close()
+	// O_PATH does not open a pipe or a device, even one that a running container has just put in the file's place.
+	handle, err := root.OpenFile(relative, unix.O_PATH, 0)
+	if err != nil {
+		return ""
+	}
+	defer handle.Close()
+	if info, err := handle.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	file, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", handle.Fd()))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, maxBytes))
+	return string(start)
 }

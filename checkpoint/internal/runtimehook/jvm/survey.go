@@ -41,6 +41,9 @@ func Survey(spec *specs.Spec, getenv func(string) string) Findings {
 	if len(launchers) == 0 && !slices.ContainsFunc(usualDirs, files.exists) {
 		return Findings{}
 	}
+	if hasConflictingOption(files, spec.Process, pathDirs(getenv)) {
+		return Findings{}
+	}
 	libraryDirs := searchImage(spec.Root.Path)
 	for _, launcher := range launchers {
 		libraryDirs = append(libraryDirs, libraryDirsOf(files, launcher)...)
@@ -61,8 +64,7 @@ func Survey(spec *specs.Spec, getenv func(string) string) Findings {
 
 // findLaunchers returns the programs named java that the container is set up to run, with links resolved.
 func findLaunchers(files files, process *specs.Process, getenv func(string) string) (launchers []string) {
-	dirs := filepath.SplitList(getenv("PATH"))
-	dirs = dirs[:min(len(dirs), maxPathEntries)]
+	dirs := pathDirs(getenv)
 	for _, variable := range []string{"JAVA_HOME", "JRE_HOME"} {
 		if home := getenv(variable); home != "" {
 			dirs = append(dirs, path.Join(home, "bin"))
@@ -73,14 +75,23 @@ func findLaunchers(files files, process *specs.Process, getenv func(string) stri
 		dirs = append(dirs, path.Dir(process.Args[0]))
 	}
 	for _, dir := range dirs {
-		if !path.IsAbs(dir) {
-			dir = path.Join(process.Cwd, dir)
-		}
-		if launcher, exists := files.resolve(path.Join(dir, "java")); exists {
+		if launcher, exists := files.resolve(absolute(process, path.Join(dir, "java"))); exists {
 			launchers = append(launchers, launcher)
 		}
 	}
 	return launchers
+}
+
+func pathDirs(getenv func(string) string) []string {
+	dirs := filepath.SplitList(getenv("PATH"))
+	return dirs[:min(len(dirs), maxPathEntries)]
+}
+
+func absolute(process *specs.Process, name string) string {
+	if path.IsAbs(name) {
+		return name
+	}
+	return path.Join(process.Cwd, name)
 }
 
 // libraryDirsOf returns nothing for a launcher that is only a script.
