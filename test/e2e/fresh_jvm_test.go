@@ -42,8 +42,10 @@ func forEachJava(t *testing.T, test func(t *testing.T, image, classes string)) {
 
 func TestJavaClonesDrawTheirOwnNumbers(t *testing.T) {
 	forEachJava(t, func(t *testing.T, image, classes string) {
-		all := captureForClones(t, javaPod(t, image, classes, "Draws")).drawFromAll(cloneCount, draw)
-		require.Empty(t, repeating(t, all))
+		family := captureForClones(t, javaPod(t, image, classes, "Draws"))
+		require.Empty(t, repeating(t, family.drawFromAll(cloneCount, draw)))
+		inspected := mustRun(t, node.Binary(), "checkpoints", "inspect", "family", family.configFlag)
+		require.Contains(t, inspected, "fresh in each clone: Java's SecureRandom and Math.random\n")
 	})
 }
 
@@ -117,5 +119,8 @@ func TestJavaStartsWhenTheHookFails(t *testing.T) {
 	classes := compileJava(t)
 	writeFile(t, classes+"/policy", `grant codeBase "file:/classes/" { permission java.security.AllPermission; };`)
 	source := javaPod(t, "java8", classes, "-Djava.security.manager", "-Djava.security.policy=/classes/policy", "Draws")
-	require.Contains(t, repeating(t, captureForClones(t, source).drawFromAll(1, draw)), "Math.random")
+	family := captureForClones(t, source)
+	require.Contains(t, repeating(t, family.drawFromAll(1, draw)), "Math.random")
+	inspected := mustRun(t, node.Binary(), "checkpoints", "inspect", "family", family.configFlag)
+	require.Contains(t, inspected, "Java's SecureRandom and Math.random (no runtime hook)")
 }

@@ -10,7 +10,10 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 
 "$jdk/java" -cp "$CRI_SHIM_TOOLS/checkstyle/usr/share/java/*" com.puppycrawl.tools.checkstyle.Main \
-	-c test/tools/checkstyle.xml $hook $programs
+	-c test/tools/checkstyle.xml $hook $programs >"$work/checkstyle.log" 2>&1 || {
+	cat "$work/checkstyle.log" >&2
+	exit 1
+}
 "$jdk/javac" --release 8 -Xlint:all,-options -Werror -d "$work/programs" $programs/*.java
 
 test/tools/build-java-hook.sh "$work/classes"
