@@ -16,6 +16,8 @@ type Report struct {
 	Fresh []string `json:"fresh,omitempty"`
 	// Copied ones go on in each clone as they would have in the source.
 	Copied []string `json:"copied,omitempty"`
+	// LacksHook says that a runtime hook would have made one of those fresh.
+	LacksHook bool `json:"lacksHook,omitempty"`
 }
 
 // library is a runtime or a library that is recognised by the name of its file.
@@ -40,7 +42,7 @@ var libraries = []library{
 	{file: regexp.MustCompile(`^(lib)?perl[\d.]*(\.so.*)?$`), generators: "Perl's rand"},
 	{file: regexp.MustCompile(`^beam\.smp$`), generators: "Erlang's rand"},
 	{file: regexp.MustCompile(`^(bun|deno)$`), generators: "the generators of Bun or Deno"},
-	{file: regexp.MustCompile(`^(mariadbd|mysqld)$`), generators: "SQL's RAND and UUID"},
+	{file: regexp.MustCompile(`^(mariadbd|mysqld)$`), generators: "SQL's RAND, UUID and UUID_SHORT"},
 	{file: regexp.MustCompile(`^libsqlite3\.so`), generators: "SQLite's random()"},
 	{file: regexp.MustCompile(`^libcrypto\.so\.(0\.9|1\.0|10$)`), generators: "OpenSSL before 1.1"},
 	{file: regexp.MustCompile(`^libgnutls\.so`), generators: "GnuTLS"},
@@ -83,6 +85,7 @@ func (s *search) addLibraries(report *Report) {
 			add(&report.Fresh, l.generators)
 		case isMapped && l.hook != 0:
 			add(&report.Copied, l.generators+" (no runtime hook)")
+			report.LacksHook = true
 		case isMapped:
 			add(&report.Copied, l.generators)
 		}
