@@ -44,6 +44,7 @@ NODE := packages runc criu cni image-busybox image-redis
 WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto
 # The tests of the runtime hooks and of OpenSSL run these.
 RUNTIMES := image-node image-numpy image-ruby image-tomcat
+RUNTIMES += jdk image-java8 image-java25 aspectj
 CLUSTER := etcd kubernetes image-tomcat docker-registry
 # Each list of examples has one of the tools that their images are made from.
 SHORT_EXAMPLES := go node uvicorn
@@ -72,6 +73,8 @@ lint:
 	test/tools/lint-examples.sh
 	@$(TOOLS) ruby-lint
 	test/tools/lint-interpreted-hooks.sh
+	@$(TOOLS) jdk checkstyle
+	test/tools/lint-java.sh
 
 install: build
 	packaging/stage.sh bin/cri-shim '$(DESTDIR)' '$(PREFIX)'
@@ -131,6 +134,7 @@ bench: bench-node bench-guest
 bench-node: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages
 	@$(TOOLS) $(RUNTIMES)
+	@$(TOOLS) image-tomcat
 	CRI_SHIM_CHART='$(CURDIR)/bin/performance.svg' $(ON_NODE) -tags e2e,bench -run '^$$' -bench '$(RUN)' -benchtime 1x ./test/e2e
 
 bench-guest:
