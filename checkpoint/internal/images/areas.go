@@ -22,6 +22,8 @@ type Area struct {
 	IsExecutable bool
 	// IsWipedOnFork says that it has MADV_WIPEONFORK, and saved pages. CRIU records that from version 4.2.
 	IsWipedOnFork bool
+	// IsDroppable says that it has MAP_DROPPABLE, which CRIU records from that version too.
+	IsDroppable bool
 }
 
 // EachProcess shows visit the memory areas of every process but the zombies, in the order of their addresses.
@@ -52,6 +54,7 @@ func describeArea(entry *vma.VmaEntry, fileNames map[uint32]string) Area {
 		End:           entry.GetEnd(),
 		IsExecutable:  entry.GetProt()&unix.PROT_EXEC != 0,
 		IsWipedOnFork: entry.GetMadv()&(1<<unix.MADV_WIPEONFORK) != 0 && entry.GetFlags()&mapDroppable == 0,
+		IsDroppable:   entry.GetFlags()&mapDroppable != 0,
 	}
 	if entry.GetStatus()&(areaFilePrivate|areaFileShared) != 0 {
 		area.File = fileNames[uint32(entry.GetShmid())]

@@ -3,6 +3,7 @@ package plan
 import (
 	"time"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
 )
 
@@ -16,4 +17,6 @@ type Renewal struct {
 	// Saved is when the checkpoint was taken.
 	Saved        time.Time `json:"saved,omitzero"`
 	AdvanceClock bool      `json:"advanceClock,omitempty"`
+	// Clocks are here because a restore that is tried again finds the images already advanced.
+	Clocks []images.Clocks `json:"clocks,omitempty"`
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook"
 	"github.com/cri-shim/cri-shim/internal/fault"
@@ -22,10 +23,15 @@ import (
 
 // planRenewal settles how the clone gets random numbers, an environment and clocks of its own.
 func (p *Preparation) planRenewal(ctx context.Context, t *target) error {
-	if err := t.checkClocksGoOn(); err != nil {
+	clocks, err := t.images.Clocks()
+	if err != nil {
+		return unusable(err)
+	}
+	if err := checkClocksGoOn(clocks); err != nil {
 		return err
 	}
 	renewal := &t.plan.Renewal
+	renewal.Clocks = clocks
 	renewal.Saved = p.checkpoint.Created
 	renewal.AdvanceClock = p.options.AdvanceClock
 	renewal.EnvironmentChanges = runtimehook.EnvironmentChanges(t.savedEnvironment, t.info.Spec.Process.Env, append([]string{"HOSTNAME"}, p.options.PublicVariables...))
@@ -51,19 +57,18 @@ func (p *Preparation) LacksRuntimeHook(container string) bool {
 }
 
 // checkClocksGoOn matters on a kernel without time namespaces, where a clone has the node's clocks.
-func (t *target) checkClocksGoOn() error {
+func checkClocksGoOn(saved []images.Clocks) error {
 	if _, err := os.Lstat("/proc/self/ns/time"); !errors.Is(err, fs.ErrNotExist) {
 		return nil
-	}
-	saved, err := t.images.Uptime()
-	if err != nil {
-		return unusable(err)
 	}
 	var now unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
 		return err
 	}
-	if time.Duration(now.Nano()) < saved {
+	isAhead := func(clocks images.Clocks) bool {
+		return max(clocks.Monotonic, clocks.Boottime) > time.Duration(now.Nano())
+	}
+	if slices.ContainsFunc(saved, isAhead) {
 		return podstate.WithCause(podstate.ByNode, fault.New(codes.FailedPrecondition,
 			"its clocks would go backwards, since this node has not been up as long as the source's; use a kernel with time namespaces (CONFIG_TIME_NS)"))
 	}

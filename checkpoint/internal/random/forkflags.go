@@ -7,10 +7,13 @@ import (
 
 var pageBytes = uint64(os.Getpagesize())
 
-// BoringSSL, AWS-LC and s2n keep a flag at the start of a page with MADV_WIPEONFORK, and reseed when they find it zero.
-// A restore clears such a flag. A page that holds more is left alone: it has data that the program means to keep
+// BoringSSL, AWS-LC and s2n keep a 1 at the start of a page with MADV_WIPEONFORK, and reseed when they find a zero there.
+// A restore clears such a flag. A page that holds anything else is left alone: it has data that the program means to keep
 // from its children, and that the program itself still needs.
-const flagBytes = 8
+const (
+	flagValue = 1
+	flagBytes = 1
+)
 
 type wipedPage int
 
@@ -35,10 +38,11 @@ func (s *search) findForkFlags(address uint64, data []byte) {
 		}
 		// The kernel joins neighbouring areas, so each page may be another library's.
 		for page := max(area.Start, address&^(pageBytes-1)); page < min(area.End, end); page += pageBytes {
+			hasFirstByte := hasContent(page, page+flagBytes)
 			switch {
-			case hasContent(page+flagBytes, page+pageBytes):
+			case hasContent(page+flagBytes, page+pageBytes), hasFirstByte && data[page-address] != flagValue:
 				s.wiped[page] = holdsData
-			case hasContent(page, page+flagBytes) && s.wiped[page] != holdsData:
+			case hasFirstByte && s.wiped[page] != holdsData:
 				s.wiped[page] = holdsFlag
 			}
 		}

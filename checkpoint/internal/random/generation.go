@@ -6,8 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-
-	"golang.org/x/sys/unix"
 )
 
 // GenerationFile, in /dev, has a 32-bit counter. AWS-LC maps it if it exists, and reseeds when the counter changes.
@@ -25,17 +23,12 @@ func CreateGeneration(dev *os.Root) error {
 	return errors.Join(f.Chmod(0o444), binary.Write(f, binary.NativeEndian, uint32(0)), f.Close())
 }
 
-// AdvanceGeneration counts a restore, if the container has the counter. It writes in place, since the file is mapped.
-func AdvanceGeneration(dev *os.Root) error {
-	info, err := dev.Lstat(GenerationFile)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && (!info.Mode().IsRegular() || info.Size() != 4) {
-		return nil
-	}
-	f, err := dev.OpenFile(GenerationFile, os.O_RDWR|unix.O_NONBLOCK, 0)
-	if err != nil {
+// AdvanceGeneration counts a restore, if f is the counter. It writes in place, since the file is mapped.
+func AdvanceGeneration(f *os.File) error {
+	info, err := f.Stat()
+	if err != nil || info.Size() != 4 {
 		return err
 	}
-	defer f.Close()
 	var generation uint32
 	if err := binary.Read(f, binary.NativeEndian, &generation); err != nil {
 		return err

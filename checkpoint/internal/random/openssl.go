@@ -69,7 +69,8 @@ func (s *search) findOpenSSL(address uint64, data []byte) {
 		}
 		offset, isKnown := s.forkIDOffset(g)
 		if !isKnown {
-			s.hasOtherOpenSSL = true
+			// If the piece begins within the generator, the piece before has all of it.
+			s.hasOtherOpenSSL = s.hasOtherOpenSSL || g.at >= version3HeadBytes
 			continue
 		}
 		s.hasOpenSSL = true

@@ -3,6 +3,7 @@
 package random
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -76,6 +77,7 @@ func (p Places) Addresses() map[uint32][]uint64 {
 func Find(ctx context.Context, set *images.Set, notes Notes) (Findings, error) {
 	found := Findings{Obstacle: notes.obstacle}
 	err := set.EachProcess(func(pid uint32, areas []images.Area) error {
+		found.Obstacle = cmp.Or(found.Obstacle, notes.obstacleInImages(pid, areas))
 		s := newSearch(pid, areas)
 		if err := set.ReadMemory(ctx, pid, windowBytes, s.visit); err != nil {
 			return fmt.Errorf("search the memory of process %d: %w", pid, err)

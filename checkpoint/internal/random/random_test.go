@@ -126,5 +126,35 @@ func TestOldCRIUIsAnObstacleToAProcessWithMemoryThatIsWipedOnFork(t *testing.T) 
 	self := []*holdings.Process{{PID: os.Getpid(), InnerPID: 1}}
 
 	require.Contains(t, Note(self, 40101).Obstacle(), "CRIU 4.1.1 copies it; take the checkpoint with CRIU 4.2")
-	require.Empty(t, Note(self, 40200).Obstacle())
+	release := Note(self, 40200)
+	require.Empty(t, release.Obstacle())
+	require.Empty(t, release.obstacleInImages(1, []images.Area{{}, {IsWipedOnFork: true}}))
+	require.Empty(t, release.obstacleInImages(1, []images.Area{{IsDroppable: true}}))
+	require.Contains(t, release.obstacleInImages(1, []images.Area{{}}), "this build of CRIU copies it")
+}
+
+func TestOnlyALoneOneIsAForkFlag(t *testing.T) {
+	for content, isFlag := range map[string]bool{"\x01": true, "": false, "\x02": false, "\x00\x01": false, "\x01\x01": false, "password": false} {
+		memory := make(heap, pageBytes)
+		copy(memory, content)
+		s := newSearch(testPID, []images.Area{{Start: heapBase, End: heapBase + pageBytes, IsWipedOnFork: true}})
+		s.visit(heapBase, memory)
+		var places Places
+		s.addPlaces(&places)
+		require.Equal(t, isFlag, len(places.ForkFlags) == 1, "%q", content)
+	}
+}
+
+func TestNearMissesOfOpenSSL1AreNotFound(t *testing.T) {
+	const at = 256
+	build := func(secure, kind uint64) heap {
+		memory := make(heap, 512)
+		memory.put(at+version1SecureOffset, secure|kind<<32, testPID, 0, 0, 256, maxRequest, 32, math.MaxInt32, 16, math.MaxInt32, math.MaxInt32, math.MaxInt32)
+		return memory
+	}
+	const aes256 = firstVersion1Type + 2
+	require.Equal(t, []Place{{Process: testPID, Address: heapBase + at + version1ForkIDOffset}}, build(1, aes256).search().ForkIDs)
+	require.Empty(t, build(2, aes256).search().ForkIDs)
+	require.Empty(t, build(1, aes256-1).search().ForkIDs)
+	require.Empty(t, build(1, aes256+1).search().ForkIDs)
 }

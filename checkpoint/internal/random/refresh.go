@@ -71,7 +71,7 @@ func (p Place) clearFlag(memory Memory) error {
 	if err != nil {
 		return err
 	}
-	if p.Address%pageBytes != 0 || len(bytes.TrimRight(page, "\x00")) > flagBytes {
+	if p.Address%pageBytes != 0 || !bytes.Equal(bytes.TrimRight(page, "\x00"), []byte{flagValue}) {
 		return errUnexpected
 	}
 	_, err = memory.WriteAt(make([]byte, flagBytes), int64(p.Address))

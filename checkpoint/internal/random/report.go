@@ -51,10 +51,10 @@ var libraries = []library{
 }
 
 func (s *search) addToReport(report *Report, isGo bool) {
-	switch {
-	case s.hasOpenSSL:
+	if s.hasOpenSSL {
 		add(&report.Fresh, "OpenSSL")
-	case s.hasOtherOpenSSL:
+	}
+	if s.hasOtherOpenSSL {
 		add(&report.Copied, "an unknown version of OpenSSL")
 	}
 	wiped := slices.Collect(maps.Values(s.wiped))

@@ -57,22 +57,6 @@ func (r *restore) writeIdentity(context.Context) error {
 	return errors.Join(private.write(dev, privateIdentityFile, 0o400, r.spec.Process.User), public.write(dev, publicIdentityFile, 0o444, specs.User{}))
 }
 
-// isOwnTmpfs reports whether a file in /dev would lie in memory that is the container's alone, and not on a mount of the node's.
-func isOwnTmpfs(table mounts.Table, name string) bool {
-	mount, relative := table.Locate("/dev/" + name)
-	return relative == name && mount.Type == "tmpfs" && !mounts.IsBind(mount) && !slices.Contains(mount.Options, "ro")
-}
-
-// openDev follows no link out of the container.
-func openDev(pid int) (*os.Root, error) {
-	root, err := os.OpenRoot(fmt.Sprintf("/proc/%d/root", pid))
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	return root.OpenRoot("dev")
-}
-
 func (id identity) write(dev *os.Root, name string, mode fs.FileMode, owner specs.User) error {
 	_ = dev.RemoveAll(name) // A clone of a clone has its parent's.
 	f, err := dev.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)

@@ -26,7 +26,7 @@ func TestIdentityGoesOnlyIntoTheContainersOwnDev(t *testing.T) {
 	require.True(t, isWritten(own, specs.Mount{Destination: "/dev/shm", Type: "bind"}))
 	require.False(t, isWritten(), "the root file system may be saved and shared")
 	require.False(t, isWritten(specs.Mount{Destination: "/dev", Type: "tmpfs", Options: []string{"rbind"}}))
-	for _, destination := range []string{"/dev", "/dev/", "/tmp/../dev", "/devices", "/dev/cri-shim.json"} {
+	for _, destination := range []string{"/dev", "/dev/", "/tmp/../dev", "/devices", "/dev/cri-shim.json", "/dev/cri-shim.json/below"} {
 		require.False(t, isWritten(own, specs.Mount{Destination: destination, Type: "bind", Source: "/dev"}), destination)
 	}
 }

@@ -65,7 +65,12 @@ func revisionKey(pod *cri.PodSandboxConfig) string {
 	maps.DeleteFunc(labels, func(key, _ string) bool {
 		return strings.HasPrefix(key, "io.kubernetes.pod.") || strings.HasPrefix(key, "batch.kubernetes.io/") || key == "job-name" || key == "controller-uid"
 	})
-	return digest(pod.GetMetadata().GetNamespace(), digestOf(labels), pod.GetAnnotations()[automaticKey])
+	parts := []string{pod.GetMetadata().GetNamespace(), digestOf(labels), pod.GetAnnotations()[automaticKey]}
+	// Only a pod without the hooks has this part, so that the keys of checkpoints in format version 1 stay.
+	if !wantsRuntimeHooks(pod) {
+		parts = append(parts, hooksKey)
+	}
+	return digest(parts...)
 }
 
 // automaticName can use only the first container, as kubelet has shown no other by then.

@@ -105,7 +105,7 @@ func (s *source) AfterRestore(ctx context.Context) error {
 			if s.before != nil {
 				<-s.before.done
 			}
-			return s.runner.finish(lifetime, s.pod.Status.GetId())
+			return s.runner.finish(lifetime, s.pod.Status.GetId(), "")
 		})
 	}
 	return s.after.wait(ctx)

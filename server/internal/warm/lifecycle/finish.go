@@ -48,19 +48,21 @@ type finishing struct {
 	hooks  Hooks
 	record record
 	// clone is nil for a source.
-	clone *podstate.Pod
+	clone     *podstate.Pod
+	startedID string
 	// failures are those of the hooks whose containers have been stopped.
 	failures []error
 }
 
 // finish runs the after-restore hooks that are due, and allows new connections once none is pending.
 // What it cannot do yet stays in the record, for a retry. The caller has the pod's lock.
-func (r *Runner) finish(ctx context.Context, sandboxID string) error {
+// With a startedID, it returns the failure of a hook only if that has stopped this container.
+func (r *Runner) finish(ctx context.Context, sandboxID, startedID string) error {
 	pending, ok := r.records.get(sandboxID)
 	if !ok {
 		return nil
 	}
-	f := &finishing{runner: r, record: pending}
+	f := &finishing{runner: r, record: pending, startedID: startedID}
 	err := f.inspect(ctx, sandboxID)
 	if fault.Code(err) == codes.NotFound {
 		return r.records.remove(sandboxID) // The block goes with the pod's network namespace.
@@ -97,7 +99,7 @@ func (f *finishing) inspect(ctx context.Context, sandboxID string) (err error) {
 
 // replaceLostRecord takes every container to have failed, since any may be half prepared.
 func (f *finishing) replaceLostRecord(ctx context.Context) error {
-	running, err := f.runningContainers(ctx)
+	_, running, err := f.listContainers(ctx)
 	if err != nil {
 		return err
 	}
@@ -168,32 +170,38 @@ func (f *finishing) finishOne(ctx context.Context, pending *pendingHook) (isDone
 
 // dueContainers returns those that the hook is still needed for.
 func (f *finishing) dueContainers(ctx context.Context, h hook, containers []container) (_ []container, isDue bool, _ error) {
+	created, running, err := f.listContainers(ctx)
+	if err != nil {
+		return nil, false, err
+	}
 	if f.clone != nil {
-		containers, isDue = restoredAmong(f.clone, h, containers)
+		containers, isDue = restoredAmong(f.clone, h, containers, slices.Concat(created, running))
 		if !isDue {
 			return nil, false, nil
 		}
 	}
-	running, err := f.runningContainers(ctx)
-	if err != nil {
-		return nil, false, err
-	}
-	return slices.DeleteFunc(slices.Clone(containers), func(c container) bool {
-		return !slices.ContainsFunc(running, func(other container) bool { return other.ID == c.ID })
-	}), true, nil
+	return slices.DeleteFunc(slices.Clone(containers), func(c container) bool { return !hasID(running, c.ID) }), true, nil
 }
 
-func (f *finishing) runningContainers(ctx context.Context) (running []container, _ error) {
+func hasID(containers []container, id string) bool {
+	return slices.ContainsFunc(containers, func(c container) bool { return c.ID == id })
+}
+
+// listContainers returns those of the pod that have yet to start, and those that run.
+func (f *finishing) listContainers(ctx context.Context) (created, running []container, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, containerdTimeout)
 	defer cancel()
 	list, err := f.runner.config.Containerd.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: f.pod.Status.GetId()}})
-	for _, c := range list.GetContainers() {
-		// One whose state containerd has lost may be running.
-		if c.GetState() == cri.ContainerState_CONTAINER_RUNNING || c.GetState() == cri.ContainerState_CONTAINER_UNKNOWN {
-			running = append(running, container{Name: c.GetMetadata().GetName(), ID: c.GetId()})
+	for _, listed := range list.GetContainers() {
+		c := container{Name: listed.GetMetadata().GetName(), ID: listed.GetId()}
+		switch listed.GetState() {
+		case cri.ContainerState_CONTAINER_CREATED:
+			created = append(created, c)
+		case cri.ContainerState_CONTAINER_RUNNING, cri.ContainerState_CONTAINER_UNKNOWN: // One whose state containerd has lost may be running.
+			running = append(running, c)
 		}
 	}
-	return running, err
+	return created, running, err
 }
 
 // stop kills the containers of a hook that has failed. They get no grace period, because a program that is half prepared should write nothing more.
@@ -214,6 +222,8 @@ func (f *finishing) stop(ctx context.Context, failed pendingHook, containers []c
 	}
 	failure := fmt.Errorf("%s failed: %s; stopped %s, whose next start is cold", failed.Key, failed.Failure, strings.Join(names, ", "))
 	f.runner.report(f.pod, AfterRestore, failure.Error(), containers)
-	f.failures = append(f.failures, podError(failure))
+	if f.startedID == "" || hasID(containers, f.startedID) {
+		f.failures = append(f.failures, podError(failure))
+	}
 	return nil
 }

@@ -12,9 +12,10 @@ import (
 
 // Restore is the start of one prepared container. It has the pod's lock until its after-restore hooks have ended.
 type Restore struct {
-	runner    *Runner
-	sandboxID string
-	unlock    func()
+	runner      *Runner
+	sandboxID   string
+	containerID string
+	unlock      func()
 }
 
 // BeginRestore blocks the new connections of a pod whose prepared container has an after-restore, and makes that pending.
@@ -42,14 +43,15 @@ func (r *Runner) BeginRestore(ctx context.Context, pod *runtime.Pod, attempt pod
 		unlock()
 		return nil, err
 	}
-	return &Restore{runner: r, sandboxID: sandboxID, unlock: unlock}, nil
+	return &Restore{runner: r, sandboxID: sandboxID, containerID: attempt.ID, unlock: unlock}, nil
 }
 
 // Finish is for when the start has ended, well or not. It runs the hooks that are due, and they go on if ctx ends.
+// A hook that fails is no error for a container that started cold after all, since it does not stop that one.
 func (r *Restore) Finish(ctx context.Context) error {
 	return r.runner.detach(func(lifetime context.Context) error {
 		defer r.unlock()
-		return r.runner.finish(lifetime, r.sandboxID)
+		return r.runner.finish(lifetime, r.sandboxID, r.containerID)
 	}).wait(ctx)
 }
 
@@ -68,14 +70,16 @@ func (r *Runner) cloneState(ctx context.Context, sandboxID string) (*podstate.Po
 }
 
 // restoredAmong returns those of a hook's containers that run from the checkpoint. isKnown is false while more of them may come to.
-func restoredAmong(state *podstate.Pod, h hook, containers []container) (restored []container, isKnown bool) {
+// alive are the pod's containers that have not ended.
+func restoredAmong(state *podstate.Pod, h hook, containers, alive []container) (restored []container, isKnown bool) {
 	// The processes of a failed restore may still be there.
 	if len(state.DueUndo()) > 0 {
 		return nil, false
 	}
 	for _, c := range containers {
 		attempt := state.ByID(c.ID)
-		if attempt.Is(podstate.Prepared) || attempt.IsBeingRestored() {
+		// One of RestorePod stays prepared if containerd fails its start before it calls the wrapper.
+		if attempt.Is(podstate.Prepared) && hasID(alive, c.ID) || attempt.IsBeingRestored() {
 			return nil, false
 		}
 		if attempt.Is(podstate.Running) {

@@ -74,7 +74,7 @@ func (r *Runner) keepRetrying() {
 			if unlock, ok := r.locks.tryLock(sandboxID); ok {
 				r.detach(func(ctx context.Context) error {
 					defer unlock()
-					return r.finish(ctx, sandboxID)
+					return r.finish(ctx, sandboxID, "")
 				})
 			}
 		}
