@@ -134,7 +134,6 @@ bench: bench-node bench-guest
 bench-node: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages
 	@$(TOOLS) $(RUNTIMES)
-	@$(TOOLS) image-tomcat
 	CRI_SHIM_CHART='$(CURDIR)/bin/performance.svg' $(ON_NODE) -tags e2e,bench -run '^$$' -bench '$(RUN)' -benchtime 1x ./test/e2e
 
 bench-guest:

@@ -37,13 +37,15 @@ type cloneFamily struct {
 	source *pod
 	// configFlag is for cri-shim's commands.
 	configFlag string
+	// report is what the checkpoint command printed.
+	report string
 }
 
 // captureForClones starts a pod whose container "app" prints "ready" once it has used its generators and listens, and checkpoints it.
 func captureForClones(t *testing.T, source *pod) cloneFamily {
 	family := cloneFamily{source: source, configFlag: allowWarmStarts(t)}
 	source.annotate("warm-start", "manual").run().awaitLog("app", "ready")
-	mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "family", family.configFlag)
+	family.report = mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "family", family.configFlag)
 	return family
 }
 

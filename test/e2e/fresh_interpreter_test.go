@@ -115,8 +115,8 @@ func (i interpreter) testHooksOff(t *testing.T) {
 	require.Equal(t, generatorNames(t, values, needsHook), repeating(t, all))
 }
 
-// testSeed compares a clone with a pod that has no hook.
-func testSeed(t *testing.T, source *pod, isSeeded func(name string) bool) {
+// testSeed compares a clone with a pod that has no hook. It returns the capture's report.
+func testSeed(t *testing.T, source *pod, isSeeded func(name string) bool) string {
 	family := captureForClones(t, source)
 	plain := source.clone().run()
 	plain.awaitLog("app", "ready")
@@ -127,4 +127,5 @@ func testSeed(t *testing.T, source *pod, isSeeded func(name string) bool) {
 		require.Equal(t, want[name], got[name], name)
 	}
 	require.Equal(t, seeded, repeating(t, []draws{drawValues(source), got}))
+	return family.report
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -25,7 +26,34 @@ func TestFreshPythonLoadsTheHookAsAnyUser(t *testing.T) {
 func TestFreshPythonWithHooksOff(t *testing.T) { pythonInterpreter.testHooksOff(t) }
 
 func TestFreshPythonKeepsASeed(t *testing.T) {
-	testSeed(t, pythonInterpreter.pod(t, "SEED", "42"), needsHook)
+	report := testSeed(t, pythonInterpreter.pod(t, "SEED", "42"), needsHook)
+	require.Contains(t, report, "Python's random (seeded by the program)")
+	require.Contains(t, report, "numpy's global generator (seeded by the program)")
+}
+
+// gunicorn seeds each worker itself.
+func TestFreshPythonUnderGunicorn(t *testing.T) {
+	server := interpreter{image: "numpy", command: []string{"gunicorn", "--bind", ":8080", "--worker-tmp-dir", "/dev/shm", "--chdir", "/testdata/python", "draw_wsgi:application"}}
+	family := captureForClones(t, server.pod(t))
+	require.NotContains(t, family.report, "seeded")
+	ask := func(p *pod) draws {
+		answer, err := p.get("/")
+		require.NoError(t, err)
+		return draws{"random": strings.Fields(answer)}
+	}
+	require.Equal(t, []string{"random"}, repeating(t, drawFromCopies(family.source, ask)))
+	require.Empty(t, repeating(t, family.drawFromAll(cloneCount, ask)))
+}
+
+// Dask, Ray and Spark send functions to workers that may have no hook.
+func TestFreshPythonFunctionsSurviveCloudpickle(t *testing.T) {
+	pythonInterpreter.testAsOtherUser(t, "python3", "-c", `
+import cloudpickle, pickle, subprocess
+from random import gauss, seed
+from numpy.random import normal
+sent = cloudpickle.dumps(lambda: (seed(1), gauss(0, 1), normal())) + pickle.dumps(gauss)
+worker = 'import pickle, sys; pickle.load(sys.stdin.buffer)(); pickle.load(sys.stdin.buffer)(0, 1); print("true")'
+subprocess.run(['python3', '-I', '-c', worker], input=sent)`)
 }
 
 // A restore writes to the generator of every interpreter that has had one, so its memory must not have been reused.

@@ -56,7 +56,7 @@ python_image() {
 	chroot "$1" python3 -m compileall -q -x '/tests?/' /usr/lib/python3.13 /usr/lib/python3/dist-packages
 }
 
-recipe_image-numpy() { python_image "$1" python3-numpy; }
+recipe_image-numpy() { python_image "$1" python3-numpy gunicorn python3-cloudpickle; }
 recipe_image-uvicorn() { python_image "$1" uvicorn python3-uvloop python3-fastapi; }
 recipe_image-django() { python_image "$1" gunicorn python3-django; }
 recipe_image-supervisor() { python_image "$1" supervisor; }

@@ -36,7 +36,7 @@ var libraries = []library{
 	{file: regexp.MustCompile(`^(node|nodejs|libnode\.so.*)$`), generators: "Node's Math.random and crypto caches", hook: runtimehook.Node},
 	{file: regexp.MustCompile(`^(lib)?ruby[-\d.]*(\.so.*)?$`), generators: "Ruby's rand", hook: runtimehook.Ruby},
 	{file: jvmFile, generators: "Java's SecureRandom and Math.random", hook: runtimehook.JVM},
-	{file: jvmFile, generators: "instances of Java's Random"},
+	{file: jvmFile, generators: "Java's ThreadLocalRandom and instances of Random"},
 	{file: regexp.MustCompile(`^libcoreclr\.so$`), generators: ".NET's Random"},
 	{file: regexp.MustCompile(`^(lib)?php(-fpm|-cgi)?[\d.]*(\.so)?$`), generators: "PHP's mt_rand"},
 	{file: regexp.MustCompile(`^(lib)?perl[\d.]*(\.so.*)?$`), generators: "Perl's rand"},
@@ -75,12 +75,16 @@ func (s *search) addToReport(report *Report, isGo bool) {
 
 func (s *search) addLibraries(report *Report) {
 	hooks := map[runtimehook.Kind]bool{}
+	seeded := map[runtimehook.Kind]bool{}
 	for _, marker := range s.markers {
 		hooks[marker.Kind] = true
+		seeded[marker.Kind] = seeded[marker.Kind] || marker.IsSeeded()
 	}
 	for _, l := range libraries {
 		isMapped := slices.ContainsFunc(s.areas, func(area images.Area) bool { return area.IsExecutable && l.file.MatchString(path.Base(area.File)) })
 		switch {
+		case seeded[l.hook]:
+			add(&report.Copied, l.generators+" (seeded by the program)")
 		case hooks[l.hook]:
 			add(&report.Fresh, l.generators)
 		case isMapped && l.hook != 0:

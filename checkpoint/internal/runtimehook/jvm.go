@@ -19,7 +19,10 @@ const (
 
 // addJVM adds the agent only where it is safe, because a JVM that cannot load an agent does not start.
 func (s *Setup) addJVM() error {
-	survey := jvm.Survey(s.spec, s.getenv)
+	if jvm.HasConflictingOption(s.startText) || s.wouldHideDefault(javaOptions) {
+		return nil
+	}
+	survey := jvm.Survey(s.spec, s.files, s.getenv)
 	if !survey.CanLoadAgent {
 		return nil
 	}

@@ -44,6 +44,9 @@ type Marker struct {
 	TargetBytes uint32 `json:"targetBytes,omitempty"`
 }
 
+// IsSeeded reports whether the hook has withdrawn its target, because the program chose that generator's seed.
+func (m Marker) IsSeeded() bool { return m.Target != 0 && m.TargetBytes == 0 }
+
 // ParseMarker reads the marker that data, which lies at address, begins with. A copy of a marker is none.
 func ParseMarker(address uint64, data []byte) (Marker, bool) {
 	if address%8 != 0 || len(data) < MarkerBytes {

@@ -3,7 +3,6 @@ package runtimehook
 import (
 	"embed"
 	"regexp"
-	"slices"
 )
 
 //go:embed node/*.cjs
@@ -15,7 +14,7 @@ var restrictsNode = regexp.MustCompile(`--(permission|experimental[-_](permissio
 
 // addNode puts the hook first, so that no other preloaded module keeps one of the functions that it replaces.
 func (s *Setup) addNode() {
-	if restrictsNode.MatchString(s.getenv("NODE_OPTIONS")) || slices.ContainsFunc(s.spec.Process.Args, restrictsNode.MatchString) {
+	if restrictsNode.MatchString(s.startText) || s.wouldHideDefault("NODE_OPTIONS") {
 		return
 	}
 	s.addEmbedded(nodeFiles)

@@ -9,6 +9,9 @@ var pythonFiles embed.FS
 
 // addPython puts the hook's sitecustomize first. It runs the next one itself.
 func (s *Setup) addPython() {
+	if s.wouldHideDefault("PYTHONPATH") {
+		return
+	}
 	s.addEmbedded(pythonFiles)
 	s.prepend("PYTHONPATH", Dir+"/python", ":")
 }

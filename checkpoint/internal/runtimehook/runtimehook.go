@@ -6,10 +6,13 @@
 package runtimehook
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook/preview"
 )
 
 // Dir is where a container finds the hooks. /dev is its own, is writable under a read-only root, and is saved with it.
@@ -22,7 +25,9 @@ type Setup struct {
 	Files       []File
 
 	// spec is the container's, and is not changed.
-	spec *specs.Spec
+	spec      *specs.Spec
+	files     preview.Files
+	startText string
 }
 
 // File is a file below Dir.
@@ -33,7 +38,12 @@ type File struct {
 
 // For returns the setup of a container whose root file system is mounted.
 func For(spec *specs.Spec) (*Setup, error) {
-	setup := &Setup{Environment: slices.Clone(spec.Process.Env), spec: spec}
+	files, err := preview.NewFiles(spec)
+	if err != nil {
+		return nil, err
+	}
+	setup := &Setup{Environment: slices.Clone(spec.Process.Env), spec: spec, files: files}
+	setup.startText = files.StartText(spec.Process, setup.getenv("PATH"))
 	setup.addPython()
 	setup.addNode()
 	setup.addRuby()
@@ -56,6 +66,15 @@ func lookUp(environment []string, name string) (value string, isSet bool) {
 func (s *Setup) getenv(name string) string {
 	value, _ := lookUp(s.Environment, name)
 	return value
+}
+
+// wouldHideDefault reports whether a start script gives a variable a value only if it has none, as in
+// ${NODE_OPTIONS:---max-old-space-size=4096}. With a hook in the variable, the program would lose that value.
+func (s *Setup) wouldHideDefault(name string) bool {
+	if s.getenv(name) != "" || !strings.Contains(s.startText, name) {
+		return false
+	}
+	return regexp.MustCompile(`\$\{` + name + `:?[-=]["']*[^}"']|-z "?\$\{?` + name + `\b`).MatchString(s.startText)
 }
 
 // prepend puts first before the value that a variable has, if it has one.

@@ -1,16 +1,8 @@
 package jvm
 
 import (
-	"path"
 	"slices"
 	"strings"
-
-	"github.com/opencontainers/runtime-spec/specs-go"
-)
-
-const (
-	maxReadArguments = 32
-	maxScriptBytes   = 128 << 10
 )
 
 // conflictingOptions can make a JVM that has any agent exit as it starts.
@@ -24,17 +16,7 @@ var conflictingOptions = []string{
 	"-XX:AOTMode=on",
 }
 
-// hasConflictingOption looks in the environment, the command, and the scripts and argument files that the command names.
-func hasConflictingOption(files files, process *specs.Process, pathDirs []string) bool {
-	texts := slices.Concat(process.Env, process.Args)
-	for i, argument := range process.Args[:min(len(process.Args), maxReadArguments)] {
-		texts = append(texts, files.readStart(absolute(process, strings.TrimPrefix(argument, "@")), maxScriptBytes))
-		if i == 0 && !strings.Contains(argument, "/") {
-			for _, dir := range pathDirs {
-				texts = append(texts, files.readStart(absolute(process, path.Join(dir, argument)), maxScriptBytes))
-			}
-		}
-	}
-	all := strings.Join(texts, "\n")
-	return slices.ContainsFunc(conflictingOptions, func(option string) bool { return strings.Contains(all, option) })
+// HasConflictingOption reports whether the text of a container's start has an option that forbids an agent.
+func HasConflictingOption(startText string) bool {
+	return slices.ContainsFunc(conflictingOptions, func(option string) bool { return strings.Contains(startText, option) })
 }

@@ -2,11 +2,12 @@ package jvm
 
 import (
 	"path"
-	"path/filepath"
 	"runtime"
 	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook/preview"
 )
 
 const (
@@ -16,8 +17,6 @@ const (
 	agentLibrary = "libinstrument.so"
 	// timeZones came with Java 8, and so tells it from older versions, which would reject the agent's classes.
 	timeZones = "tzdb.dat"
-
-	maxPathEntries = 64
 )
 
 // usualDirs hold the JVMs of distributions and of the common base images.
@@ -32,16 +31,9 @@ type Findings struct {
 
 // Survey looks at the JVMs that the container's command and environment name, and at the others in its image.
 // An image that shows no sign of Java is not searched, so that other programs start no later.
-func Survey(spec *specs.Spec, getenv func(string) string) Findings {
-	files, err := newFiles(spec)
-	if err != nil {
-		return Findings{}
-	}
+func Survey(spec *specs.Spec, files preview.Files, getenv func(string) string) Findings {
 	launchers := findLaunchers(files, spec.Process, getenv)
-	if len(launchers) == 0 && !slices.ContainsFunc(usualDirs, files.exists) {
-		return Findings{}
-	}
-	if hasConflictingOption(files, spec.Process, pathDirs(getenv)) {
+	if len(launchers) == 0 && !slices.ContainsFunc(usualDirs, files.Exists) {
 		return Findings{}
 	}
 	libraryDirs := searchImage(spec.Root.Path)
@@ -52,9 +44,9 @@ func Survey(spec *specs.Spec, getenv func(string) string) Findings {
 	findings := Findings{CanLoadAgent: len(libraryDirs) > 0}
 	for _, dir := range libraryDirs {
 		// Up to Java 8, the native libraries are one level down, in a directory for the architecture.
-		isJava8 := files.exists(path.Join(dir, "..", timeZones))
-		isLater := files.exists(path.Join(dir, timeZones))
-		if !files.exists(path.Join(dir, agentLibrary)) || !isJava8 && !isLater {
+		isJava8 := files.Exists(path.Join(dir, "..", timeZones))
+		isLater := files.Exists(path.Join(dir, timeZones))
+		if !files.Exists(path.Join(dir, agentLibrary)) || !isJava8 && !isLater {
 			return Findings{}
 		}
 		findings.HasJava8 = findings.HasJava8 || isJava8
@@ -63,8 +55,8 @@ func Survey(spec *specs.Spec, getenv func(string) string) Findings {
 }
 
 // findLaunchers returns the programs named java that the container is set up to run, with links resolved.
-func findLaunchers(files files, process *specs.Process, getenv func(string) string) (launchers []string) {
-	dirs := pathDirs(getenv)
+func findLaunchers(files preview.Files, process *specs.Process, getenv func(string) string) (launchers []string) {
+	dirs := preview.PathDirs(getenv("PATH"))
 	for _, variable := range []string{"JAVA_HOME", "JRE_HOME"} {
 		if home := getenv(variable); home != "" {
 			dirs = append(dirs, path.Join(home, "bin"))
@@ -75,34 +67,22 @@ func findLaunchers(files files, process *specs.Process, getenv func(string) stri
 		dirs = append(dirs, path.Dir(process.Args[0]))
 	}
 	for _, dir := range dirs {
-		if launcher, exists := files.resolve(absolute(process, path.Join(dir, "java"))); exists {
+		if launcher, exists := files.Resolve(preview.Absolute(process, path.Join(dir, "java"))); exists {
 			launchers = append(launchers, launcher)
 		}
 	}
 	return launchers
 }
 
-func pathDirs(getenv func(string) string) []string {
-	dirs := filepath.SplitList(getenv("PATH"))
-	return dirs[:min(len(dirs), maxPathEntries)]
-}
-
-func absolute(process *specs.Process, name string) string {
-	if path.IsAbs(name) {
-		return name
-	}
-	return path.Join(process.Cwd, name)
-}
-
 // libraryDirsOf returns nothing for a launcher that is only a script.
-func libraryDirsOf(files files, launcher string) (dirs []string) {
+func libraryDirsOf(files preview.Files, launcher string) (dirs []string) {
 	architecture := runtime.GOARCH
 	if architecture == "arm64" {
 		architecture = "aarch64"
 	}
 	home := path.Dir(path.Dir(launcher))
 	for _, dir := range []string{"lib", "lib/" + architecture, "jre/lib/" + architecture} {
-		if files.exists(path.Join(home, dir, coreLibrary)) {
+		if files.Exists(path.Join(home, dir, coreLibrary)) {
 			dirs = append(dirs, path.Join(home, dir))
 		}
 	}

@@ -1,5 +1,6 @@
 // Gives each clone of a Node process its own random numbers and its own environment.
-// Node loads this file in every thread, before the program. It has only syntax that every Node knows.
+// Node loads this file in every thread that inherits NODE_OPTIONS, before the program.
+// It has only syntax that every Node knows.
 "use strict";
 
 try {

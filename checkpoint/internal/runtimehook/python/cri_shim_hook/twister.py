@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from . import memory
 from .marker import Marker
 from .wrapping import AfterRestore
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
 
 STATE_WORDS = 624
 STATE_BYTES = 4 * STATE_WORDS
+
+# These modules seed each worker from os.urandom, precisely so that no two draw the same numbers.
+_SEED_FROM_THE_KERNEL = ("gunicorn.util", "tornado.process")
 
 
 class Twister:
@@ -45,7 +50,7 @@ class Twister:
 
         def wrapper(*args: object, **kwargs: object) -> object:
             seed = _first_argument(args, kwargs)
-            return self._set_state(seed is not None, lambda: original(*args, **kwargs))
+            return self._set_state(seed is not None and _caller() not in _SEED_FROM_THE_KERNEL, lambda: original(*args, **kwargs))
 
         return wrapper
 
@@ -85,6 +90,14 @@ class Twister:
     def _discard_cached_normal(self) -> None:
         if not self._seeded:
             self._draw_normal()
+
+
+def _caller() -> object:
+    """Returns the name of the module that has called into the hook."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__")
 
 
 def _first_argument(args: tuple[object, ...], kwargs: dict[str, object]) -> object:

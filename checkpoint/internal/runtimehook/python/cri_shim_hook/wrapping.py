@@ -29,11 +29,23 @@ def replace(owner: object, name: str, wrap: Callable[[Function], Function]) -> N
         return
 
     # Programs reach a module's generator through the __self__ of its functions.
-    def method(_instance: object, *args: object, **kwargs: object) -> object:
-        return wrapper(*args, **kwargs)
+    function = _MethodFunction(wrapper, type(instance), original.__name__)
+    _copy_metadata(function, getattr(original, "__func__", original))
+    setattr(owner, name, _MethodType(function, instance))
 
-    _copy_metadata(method, getattr(original, "__func__", original))
-    setattr(owner, name, _MethodType(method, instance))
+
+class _MethodFunction:
+    """It is pickled as the class's own function. cloudpickle would copy a plain wrapper, and all that it refers to."""
+
+    def __init__(self, wrapper: Function, owner: type, name: str) -> None:
+        self._wrapper = wrapper
+        self._original = (owner, name)
+
+    def __call__(self, _instance: object, *args: object, **kwargs: object) -> object:
+        return self._wrapper(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return getattr, self._original
 
 
 def _copy_metadata(wrapper: Function, original: Function) -> None:

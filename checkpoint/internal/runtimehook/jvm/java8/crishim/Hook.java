@@ -3,7 +3,7 @@ package crishim;
 import java.io.IOException;
 import java.lang.instrument.Instrumentation;
 
-/** Installs the parts of the hook. None of them changes a result until the process has been restored. */
+/** Installs the parts of the hook. None of them changes a value that is drawn until the process has been restored. */
 public final class Hook {
     private Hook() {
     }

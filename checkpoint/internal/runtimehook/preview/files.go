@@ -1,4 +1,5 @@
-package jvm
+// Package preview reads what a container will find as it starts: its files, and the scripts of its command.
+package preview
 
 import (
 	"fmt"
@@ -13,24 +14,25 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 )
 
-// files shows a container's files as it will see them, before runc has made its mounts.
+// Files shows a container's files as it will see them, before runc has made its mounts.
 // Every look is confined to the root file system or to one volume, whatever links they hold.
-type files struct {
+type Files struct {
 	rootfs string
 	mounts mounts.Table
 }
 
-func newFiles(spec *specs.Spec) (files, error) {
+// NewFiles needs the root file system to be mounted.
+func NewFiles(spec *specs.Spec) (Files, error) {
 	moved, err := mounts.Resolve(spec, spec.Root.Path)
 	if err != nil {
-		return files{}, err
+		return Files{}, err
 	}
 	table, err := mounts.NewTable(spec, moved)
-	return files{rootfs: spec.Root.Path, mounts: table}, err
+	return Files{rootfs: spec.Root.Path, mounts: table}, err
 }
 
 // openMount returns the mount that holds a path, and the path within it.
-func (f files) openMount(name string) (*os.Root, string, error) {
+func (f Files) openMount(name string) (*os.Root, string, error) {
 	mount, relative := f.mounts.Locate(name)
 	source := f.rootfs
 	switch {
@@ -45,7 +47,7 @@ func (f files) openMount(name string) (*os.Root, string, error) {
 }
 
 // Lstat is part of securejoin.VFS.
-func (f files) Lstat(name string) (fs.FileInfo, error) {
+func (f Files) Lstat(name string) (fs.FileInfo, error) {
 	root, relative, err := f.openMount(name)
 	if err != nil {
 		return nil, err
@@ -55,7 +57,7 @@ func (f files) Lstat(name string) (fs.FileInfo, error) {
 }
 
 // Readlink is part of securejoin.VFS.
-func (f files) Readlink(name string) (string, error) {
+func (f Files) Readlink(name string) (string, error) {
 	root, relative, err := f.openMount(name)
 	if err != nil {
 		return "", err
@@ -64,8 +66,8 @@ func (f files) Readlink(name string) (string, error) {
 	return root.Readlink(relative)
 }
 
-// resolve follows every link in a path.
-func (f files) resolve(name string) (resolved string, exists bool) {
+// Resolve follows every link in a path.
+func (f Files) Resolve(name string) (resolved string, exists bool) {
 	resolved, err := securejoin.SecureJoinVFS("/", name, f)
 	if err != nil {
 		return "", false
@@ -74,14 +76,15 @@ func (f files) resolve(name string) (resolved string, exists bool) {
 	return resolved, err == nil
 }
 
-func (f files) exists(name string) bool {
-	_, exists := f.resolve(name)
+// Exists follows links too.
+func (f Files) Exists(name string) bool {
+	_, exists := f.Resolve(name)
 	return exists
 }
 
 // readStart returns the beginning of a regular file, and nothing for any other path.
-func (f files) readStart(name string, maxBytes int64) string {
-	resolved, exists := f.resolve(name)
+func (f Files) readStart(name string, maxBytes int64) string {
+	resolved, exists := f.Resolve(name)
 	if !exists {
 		return ""
 	}
