@@ -252,6 +252,18 @@ func TestHookOfTheWholePodRunsAfterItsLastContainer(t *testing.T) {
 	stuck.requireStoppedAndRestartsCold("a", "it did not finish")
 }
 
+func TestHookThatFailsLeavesAColdContainersStartAlone(t *testing.T) {
+	source := savedWithHooks(t, allowWarmStarts(t), "a", "b")
+	// Only CRIU reads this image, so b is prepared, and then falls back.
+	forge(t, storeDir+"/default/v1", "containers/1/checkpoint/fs-1.img", []byte("nonsense"))
+	clone := source.hookedClone()
+	writeFile(t, clone.controlFile("after.status"), "500")
+	require.NoError(t, clone.runContainer(clone.container("a")))
+	require.NoError(t, clone.runContainer(clone.container("b")))
+	clone.requireStoppedAndRestartsCold("a", "the answer is 500")
+	clone.requireCold("b", "CRIU")
+}
+
 func TestHookAfterRestoreFollowsAFailedCapture(t *testing.T) {
 	allowWarmStarts(t)
 	p := hookedPod(t, "app").withHooks().run()

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -122,7 +123,11 @@ func TestIdentityInInitFiles(t *testing.T) {
 	capture(second)
 	next("undeclared", "", writeAddress).becomeReady().awaitSaid("app", `not captured: volume "work" differs in every pod`)
 
-	capture(next("declared", "volume:work", writeAddress))
+	// A declared volume does not count as one that differs in every pod.
+	for range 3 {
+		require.NoError(t, os.RemoveAll(storeDir+"/default"))
+		capture(next("declared", "volume:work", writeAddress))
+	}
 	clone := next("declared", "volume:work", writeAddress).requireWarm()
 	require.Equal(t, "address\ndb\n"+clone.config.GetHostname()+"\nseed\nrow", clone.sh("app", "cd /work; ls; cat address db"))
 
@@ -154,7 +159,9 @@ func TestIdentityInFilesOfAnInitContainerAfterASidecar(t *testing.T) {
 	mustRun(t, node.Binary(), "checkpoint", source.id, "--name", "v1", config)
 
 	source.clone().annotate("restore-from", "v1").runWithInit("echo old >address").requireWarm()
-	source.clone().annotate("restore-from", "v1").runWithInit("echo new >address").requireCold("app", `in volume "work", .* "address";`)
+	changed := source.clone().annotate("restore-from", "v1").runWithInit("echo new >address")
+	changed.requireCold("app", `in volume "work", .* "address"; .* before the sidecar`)
+	require.NotContains(t, changed.appLog(), "may-differ")
 	clone := source.clone().annotate("restore-from", "v1", "may-differ", "volume:work").runWithInit("echo new >address").requireWarm()
 	require.Equal(t, "new", clone.sh("app", "cat /work/address"))
 }

@@ -14,6 +14,8 @@ type Obstacle string
 const (
 	changedByApplication Obstacle = "the saved application had changed that, so the two cannot be merged"
 	hardLinked           Obstacle = "the saved volume has hard links to that, so the two cannot be merged"
+	// WrittenLate is for an init container that runs after a restored sidecar.
+	WrittenLate Obstacle = "it was written over the saved files, which a restored sidecar had brought; start that init container before the sidecar"
 )
 
 // MismatchError says that a pod's init containers wrote other files than the source's.

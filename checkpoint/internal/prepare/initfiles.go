@@ -145,7 +145,7 @@ func checkUnchanged(ctx context.Context, before initfiles.Volume) error {
 		return err
 	}
 	if changed := now.Differences(before.Files); len(changed) > 0 {
-		return &initfiles.MismatchError{Volume: before.Name, Files: changed}
+		return &initfiles.MismatchError{Volume: before.Name, Files: changed, Obstacle: initfiles.WrittenLate}
 	}
 	return nil
 }

@@ -128,7 +128,7 @@ func (c *candidate) describe(ctx context.Context) (ids []string, keys map[string
 		return nil, nil, err
 	}
 	if mounted != state.Template.MountedDigest {
-		return nil, nil, errors.New("a Secret or ConfigMap changed while the pod was starting")
+		return nil, nil, errors.New("a Secret, a ConfigMap or a downward-API volume changed while the pod was starting")
 	}
 	keys = map[string]store.Key{}
 	for name, key := range state.Template.Keys {

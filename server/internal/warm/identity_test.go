@@ -72,3 +72,13 @@ func TestOnlyAPartThatKeepsChangingIsPerPod(t *testing.T) {
 	require.Len(t, tracker.Seen, maxSeenPods)
 	require.Empty(t, observe("new", fmt.Sprint(maxSeenPods+1)), "it has come before, and so may come again")
 }
+
+func TestPodThatFollowsTheAdviceIsCaptured(t *testing.T) {
+	var tracker perPodTracker
+	var perPod differences
+	for i := range 3 {
+		perPod = tracker.observe(map[string]podstate.Key{"app": {namedPart(variablePart, "POD_NAME"): fmt.Sprint(i)}})
+	}
+	require.NotEmpty(t, perPod)
+	require.Empty(t, tracker.observe(map[string]podstate.Key{"app": {}}))
+}

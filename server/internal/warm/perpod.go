@@ -43,7 +43,8 @@ func (t *perPodTracker) observe(keys map[string]podstate.Key) (perPod difference
 		changed = differencesOfPods(t.Last, keys)
 	}
 	for _, d := range changed {
-		if slices.Contains(t.Changed, d) {
+		// A part that this pod lacks has been declared to differ since the last.
+		if slices.Contains(t.Changed, d) && keys[d.Container][d.Part] != "" {
 			perPod = append(perPod, d)
 		}
 	}
@@ -115,6 +116,9 @@ func (c *candidate) keysWithVolumes(ctx context.Context) (map[string]podstate.Ke
 		names = append(names, container.GetMetadata().GetName())
 	}
 	maps.Copy(sums, c.starter.checkpoints.InitFileDigests(state.ID, names))
+	for _, name := range c.request.ownVolumes() {
+		delete(sums, name)
+	}
 
 	volumes := podstate.Key{}
 	for name, sum := range sums {
