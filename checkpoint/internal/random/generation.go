@@ -8,7 +8,7 @@ import (
 	"os"
 )
 
-// GenerationFile, in /dev, has a 32-bit counter. AWS-LC maps it if it exists, and reseeds when the counter changes.
+// GenerationFile lies in /dev, and has a 32-bit counter. AWS-LC maps it if it exists, and reseeds when the counter changes.
 const GenerationFile = "sysgenid"
 
 // CreateGeneration makes the counter in the /dev of a container that has not run yet, unless the node has passed on its own.

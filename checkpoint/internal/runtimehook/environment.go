@@ -2,7 +2,7 @@ package runtimehook
 
 import "slices"
 
-// EnvironmentFile, below Dir, tells the hooks which variables differ in a clone. It has pairs of entries, each
+// EnvironmentFile lies in Dir, and tells the hooks which variables differ in a clone. It has pairs of entries, each
 // entry ending in a zero byte: NAME=old and then NAME=new, or a bare NAME for unset. A hook goes through the
 // pairs in order, and replaces a value only if it is still the old one, since the program may have set its own.
 const EnvironmentFile = "environment"

@@ -87,8 +87,6 @@ func (s *Setup) prepend(name, first, separator string) {
 	s.Environment = append(s.Environment, name+"="+value)
 }
 
-// addFile returns the file's path in the container.
-func (s *Setup) addFile(name string, data []byte) string {
+func (s *Setup) addFile(name string, data []byte) {
 	s.Files = append(s.Files, File{Name: name, Data: data})
-	return Dir + "/" + name
 }

@@ -50,7 +50,8 @@ class Twister:
 
         def wrapper(*args: object, **kwargs: object) -> object:
             seed = _first_argument(args, kwargs)
-            return self._set_state(seed is not None and _caller() not in _SEED_FROM_THE_KERNEL, lambda: original(*args, **kwargs))
+            seeded = seed is not None and _caller() not in _SEED_FROM_THE_KERNEL
+            return self._set_state(seeded, lambda: original(*args, **kwargs))
 
         return wrapper
 
