@@ -40,7 +40,7 @@ func cloneStaticPod(pods *deployment, manifestFor func(name string) string) answ
 		return started
 	}
 	source := start(pods.name + "-source")
-	require.Contains(t, awaitLog(t, source.pod, "captured"), "cri-shim: captured as checkpoint")
+	awaitLog(t, source.pod, "cri-shim: captured as checkpoint")
 	clone := start(pods.name + "-clone")
 	require.Contains(t, awaitLog(t, clone.pod, "cri-shim: "), "cri-shim: restored from checkpoint")
 	require.Equal(t, source.text, clone.text)
