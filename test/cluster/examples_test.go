@@ -104,11 +104,10 @@ func askMariaDB(ip string) (string, error) {
 	return string(greeting[:size]), errors.Join(deadlineErr, err)
 }
 
-// awaitCapture fails as soon as the pod's log says that it will not be captured.
+// awaitCapture waits past the notice "not captured yet", which a slow start gets.
 func awaitCapture(t testing.TB, pod string) {
 	t.Helper()
-	await(t, "captured", "logs", pod)
-	require.Contains(t, kubectl(t, "logs", pod), "cri-shim: captured as checkpoint")
+	await(t, "cri-shim: captured as checkpoint", "logs", pod)
 }
 
 func addClone(d *deployment) answer {
