@@ -54,7 +54,10 @@ EXAMPLE_TOOLS := $(SHORT_EXAMPLE_TOOLS) image-django image-tomcat image-postgres
 STAGE_EXAMPLES := test/tools/stage-examples.sh bin/examples
 GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
 BUILD := CGO_ENABLED=0 go build -buildvcs=false
-ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 40m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
+ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 60m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
+RUN_E2E = set -e; for version in $(CONTAINERD); do \
+	CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(if $(RACE),CRI_SHIM_BINARY='$(CURDIR)/bin/race/cri-shim') \
+	$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
 .PHONY: build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
@@ -100,14 +103,28 @@ test-release: isolate
 
 test-e2e: isolate $(if $(RACE),build-race)
 	@$(TOOLS) $(NODE) $(WORKLOADS) $(RUNTIMES) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
-	set -e; for version in $(CONTAINERD); do \
-		CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(if $(RACE),CRI_SHIM_BINARY='$(CURDIR)/bin/race/cri-shim') \
-		$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
+	$(RUN_E2E)
 
-test-e2e-matrix:
-	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.2 RUN='$(OLD_RUNC_TESTS)'
-	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.2 RUNC=1.5 RUN='$(OLD_CONTAINERD_TESTS)'
-	$(MAKE) --no-print-directory test-e2e CONTAINERD=2.4 RUNC=1.6 RACE=1
+# Most tests need a node to themselves and keep one core busy, so two nodes run side by side.
+# The race detector's run is the longest, and is split by test name into parts of about equal length.
+E2E_JOBS := e2e-race-1 e2e-race-2 e2e-old-containerd e2e-old-runc
+.PHONY: $(E2E_JOBS)
+
+test-e2e-matrix: isolate build-race
+	@$(TOOLS) $(NODE) $(WORKLOADS) $(RUNTIMES) containerd-2.2 containerd-2.4 runc-1.2 runc-1.6
+	$(MAKE) --no-print-directory --jobs 2 --output-sync=target $(E2E_JOBS)
+
+$(E2E_JOBS): CONTAINERD = 2.4
+e2e-race-1 e2e-race-2: RACE = 1
+e2e-race-1 e2e-race-2: RUNC = 1.6
+e2e-race-1: RUN = ^Test[A-N]
+e2e-race-2: RUN = ^Test[^A-N]
+e2e-old-containerd: CONTAINERD = 2.2
+e2e-old-containerd: RUN = $(OLD_CONTAINERD_TESTS)
+e2e-old-runc: RUNC = 1.2
+e2e-old-runc: RUN = $(OLD_RUNC_TESTS)
+$(E2E_JOBS):
+	$(RUN_E2E)
 
 test-upgrade: test-upgrade-release test-upgrade-containerd
 
