@@ -107,6 +107,7 @@ test-e2e: isolate $(if $(RACE),build-race)
 
 # Most tests need a node to themselves and keep one core busy, so two nodes run side by side.
 # The race detector's run is the longest, and is split by test name into parts of about equal length.
+# The jobs build nothing, as two would write the same files: run them through test-e2e-matrix.
 E2E_JOBS := e2e-race-1 e2e-race-2 e2e-old-containerd e2e-old-runc
 .PHONY: $(E2E_JOBS)
 
