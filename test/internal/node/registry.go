@@ -86,6 +86,15 @@ func (r *Registry) Push(reference string, image v1.Image) error {
 	return remote.Write(ref, image, remote.WithTransport(r))
 }
 
+// PushIndex stores an index and its images under a name such as "repository:tag".
+func (r *Registry) PushIndex(reference string, index v1.ImageIndex) error {
+	ref, err := name.ParseReference(r.Address+"/"+reference, name.Insecure)
+	if err != nil {
+		return err
+	}
+	return remote.WriteIndex(ref, index, remote.WithTransport(r))
+}
+
 // Add stores the tool cache's image of that name, with busybox on top.
 func (r *Registry) Add(name string) error { return r.AddFrom(name, name) }
 
