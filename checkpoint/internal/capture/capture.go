@@ -109,6 +109,7 @@ func (c *capture) thaw(context.Context) error {
 	if err := c.entry.releasePod(); err != nil {
 		return err
 	}
+	frozenCgroups.forget(c.entry.Cgroups...)
 	c.manifest.Frozen = time.Since(c.manifest.Created)
 	observePhase("frozen", c.manifest.Created)
 	c.claim.UnblockCalls()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc/codes"
@@ -101,11 +102,20 @@ func (c *container) freeze() error {
 	}
 	pids, err := c.pids()
 	if err == nil {
+		frozenCgroups.record(time.Now(), c.cgroup)
 		err = sleepers.Protect(pids, c.cgroup.Freeze)
 	}
 	if err != nil {
 		return fmt.Errorf("freeze: %w", err)
 	}
+	return nil
+}
+
+func (c *container) thaw() error {
+	if err := c.cgroup.Thaw(); err != nil {
+		return err
+	}
+	frozenCgroups.forget(c.cgroup)
 	return nil
 }
 

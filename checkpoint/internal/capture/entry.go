@@ -51,6 +51,10 @@ func (e *entry) undo() error {
 			holdings.LeaveRepairMode(pids)
 		}
 		errs = append(errs, e.releasePod())
+		// A thaw is not enough while CRIU still has the processes, or their connections are held.
+		if errors.Join(errs...) == nil {
+			frozenCgroups.forget(e.Cgroups...)
+		}
 	}
 	if !e.discarded {
 		err := format.Discard(e.Output, e.ID)

@@ -31,7 +31,7 @@ func (c *capture) freezeWhenSavable(ctx context.Context) error {
 			return err
 		}
 		for _, ctr := range c.source.containers {
-			if err := ctr.cgroup.Thaw(); err != nil {
+			if err := ctr.thaw(); err != nil {
 				return fault.InContainer(ctr.name(), err)
 			}
 		}

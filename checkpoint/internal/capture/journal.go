@@ -164,5 +164,17 @@ func (j *Journal) recoverEntry(id string) error {
 		return errors.Join(err, runtime.StopDumps(j.workDir(id)))
 	}
 	slog.Warn("undoing an interrupted checkpoint", "output", e.Output)
+	if e.Boot == statefile.BootID() {
+		frozenCgroups.record(j.startTime(id), e.Cgroups...)
+	}
 	return j.undo(&e)
+}
+
+// startTime is when an interrupted checkpoint began. It stands in for the time of the freeze, which is not on disk.
+func (j *Journal) startTime(id string) time.Time {
+	info, err := os.Stat(j.entryPath(id))
+	if err != nil {
+		return time.Now()
+	}
+	return info.ModTime()
 }

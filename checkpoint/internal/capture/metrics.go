@@ -5,6 +5,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/cri-shim/cri-shim/runtime"
 )
 
 var (
@@ -18,6 +20,13 @@ var (
 		Help:    "Sizes of finished checkpoints.",
 		Buckets: prometheus.ExponentialBuckets(1<<20, 4, 10),
 	})
+
+	// frozenCgroups is the package's because a process can register its gauge only once.
+	frozenCgroups = &freezeTimes{since: map[runtime.Cgroup]time.Time{}}
+	_             = promauto.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "cri_shim_frozen_seconds",
+		Help: "How long the pod that a checkpoint has kept frozen longest has been frozen, or 0 if none is.",
+	}, frozenCgroups.longestSeconds)
 )
 
 // observePhase records that a phase which began at start has ended.

@@ -81,7 +81,7 @@ func (c *container) preDump(ctx context.Context, job runtime.Job) (time.Duration
 	for len(done) == 0 && !isWritingPages(job.Images) {
 		time.Sleep(2 * time.Millisecond)
 	}
-	thawErr := c.cgroup.Thaw()
+	thawErr := c.thaw()
 	paused := time.Since(start)
 	return paused, cmp.Or(<-done, thawErr)
 }
