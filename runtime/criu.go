@@ -3,7 +3,9 @@ package runtime
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"time"
 
 	gocriu "github.com/checkpoint-restore/go-criu/v7"
@@ -32,9 +34,17 @@ var criuProbes struct {
 	lazy    probeCache[struct{}]
 }
 
-// FindCRIU returns the CRIU on PATH if it can work on this kernel, or else an
-// error that says how to get one.
+// FindCRIU returns the CRIU at ../lib/cri-shim/criu/criu from the running executable, or else
+// the one on PATH. If that cannot work on this kernel, the error says how to get one that can.
 func FindCRIU(ctx context.Context) (CRIU, error) {
+	executable, err := os.Executable()
+	if err != nil {
+		return CRIU{}, fmt.Errorf("find the CRIU that comes with cri-shim: %w", err)
+	}
+	return findCRIU(ctx, executable)
+}
+
+func findCRIU(ctx context.Context, executable string) (CRIU, error) {
 	if userns.RunningInUserNS() {
 		return CRIU{}, fault.New(codes.FailedPrecondition, "cri-shim is in a user namespace, where CRIU cannot save or restore pods; run it as the node's root")
 	}
@@ -43,22 +53,49 @@ func FindCRIU(ctx context.Context) (CRIU, error) {
 		return CRIU{}, err
 	}
 	needed := kernel.minCRIU()
-	path, err := exec.LookPath("criu")
-	if err != nil {
-		return CRIU{}, fault.New(codes.FailedPrecondition, "CRIU is not on cri-shim's PATH; install the criu package, version %s or later", FormatCRIUVersion(needed))
+	path, isBundled := locateCRIU(executable)
+	if path == "" {
+		return CRIU{}, fault.New(codes.FailedPrecondition, "CRIU is neither at %s nor on cri-shim's PATH; "+
+			"install cri-shim from a package that includes CRIU, or install the criu package, version %s or later",
+			bundledCRIU(executable), FormatCRIUVersion(needed))
 	}
-	version, err := criuProbes.version.get(path, func() (int, error) { return criuVersion(ctx, path) })
+	repair := "reinstall CRIU"
+	upgrade := "install CRIU " + FormatCRIUVersion(needed) + " or later"
+	if isBundled {
+		repair = "reinstall cri-shim"
+		upgrade = "upgrade cri-shim, or remove " + filepath.Dir(path) + " and " + upgrade
+	}
+	version, err := criuProbes.version.get(path, func() (int, error) { return criuVersion(ctx, path, repair) })
 	if err != nil {
 		return CRIU{}, err
 	}
 	if version < needed {
-		return CRIU{}, fault.New(codes.FailedPrecondition, "CRIU %s is too old for this node, which runs Linux %s; install CRIU %s or later",
-			FormatCRIUVersion(version), kernel.release, FormatCRIUVersion(needed))
+		return CRIU{}, fault.New(codes.FailedPrecondition, "CRIU %s is too old for this node, which runs Linux %s; %s",
+			FormatCRIUVersion(version), kernel.release, upgrade)
 	}
 	return CRIU{Path: path, Version: version}, nil
 }
 
-func criuVersion(ctx context.Context, path string) (int, error) {
+// bundledCRIU is where the packages put CRIU, whatever their prefix.
+func bundledCRIU(executable string) string {
+	return filepath.Join(filepath.Dir(executable), "../lib/cri-shim/criu/criu")
+}
+
+// locateCRIU returns no path if there is no CRIU. A bundled one that is broken is not passed
+// over, since the system's may be too old to restore the checkpoints that the node has.
+func locateCRIU(executable string) (path string, isBundled bool) {
+	path = bundledCRIU(executable)
+	if _, err := os.Stat(path); err == nil {
+		return path, true
+	}
+	path, err := exec.LookPath("criu")
+	if err != nil {
+		return "", false
+	}
+	return path, false
+}
+
+func criuVersion(ctx context.Context, path, remedy string) (int, error) {
 	type reply struct {
 		version int
 		err     error
@@ -75,10 +112,10 @@ func criuVersion(ctx context.Context, path string) (int, error) {
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	case <-time.After(probeTimeout):
-		return 0, fault.New(codes.FailedPrecondition, "%s did not give its version within %s; reinstall CRIU", path, probeTimeout)
+		return 0, fault.New(codes.FailedPrecondition, "%s did not give its version within %s; %s", path, probeTimeout, remedy)
 	case r := <-replies:
 		if r.err != nil {
-			return 0, fault.New(codes.FailedPrecondition, "%s does not run: %q; see what `criu --version` says, and reinstall CRIU", path, r.err)
+			return 0, fault.New(codes.FailedPrecondition, "%s does not run: %q; see what `%s --version` says, and %s", path, r.err, path, remedy)
 		}
 		return r.version, nil
 	}

@@ -82,6 +82,33 @@ func TestFindCRIUReportsOneThatDoesNotRun(t *testing.T) {
 	require.ErrorContains(t, err, "reinstall CRIU")
 }
 
+// bundleCRIU moves a program into a new installation of cri-shim. It returns its new path and cri-shim's.
+func bundleCRIU(t *testing.T, program string) (path, executable string) {
+	prefix := t.TempDir()
+	require.NoError(t, os.MkdirAll(prefix+"/lib/cri-shim", 0o755))
+	require.NoError(t, os.Rename(filepath.Dir(program), prefix+"/lib/cri-shim/criu"))
+	return prefix + "/lib/cri-shim/criu/criu", prefix + "/bin/cri-shim"
+}
+
+func TestFindCRIUPrefersTheBundledOne(t *testing.T) {
+	path, executable := bundleCRIU(t, installCRIU(t, 90000))
+	installCRIU(t, 90100)
+	criu, err := findCRIU(t.Context(), executable)
+	require.NoError(t, err)
+	require.Equal(t, CRIU{Path: path, Version: 90000}, criu)
+}
+
+func TestFindCRIUGivesTheRemedyForABundledOne(t *testing.T) {
+	path, old := bundleCRIU(t, installCRIU(t, 31700))
+	_, broken := bundleCRIU(t, installScript(t, "criu", "exit 127"))
+	installCRIU(t, 90000)
+
+	_, err := findCRIU(t.Context(), old)
+	require.ErrorContains(t, err, "upgrade cri-shim, or remove "+filepath.Dir(path)+" and install CRIU")
+	_, err = findCRIU(t.Context(), broken)
+	require.ErrorContains(t, err, "reinstall cri-shim")
+}
+
 func TestFeaturesAreCheckedOneByOne(t *testing.T) {
 	criu := CRIU{Path: installScript(t, "criu", `[ "$*" = "check --feature uffd-noncoop" ]`)}
 	require.NoError(t, criu.CheckLazy(t.Context()))

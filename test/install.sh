@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit with "go install", from this repository as a git URL,
 # and has that binary, and the packaged one, make the demo's round trip.
+# The packaged one uses the CRIU in its package.
 set -euo pipefail
 repo=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -19,4 +20,14 @@ check() {
 	CRI_SHIM_BINARY=$1 "$repo/bin/isolate" "$repo/bin/demo" | tail -n 1
 }
 check "$work/go/cri-shim" "$(git -C "$repo" describe --tags --exact-match 2>/dev/null || echo "v.*-${commit:0:12}")"
-check "$work/deb/usr/bin/cri-shim" "${VERSION//+/\\+}"
+
+# The package must need no other CRIU, so its node gets every tool but that.
+mkdir -p tools/criu
+for tool in "$CRI_SHIM_TOOLS"/*/; do
+	[ -e "tools/$(basename "$tool")" ] || ln -s "$tool" tools/
+done
+# Nor may it take the plugins or the options of the system's CRIU. Either of these would fail the round trip.
+mkdir -p plugins home/.criu
+echo 'not a library' >plugins/cuda_plugin.so
+echo 'no-such-option' >home/.criu/default.conf
+CRI_SHIM_TOOLS=$work/tools CRIU_LIBS_DIR=$work/plugins HOME=$work/home check "$work/deb/usr/bin/cri-shim" "${VERSION//+/\\+}"

@@ -1,4 +1,5 @@
 # Downloads Debian packages of any suite without touching the machine's apt state.
+# They are for the machine's architecture, unless debian_arch names another.
 # shellcheck shell=bash
 
 # debian_mirror prints the mirror that the machine already uses.
@@ -14,10 +15,17 @@ debian_mirror() {
 	}
 }
 
+# apt_dir SUITE prints where apt's private state is kept.
+apt_dir() { echo "$cache/apt/$1${debian_arch:+-$debian_arch}"; }
+
 # private_apt SUITE ARGS... runs apt-get as if nothing were installed.
 private_apt() {
-	local dir=$cache/apt/$1
+	local dir
+	dir=$(apt_dir "$1")
 	shift
+	if [ -n "${debian_arch:-}" ]; then
+		set -- -o APT::Architecture="$debian_arch" -o APT::Architectures="$debian_arch" "$@"
+	fi
 	apt-get -qq -y -o Dir::Etc::SourceList="$dir/sources.list" -o Dir::Etc::SourceParts=/dev/null \
 		-o Dir::State::Lists="$dir/lists" -o Dir::State::status="$dir/status" -o Dir::Cache="$dir/cache" \
 		-o Acquire::Retries=3 -o Acquire::Languages=none -o APT::Sandbox::User=root \
@@ -25,10 +33,11 @@ private_apt() {
 }
 
 # download_debs SUITE PACKAGE... leaves the packages and their dependencies,
-# and nothing else, in $cache/apt/SUITE/cache/archives.
+# and nothing else, in cache/archives below apt_dir.
 download_debs() {
-	local suite=$1 dir=$cache/apt/$1 mirror
+	local suite=$1 dir mirror
 	shift
+	dir=$(apt_dir "$suite")
 	mirror=$(debian_mirror)
 	rm -rf "$dir/cache/archives"
 	mkdir -p "$dir/lists/partial" "$dir/cache/archives/partial"
@@ -44,8 +53,8 @@ unpack_debs() {
 	shift 2
 	download_debs "$suite" "$@"
 	mkdir -p "$out"
-	for deb in "$cache/apt/$suite/cache/archives"/*.deb; do
+	for deb in "$(apt_dir "$suite")/cache/archives"/*.deb; do
 		dpkg-deb --fsys-tarfile "$deb" | tar -x -C "$out" --keep-directory-symlink
 	done
-	rm -rf "$out"/usr/share/{doc,man,locale} "$cache/apt/$suite/cache/archives"
+	rm -rf "$out"/usr/share/{doc,man,locale} "$(apt_dir "$suite")/cache/archives"
 }
