@@ -40,7 +40,7 @@ var (
 )
 
 func observe(method string, code codes.Code, took time.Duration) {
-	if method == healthMethod {
+	if method == healthMethod || method == trafficMethod {
 		return
 	}
 	if code > codes.Unauthenticated {

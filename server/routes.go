@@ -9,7 +9,8 @@ import (
 // routes lists every call that cri-shim does more with than forward.
 func (s *Server) routes() map[string]handler {
 	routes := map[string]handler{
-		healthMethod: s.health,
+		healthMethod:  s.health,
+		trafficMethod: s.traffic.report,
 
 		cri.RuntimeService_CheckpointPod_FullMethodName:       answer(s.checkpointPod),
 		cri.RuntimeService_RestorePod_FullMethodName:          answer(s.restorePod),

@@ -20,9 +20,11 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
+	"github.com/cri-shim/cri-shim/server/internal/cluster"
 	"github.com/cri-shim/cri-shim/server/internal/podsizes"
 	"github.com/cri-shim/cri-shim/server/internal/pulls"
 	"github.com/cri-shim/cri-shim/server/internal/warm"
@@ -48,6 +50,8 @@ type Config struct {
 	StateDir    string
 	Pulls       PullLimits
 	WarmStarts  WarmStarts
+	// Agent is where the agent is served, or nil if the node has none. Serve closes it.
+	Agent net.Listener
 	// Pinner is nil unless CPU pinning is on.
 	Pinner Pinner
 	// Options are added to the gRPC server's own.
@@ -63,8 +67,12 @@ type Server struct {
 	resizing    locker.Locker
 	hostnet     hostnet.Support
 	warm        *warm.Starter
+	cluster     *cluster.State
+	agent       net.Listener
+	remote      transfer.Remote
 	pinner      Pinner
 	options     []grpc.ServerOption
+	traffic     trafficCounter
 
 	// handlers has every unary method that is known. The others are forwarded as streams.
 	handlers map[string]handler
@@ -78,6 +86,9 @@ func New(config Config) *Server {
 	s := &Server{
 		containerd:  config.Containerd,
 		checkpoints: config.Checkpoints,
+		cluster:     cluster.Load(config.StateDir, config.Agent != nil),
+		agent:       config.Agent,
+		remote:      config.WarmStarts.Remote,
 		pinner:      config.Pinner,
 		options:     config.Options,
 		pulls:       pulls.New[pulled](config.Pulls),
@@ -85,7 +96,7 @@ func New(config Config) *Server {
 		hostnet:     hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},
 	}
 	s.hostnet.Install()
-	s.warm = warm.New(config.WarmStarts, s.containerd, s.checkpoints, config.StateDir)
+	s.warm = warm.New(config.WarmStarts, s.containerd, s.checkpoints, s.cluster, config.StateDir)
 	s.handlers = s.routes()
 	s.filters = s.replyFilters()
 	return s
@@ -100,6 +111,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer cancel()
 	background.Go(func() { s.sizes.Retry(ctx) })
 	background.Go(func() { s.sweep(ctx) })
+	background.Go(func() { s.serveAgent(ctx) })
 	s.stopping = ctx
 	front := grpc.NewServer(append(slices.Clone(s.options),
 		grpc.ForceServerCodecV2(frameCodec{}),
@@ -157,6 +169,9 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 		return c.serveStream(stream.Context())
 	})()
 	observe(method, fault.Code(err), time.Since(start))
+	if err == nil {
+		s.traffic.countSuccess(method)
+	}
 	if _, ok := status.FromError(err); !ok {
 		return status.Error(fault.Code(err), err.Error())
 	}

@@ -23,6 +23,8 @@ const (
 	ageFile     = "age.key"
 	signingFile = "signing.key"
 	trustedFile = "trusted.pem"
+	// loginsFile is optional, and in Docker's format.
+	loginsFile = "config.json"
 )
 
 type keys struct {
@@ -48,6 +50,17 @@ func GenerateKeys(dir string) error {
 		os.WriteFile(filepath.Join(dir, signingFile), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: privateDER}), 0o600),
 		os.WriteFile(filepath.Join(dir, trustedFile), pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: publicDER}), 0o600),
 	)
+}
+
+// CheckKeys fails unless the keys can be read. A node that only fetches needs no signing key.
+func (r Remote) CheckKeys() error {
+	if _, err := loadKeys(r.KeysDir); err != nil {
+		return err
+	}
+	if _, err := loadSigningKey(r.KeysDir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // readKeyFile refuses a file with any of the forbidden permissions.

@@ -29,10 +29,11 @@ type Artifact struct {
 	// Registry is the host that has it.
 	Registry string
 
-	ref   store.Ref
-	parts []ocispec.Descriptor
-	repo  *remote.Repository
-	keys  keys
+	ref      store.Ref
+	manifest ocispec.Descriptor
+	parts    []ocispec.Descriptor
+	repo     *remote.Repository
+	keys     keys
 }
 
 func refuse(ref store.Ref, why string) error {
@@ -45,18 +46,18 @@ func (r Remote) Find(ctx context.Context, ref store.Ref) (*Artifact, error) {
 	if err != nil {
 		return nil, err
 	}
-	signed, signature, err := fetchStatement(ctx, repo, ref)
+	found, err := fetchStatement(ctx, repo, ref)
 	if errors.Is(err, errdef.ErrNotFound) {
 		return nil, fault.New(codes.NotFound, "the registry has no checkpoint %s", ref)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("look up %s in the registry: %w", ref, err)
 	}
-	if !k.trusts(signed, signature) {
+	if !k.trusts(found.statement, found.signature) {
 		return nil, refuse(ref, "no key in "+trustedFile+" has signed it")
 	}
 	var s statement
-	err = json.Unmarshal(signed, &s)
+	err = json.Unmarshal(found.statement, &s)
 	switch {
 	case err != nil || s.Type != statementType:
 		return nil, refuse(ref, "it is of a kind that this cri-shim does not read; upgrade cri-shim")
@@ -65,7 +66,7 @@ func (r Remote) Find(ctx context.Context, ref store.Ref) (*Artifact, error) {
 	case s.Size < 0 || len(s.Parts) > maxParts || largestPartBytes(s.Parts) > maxPartBytes:
 		return nil, refuse(ref, "its parts are over the limits")
 	}
-	return &Artifact{ID: s.ID, Size: s.Size, Registry: repo.Reference.Registry, ref: ref, parts: s.Parts, repo: repo, keys: k}, nil
+	return &Artifact{ID: s.ID, Size: s.Size, Registry: repo.Reference.Registry, ref: ref, manifest: found.manifest, parts: s.Parts, repo: repo, keys: k}, nil
 }
 
 func largestPartBytes(parts []ocispec.Descriptor) (largest int64) {
@@ -75,19 +76,27 @@ func largestPartBytes(parts []ocispec.Descriptor) (largest int64) {
 	return largest
 }
 
-func fetchStatement(ctx context.Context, repo *remote.Repository, ref store.Ref) (signed, signature []byte, err error) {
-	_, data, err := oras.FetchBytes(ctx, repo, ref.Name, oras.FetchBytesOptions{MaxBytes: maxDocumentBytes})
+// signedStatement has not been verified yet.
+type signedStatement struct {
+	manifest  ocispec.Descriptor
+	statement []byte
+	signature []byte
+}
+
+func fetchStatement(ctx context.Context, repo *remote.Repository, ref store.Ref) (signedStatement, error) {
+	described, data, err := oras.FetchBytes(ctx, repo, ref.Name, oras.FetchBytesOptions{MaxBytes: maxDocumentBytes})
 	if err != nil {
-		return nil, nil, err
+		return signedStatement{}, err
 	}
 	var manifest ocispec.Manifest
 	err = json.Unmarshal(data, &manifest)
 	if err != nil || manifest.Config.Size > maxDocumentBytes || manifest.Config.Digest.Validate() != nil {
-		return nil, nil, errors.New("it is not a checkpoint")
+		return signedStatement{}, errors.New("it is not a checkpoint")
 	}
-	signature, _ = base64.StdEncoding.DecodeString(manifest.Annotations[signatureAnnotation]) // A garbled one does not verify.
-	signed, err = content.FetchAll(ctx, repo.Blobs(), manifest.Config)
-	return signed, signature, err
+	found := signedStatement{manifest: described}
+	found.signature, _ = base64.StdEncoding.DecodeString(manifest.Annotations[signatureAnnotation]) // A garbled one does not verify.
+	found.statement, err = content.FetchAll(ctx, repo.Blobs(), manifest.Config)
+	return found, err
 }
 
 // Pull puts the checkpoint in the store, whole or not at all. A pod can cause it, so it evicts no named checkpoint.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 
@@ -85,10 +86,7 @@ func (r Remote) open(ref store.Ref) (*remote.Repository, keys, error) {
 	if err != nil {
 		return nil, keys{}, err
 	}
-	logins, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
-	if os.Getenv("HOME") == "" && os.Getenv("DOCKER_CONFIG") == "" { // As under systemd.
-		logins, err = credentials.NewStore("/root/.docker/config.json", credentials.StoreOptions{})
-	}
+	logins, err := r.logins()
 	if err != nil {
 		return nil, keys{}, err
 	}
@@ -99,6 +97,18 @@ func (r Remote) open(ref store.Ref) (*remote.Repository, keys, error) {
 	}
 	k, err := loadKeys(r.KeysDir)
 	return repo, k, err
+}
+
+// logins are those beside the keys, or else Docker's.
+func (r Remote) logins() (credentials.Store, error) {
+	own := filepath.Join(r.KeysDir, loginsFile)
+	if _, err := os.Stat(own); err == nil {
+		return credentials.NewStore(own, credentials.StoreOptions{})
+	}
+	if os.Getenv("HOME") == "" && os.Getenv("DOCKER_CONFIG") == "" { // As under systemd.
+		return credentials.NewStore("/root/.docker/config.json", credentials.StoreOptions{})
+	}
+	return credentials.NewStoreFromDocker(credentials.StoreOptions{})
 }
 
 // partFile keeps one part out of memory.

@@ -40,7 +40,8 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(serveCommand(), containerdConfigCommand(), checkpointCommand(), restoreCommand(), checkpointsCommand(), cpusCommand(), doctorCommand(),
-		configCommand(), versionCommand(), recoverCommand(), checkRemovalCommand())
+		configCommand(), versionCommand(), installCommand(), uninstallCommand())
+	root.AddCommand(recoverCommand(), checkRemovalCommand(), guardInstallCommand(), refreshDropInCommand())
 	return root
 }
 

@@ -2,6 +2,7 @@ package podstate
 
 import (
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -91,8 +92,14 @@ func (p *Pod) AwaitReady() error { return p.advance(Cold, AwaitingReady) }
 // BeginCapture records that the pod has given its signal.
 func (p *Pod) BeginCapture() error { return p.advance(AwaitingReady, Capturing) }
 
-// EndCapture records that the pod has been saved.
-func (p *Pod) EndCapture() error { return p.advance(Capturing, Captured) }
+// EndCapture records that the pod has been saved, and how long that took from its signal.
+func (p *Pod) EndCapture(took time.Duration) error {
+	if err := p.advance(Capturing, Captured); err != nil {
+		return err
+	}
+	p.Events[len(p.Events)-1].Took = took
+	return nil
+}
 
 // RuleOutCapture is for good. A reason is for the pod's owner, and may be nil.
 func (p *Pod) RuleOutCapture(reason *Reason) {

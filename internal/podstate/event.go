@@ -12,7 +12,7 @@ type Event struct {
 	Container      *Attempt       `json:"container,omitempty"`
 	ContainerPhase ContainerPhase `json:"containerPhase,omitempty"`
 	Reason         *Reason        `json:"reason,omitempty"`
-	// Took is how long the start took, for Running.
+	// Took is how long the start took, for Running, or the capture, for Captured.
 	Took   time.Duration `json:"took,omitempty"`
 	Notice string        `json:"notice,omitempty"`
 	// SlowStart stands in for the text of a notice.

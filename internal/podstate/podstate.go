@@ -90,6 +90,8 @@ type Pod struct {
 	Origin  Origin    `json:"origin"`
 	// Name is the pod's namespace/name.
 	Name string `json:"name"`
+	// UID is for Events, and is empty in the records of earlier releases.
+	UID string `json:"uid,omitempty"`
 	// UIDDigest is from DigestUID.
 	UIDDigest string `json:"uidDigest"`
 	// Sandbox is empty until containerd has answered.
@@ -207,6 +209,7 @@ func New(id, boot string, origin Origin, metadata *cri.PodSandboxMetadata, now t
 		Created:    now,
 		Origin:     origin,
 		Name:       metadata.GetNamespace() + "/" + metadata.GetName(),
+		UID:        metadata.GetUid(),
 		UIDDigest:  DigestUID(metadata.GetUid()),
 		Containers: map[string]*Container{},
 	}

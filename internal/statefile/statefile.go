@@ -48,9 +48,14 @@ func (f Format[T]) Read(path string) (T, error) {
 	return value, nil
 }
 
+// Encode returns what Write would put in the file.
+func (f Format[T]) Encode(value T) ([]byte, error) {
+	return json.Marshal(envelope[T]{Version: f.Version, Data: value})
+}
+
 // Write replaces the file at path. Writers of one path must take turns.
 func (f Format[T]) Write(path string, value T) error {
-	data, err := json.Marshal(envelope[T]{Version: f.Version, Data: value})
+	data, err := f.Encode(value)
 	if err != nil {
 		return err
 	}

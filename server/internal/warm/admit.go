@@ -84,12 +84,21 @@ func (s *Starter) isNewPod(ctx context.Context, metadata *cri.PodSandboxMetadata
 	return isNew, nil
 }
 
+// CheckNamespace fails unless the operator has allowed warm starts there.
+func (s *Starter) CheckNamespace(namespace string) error {
+	switch {
+	case slices.Contains(s.config.Namespaces, namespace), s.cluster.AllowsWarmStarts(namespace):
+		return nil
+	case s.cluster.HasAgent():
+		return fmt.Errorf("warm starts are off for namespace %q; run `kubectl label namespace %s cri-shim/warm-start=enabled`", namespace, namespace)
+	}
+	return fmt.Errorf("warm starts are off for namespace %q; add it to warm-start-namespace in cri-shim's configuration on this node", namespace)
+}
+
 // admit returns the request to give containerd and, if the pod can only start cold, the reason.
 func (s *Starter) admit(ctx context.Context, req *cri.RunPodSandboxRequest, isNew bool) (*cri.RunPodSandboxRequest, *podstate.Reason, error) {
-	namespace := req.GetConfig().GetMetadata().GetNamespace()
-	if !slices.Contains(s.config.Namespaces, namespace) {
-		return req, podstate.NewReason(podstate.NotAllowed, podstate.ByNode,
-			fmt.Sprintf("warm starts are off for namespace %q; add it to warm-start-namespace in cri-shim's configuration on this node", namespace)), nil
+	if err := s.CheckNamespace(req.GetConfig().GetMetadata().GetNamespace()); err != nil {
+		return req, podstate.NewReason(podstate.NotAllowed, podstate.ByNode, err.Error()), nil
 	}
 	var reason *podstate.Reason
 	if !isNew {
@@ -101,6 +110,9 @@ func (s *Starter) admit(ctx context.Context, req *cri.RunPodSandboxRequest, isNe
 	}
 	if err := request.lifecycleHooks.CheckNetwork(req.GetConfig()); err != nil {
 		return req, cmp.Or(reason, podstate.NewReason(podstate.Unsupported, podstate.ByPod, err.Error())), nil
+	}
+	if request.usesProbes && !s.cluster.HasAgent() {
+		return req, cmp.Or(reason, podstate.NewReason(podstate.Unsupported, podstate.ByNode, probeNeedsAgent)), nil
 	}
 	// A command may save a manual pod at any time, so each of its sandboxes needs the wrapper.
 	if !isNew && !request.manual {

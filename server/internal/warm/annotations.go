@@ -27,14 +27,18 @@ const (
 	hooksKey     = "cri-shim/runtime-hooks"
 )
 
-// manualValue is the one value of automaticKey that is no ready signal.
-const manualValue = "manual"
+// The values of automaticKey that package ready does not parse.
+const (
+	manualValue = "manual"
+	probeValue  = "probe"
+)
 
 // request is what a pod's annotations ask for.
 type request struct {
-	// ready is set if the pod asks for an automatic checkpoint. Otherwise from may name one.
-	ready *ready.Signal
-	from  store.Ref
+	// ready or usesProbes is set if the pod asks for an automatic checkpoint. Otherwise from may name one.
+	ready      *ready.Signal
+	usesProbes bool
+	from       store.Ref
 	// manual asks that the pod be prepared for a checkpoint by command.
 	manual bool
 	// required turns a cold start into a failure.
@@ -49,7 +53,15 @@ type request struct {
 	lifecycleHooks lifecycle.Hooks
 }
 
-func (r request) isAutomatic() bool { return r.ready != nil }
+func (r request) isAutomatic() bool { return r.ready != nil || r.usesProbes }
+
+// signalName is the ready signal of an automatic pod, in its plain form.
+func (r request) signalName() string {
+	if r.usesProbes {
+		return probeValue
+	}
+	return r.ready.String()
+}
 
 // isOnlyManual reports whether the pod has no checkpoint to look for.
 func (r request) isOnlyManual() bool { return r.manual && r.from.Name == "" }
@@ -116,6 +128,9 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 	case r.manual:
 	case get(fromKey) != "" && get(automaticKey) != "":
 		return r, fmt.Errorf("the pod has both %s and %s; remove one, or set the second to %s", fromKey, automaticKey, manualValue)
+	case strings.EqualFold(get(automaticKey), probeValue):
+		r.usesProbes = true
+		return r, nil
 	case get(automaticKey) != "":
 		signal, err := ready.Parse(get(automaticKey))
 		if err != nil {

@@ -2,6 +2,7 @@ package warm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -17,20 +18,25 @@ const (
 	reviewInterval = time.Second
 	// sandboxCheckInterval is for a sandbox that ended without a call to stop it.
 	sandboxCheckInterval = 30 * time.Second
+	// commandInterval is between runs of a probe's command. It is half of kubelet's shortest period.
+	commandInterval = 500 * time.Millisecond
 )
 
 // wait is one candidate's wait for its signal.
 type wait struct {
 	candidate *candidate
 	lookout   *lookout
-	sensor    *ready.Sensor
-	pacer     *pacer
-	notices   noticeTimer
+	// sensor is that of sensed, the lookout's prober at the last look.
+	sensor  *ready.Sensor
+	sensed  *ready.Prober
+	pacer   *pacer
+	notices noticeTimer
 	// explaining has the notices that are being worked out. That takes time in which the pod must stay watched.
 	explaining sync.WaitGroup
 
 	// lastSeen is the result of the last look that was reviewed.
 	lastSeen         ready.Result
+	lastLook         time.Time
 	lastReview       time.Time
 	lastSandboxCheck time.Time
 }
@@ -48,26 +54,34 @@ func (c *candidate) awaitSignal(ctx context.Context, lastUnready time.Time) (boo
 		}
 		if w.lookout.isOutdated() {
 			w.notices.noteNewContainer()
-		} else if !w.lookout.signal.IsFile() && !w.pacer.isLookDue() {
+		} else if !w.isLookDue() {
 			continue
 		}
-		seen, err := w.lookout.look(ctx)
-		if err != nil || ctx.Err() != nil {
-			continue
+		seen, err := w.look(ctx)
+		if errors.As(err, new(unusableProbes)) {
+			return false, podstate.NewReason(podstate.NotCaptured, podstate.ByPod, err.Error())
 		}
-		if seen.Ready {
+		switch {
+		case errors.Is(err, errNoProbesYet):
+			// kubelet has the probes, and may call the pod ready meanwhile.
+			lastUnready = time.Time{}
+			seen = ready.Result{Detail: err.Error(), LooksLikeMistake: true}
+		case err != nil || ctx.Err() != nil:
+			continue
+		case seen.Ready:
 			return c.judgeSignal(lastUnready)
+		default:
+			lastUnready = time.Now()
 		}
-		lastUnready = time.Now()
 		w.pacer.noteLook(seen)
 		isOver := w.review(ctx, seen)
 		if isOver {
 			return false, nil
 		}
 	}
-	detail := w.lookout.prober.Explain(c.starter.lifetime, w.lastSeen)
+	detail := w.lookout.explain(c.starter.lifetime, w.lastSeen)
 	return false, podstate.NewReason(podstate.NotCaptured, podstate.ByPod,
-		fmt.Sprintf("the ready signal %s did not come within %s: %s", c.request.ready, watchTimeout, detail))
+		fmt.Sprintf("the ready signal %s did not come within %s: %s", c.request.signalName(), watchTimeout, detail))
 }
 
 // judgeSignal is awaitSignal's result for a pod that is ready now.
@@ -82,15 +96,43 @@ func (c *candidate) judgeSignal(lastUnready time.Time) (bool, *podstate.Reason) 
 }
 
 func (c *candidate) newWait() *wait {
-	lookout := c.starter.newLookout(c.pod, *c.request.ready, c.sandbox)
-	sensor := lookout.prober.OpenSensor()
-	return &wait{
+	w := &wait{
 		candidate: c,
-		lookout:   lookout,
-		sensor:    sensor,
-		pacer:     c.starter.pacing.newPacer(sensor),
+		lookout:   c.starter.newLookout(c.pod, c.request, c.sandbox),
+		sensor:    new(ready.Sensor),
+		pacer:     c.starter.pacing.newPacer(),
 		notices:   noticeTimer{lastTold: time.Now()},
 	}
+	w.followProber()
+	return w
+}
+
+func (w *wait) isLookDue() bool {
+	switch {
+	case w.lookout.prober == nil:
+		return time.Since(w.lastLook) >= commandInterval
+	case w.lookout.signal != nil && w.lookout.signal.IsFile():
+		return true
+	}
+	return w.pacer.isLookDue(w.sensor)
+}
+
+func (w *wait) look(ctx context.Context) (ready.Result, error) {
+	seen, err := w.lookout.look(ctx)
+	w.lastLook = time.Now()
+	w.followProber()
+	return seen, err
+}
+
+// followProber moves the sensor to the probe that is now waited for.
+func (w *wait) followProber() {
+	prober := w.lookout.prober
+	if prober == nil || prober == w.sensed {
+		return
+	}
+	w.sensor.Close()
+	w.sensor = prober.OpenSensor()
+	w.sensed = prober
 }
 
 func (w *wait) close() {
@@ -132,8 +174,8 @@ func (w *wait) hasSandboxEnded(ctx context.Context) bool {
 // notify tells this pod's owner, and through the history those who look at a later pod.
 func (w *wait) notify(ctx context.Context, seen ready.Result) error {
 	c := w.candidate
-	noticeStart := fmt.Sprintf("the ready signal %s has not come: ", c.request.ready)
-	notice := noticeStart + w.lookout.prober.Explain(ctx, seen)
+	noticeStart := fmt.Sprintf("the ready signal %s has not come: ", c.request.signalName())
+	notice := noticeStart + w.lookout.explain(ctx, seen)
 	if err := ctx.Err(); err != nil {
 		return err
 	}

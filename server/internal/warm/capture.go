@@ -12,12 +12,8 @@ import (
 	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
-const (
-	// quietTime without a new container is taken to mean that kubelet has started them all.
-	quietTime = time.Second
-	// captureTimeout includes the wait for other checkpoints.
-	captureTimeout = 10 * time.Minute
-)
+// captureTimeout includes the wait for other checkpoints.
+const captureTimeout = 10 * time.Minute
 
 // captureIfFirst captures a pod that has just become ready, unless its template has a checkpoint or has to wait.
 func (c *candidate) captureIfFirst(ctx context.Context) {
@@ -57,9 +53,7 @@ func (c *candidate) captureIfFirst(ctx context.Context) {
 		s.ruleOutCapture(c.transactionID, failure)
 		return
 	}
-	if s.sharing.isOn() {
-		s.sharing.push(ctx, c.ref)
-	}
+	s.Push(ctx, c.ref)
 }
 
 func (c *candidate) capture(ctx context.Context) error {
@@ -108,13 +102,14 @@ func (c *candidate) capture(ctx context.Context) error {
 	if _, err := draft.Commit(); err != nil {
 		return err
 	}
-	_, _ = journal.Update(c.transactionID, (*podstate.Pod).EndCapture) // The checkpoint is there, whatever becomes of the pod.
+	// The checkpoint is there, whatever becomes of the pod.
+	_, _ = journal.Update(c.transactionID, func(pod *podstate.Pod) error { return pod.EndCapture(time.Since(signalled)) })
 	return nil
 }
 
-// describe waits until kubelet seems to have started every container. It returns those that run, and the keys of all.
+// describe waits until kubelet has started every container. It returns those that run, and the keys of all.
 func (c *candidate) describe(ctx context.Context) (ids []string, keys map[string]store.Key, _ error) {
-	if err := c.takeTurnWhenQuiet(ctx); err != nil {
+	if err := c.takeTurnWhenAllStarted(ctx); err != nil {
 		return nil, nil, err
 	}
 	defer c.sandbox.turn.Release(1)
@@ -149,18 +144,4 @@ func (c *candidate) describe(ctx context.Context) (ids []string, keys map[string
 		return nil, nil, errors.New("it has no running container")
 	}
 	return ids, keys, nil
-}
-
-func (c *candidate) takeTurnWhenQuiet(ctx context.Context) error {
-	for {
-		if err := c.sandbox.turn.Acquire(ctx, 1); err != nil {
-			return err
-		}
-		quiet := c.sandbox.sinceLastStart()
-		if quiet >= quietTime {
-			return nil
-		}
-		c.sandbox.turn.Release(1)
-		sleep(ctx, quietTime-quiet) // If ctx has ended, Acquire says so.
-	}
 }

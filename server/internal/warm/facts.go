@@ -42,8 +42,9 @@ func (st *start) gatherFacts(ctx context.Context) (facts, error) {
 	if !needsCheckpoint(st.state, name) {
 		return known, nil
 	}
-	if request.isAutomatic() && slices.ContainsFunc(st.state.All(), (*podstate.Container).HasRun) {
-		seen, err := st.starter.newLookout(st.pod, *request.ready, st.sandbox).look(ctx)
+	// Probes cannot have made the pod ready while one of its containers has yet to start.
+	if request.ready != nil && slices.ContainsFunc(st.state.All(), (*podstate.Container).HasRun) {
+		seen, err := st.starter.newLookout(st.pod, request, st.sandbox).look(ctx)
 		if isTransient(ctx, err) {
 			return known, err
 		}

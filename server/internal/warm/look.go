@@ -19,23 +19,34 @@ type lookout struct {
 	starter   *Starter
 	sandbox   *sandbox
 	sandboxID string
-	signal    ready.Signal
-	prober    *ready.Prober
-	// containers are as of the start that ended at listedAfter. They come from containerd, and so survive a restart.
+	podUID    string
+	network   ready.Network
+	// signal is nil if the pod's probes are its signal. probes is nil until the agent has described them.
+	signal *ready.Signal
+	probes *podProbes
+	// prober is for the port or the file that is waited for. Among probes there may be none at the moment.
+	prober *ready.Prober
+	// containers and running are as of the start that ended at listedAfter. They come from containerd, and so survive a restart.
 	containers  ready.Containers
+	running     map[string]*cri.ContainerStatus
 	listed      bool
 	listedAfter *time.Time
 }
 
-func (s *Starter) newLookout(pod *runtime.Pod, signal ready.Signal, sandbox *sandbox) *lookout {
+func (s *Starter) newLookout(pod *runtime.Pod, request request, sandbox *sandbox) *lookout {
 	namespace, _ := runtime.Namespace(pod.Spec, specs.NetworkNamespace)
-	return &lookout{
+	l := &lookout{
 		starter:   s,
 		sandbox:   sandbox,
 		sandboxID: pod.Status.GetId(),
-		signal:    signal,
-		prober:    ready.NewProber(signal, ready.Network{Namespace: namespace, IPs: pod.IPs()}),
+		podUID:    pod.Config.GetMetadata().GetUid(),
+		network:   ready.Network{Namespace: namespace, IPs: pod.IPs()},
+		signal:    request.ready,
 	}
+	if l.signal != nil {
+		l.prober = ready.NewProber(*l.signal, l.network)
+	}
+	return l
 }
 
 // isOutdated reports whether a container has started since the last look.
@@ -47,30 +58,41 @@ func (l *lookout) isOutdated() bool {
 func (l *lookout) look(ctx context.Context) (ready.Result, error) {
 	if l.isOutdated() {
 		lastStart := l.sandbox.lastStart.Load()
-		containers, err := l.listContainers(ctx)
-		if err != nil {
+		if err := l.listContainers(ctx); err != nil {
 			return ready.Result{}, err
 		}
-		l.containers = containers
 		l.listed = true
 		l.listedAfter = lastStart
+	}
+	if l.signal == nil {
+		return l.lookAtProbes(ctx)
 	}
 	return l.prober.Look(ctx, l.containers), nil
 }
 
+// explain says what was seen instead of the signal. It may run beside a look.
+func (l *lookout) explain(ctx context.Context, seen ready.Result) string {
+	if l.signal == nil {
+		return seen.Detail
+	}
+	return l.prober.Explain(ctx, seen)
+}
+
 // listContainers asks containerd only for what the signal needs.
-func (l *lookout) listContainers(ctx context.Context) (containers ready.Containers, err error) {
+func (l *lookout) listContainers(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	switch {
+	case l.signal == nil:
+		l.running, err = l.runningByName(ctx)
 	case l.signal.IsFile():
-		containers.Pids, err = l.firstProcesses(ctx)
+		l.containers.Pids, err = l.firstProcesses(ctx)
 	case l.signal.HasPortName():
 		var list *cri.ListContainersResponse
 		list, err = l.starter.containerd.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: l.sandboxID}})
-		containers.Ports = ready.NamedPorts(list.GetContainers())
+		l.containers.Ports = ready.NamedPorts(list.GetContainers())
 	}
-	return containers, err
+	return err
 }
 
 func (l *lookout) firstProcesses(ctx context.Context) (pids []int, _ error) {

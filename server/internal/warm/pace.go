@@ -38,7 +38,6 @@ func (p *pacing) slowdown() time.Duration {
 // pacer says when one pod is next looked at.
 type pacer struct {
 	shared *pacing
-	sensor *ready.Sensor
 	timer  *time.Timer
 	// last is the result of the look in the poll at lookedAt.
 	last     ready.Result
@@ -49,9 +48,9 @@ type pacer struct {
 	now time.Duration
 }
 
-func (p *pacing) newPacer(sensor *ready.Sensor) *pacer {
+func (p *pacing) newPacer() *pacer {
 	p.waiting.Add(1)
-	return &pacer{shared: p, sensor: sensor, timer: time.NewTimer(pollInterval), now: time.Since(p.epoch).Truncate(pollInterval)}
+	return &pacer{shared: p, timer: time.NewTimer(pollInterval), now: time.Since(p.epoch).Truncate(pollInterval)}
 }
 
 func (p *pacer) close() {
@@ -74,21 +73,21 @@ func (p *pacer) awaitPoll(ctx context.Context) {
 
 // isLookDue is for a signal with a port. It never lets a client go unnoticed for longer than a poll:
 // a pod that listens is asked after any packet from outside, so the requests that it saves are those that nobody could have overtaken.
-func (p *pacer) isLookDue() bool {
+func (p *pacer) isLookDue(sensor *ready.Sensor) bool {
 	waited := p.now - p.lookedAt
 	slowdown := p.shared.slowdown()
 	if p.last.Connected {
 		share := time.Duration(p.shared.answering.Load()) * pollInterval * slowdown
-		return p.sensor.MayHaveTraffic() || waited >= min(share, maxRequestInterval)
+		return sensor.MayHaveTraffic() || waited >= min(share, maxRequestInterval)
 	}
-	if waited >= closedPortInterval*slowdown || p.sensor.MayListen(p.last) {
+	if waited >= closedPortInterval*slowdown || sensor.MayListen(p.last) {
 		return true
 	}
 	if p.now-p.trafficCheckedAt < closedPortTrafficInterval {
 		return false
 	}
 	p.trafficCheckedAt = p.now
-	return p.sensor.MayHaveTraffic()
+	return sensor.MayHaveTraffic()
 }
 
 func (p *pacer) noteLook(seen ready.Result) {

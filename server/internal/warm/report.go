@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/cri-shim/cri-shim/internal/agentapi"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 )
@@ -33,6 +34,9 @@ var (
 	}, []string{"start"})
 )
 
+// An alert on a counter's increase misses the first event of a series that did not start at zero.
+func init() { checkpointEvents.WithLabelValues("capture_failed") }
+
 // outcomes has the metric's label for each reason that it counts.
 var outcomes = map[podstate.Code]string{
 	podstate.Missing:       "missing",
@@ -45,8 +49,9 @@ var outcomes = map[podstate.Code]string{
 	podstate.NotAllowed:    "not_allowed",
 }
 
-// report is the one sink of every transition. It feeds cri-shim's log, the containers' logs and the metrics.
-func report(pod *podstate.Pod, event podstate.Event) {
+// report is the one sink of every transition. It feeds cri-shim's log, the containers' logs, the metrics and the agent.
+func (s *Starter) report(pod *podstate.Pod, event podstate.Event) {
+	s.reportToAgent(pod, event)
 	switch {
 	case event.Container != nil:
 		slog.Debug("container transition", "pod", pod.Name, "container", event.Container.Name, "phase", event.ContainerPhase)
@@ -105,14 +110,18 @@ func reportRestored(pod *podstate.Pod, event podstate.Event) {
 	}
 	took := event.Took.Round(time.Millisecond)
 	slog.Info("restored container", "pod", pod.Name, "container", event.Container.Name, "checkpoint", pod.Checkpoint.Name, "took", took)
+	tellContainer(event.Container.LogPath, describeRestore(pod, event))
+	if event.Container.LacksRuntimeHook && pod.WantsRuntimeHooks {
+		tellContainer(event.Container.LogPath, missingHookWarning)
+	}
+}
+
+func describeRestore(pod *podstate.Pod, event podstate.Event) string {
 	var age string
 	if !pod.Checkpoint.Created.IsZero() {
 		age = ", taken " + duration.HumanDuration(time.Since(pod.Checkpoint.Created)) + " ago,"
 	}
-	tellContainer(event.Container.LogPath, fmt.Sprintf("restored from checkpoint %s%s in %s", pod.Checkpoint.Name, age, took))
-	if event.Container.LacksRuntimeHook && pod.WantsRuntimeHooks {
-		tellContainer(event.Container.LogPath, missingHookWarning)
-	}
+	return fmt.Sprintf("restored from checkpoint %s%s in %s", pod.Checkpoint.Name, age, event.Took.Round(time.Millisecond))
 }
 
 func reportSlowStart(pod *podstate.Pod, slow podstate.SlowStart) {
@@ -122,16 +131,39 @@ func reportSlowStart(pod *podstate.Pod, slow podstate.SlowStart) {
 	warm := slow.Warm.Round(time.Millisecond)
 	cold := slow.Cold.Round(time.Millisecond)
 	slog.Warn("a warm start was slower than the cold one", "pod", pod.Name, "checkpoint", pod.Checkpoint.Name, "warm", warm, "cold", cold)
-	tellPod(pod, fmt.Sprintf("this warm start took %s, and the cold start of the pod that was captured took %s; if that is usual, remove the annotation %s", warm, cold, automaticKey))
+	tellPod(pod, describeSlowStart(slow))
 }
 
-func reportHookFailure(failure lifecycle.Failure) {
+func describeSlowStart(slow podstate.SlowStart) string {
+	return fmt.Sprintf("this warm start took %s, and the cold start of the pod that was captured took %s; if that is usual, remove the annotation %s",
+		slow.Warm.Round(time.Millisecond), slow.Cold.Round(time.Millisecond), automaticKey)
+}
+
+func (s *Starter) reportRetirement(checkpoint automaticCheckpoint, why string, err error) {
+	checkpointEvents.WithLabelValues("retired").Inc()
+	slog.Warn("retiring a checkpoint", "checkpoint", checkpoint.ref.String(), "reason", why, "error", err)
+	s.cluster.Publish(agentapi.Event{
+		Subject:   checkpoint.pod,
+		Reason:    agentapi.CheckpointRetired,
+		IsWarning: true,
+		Message:   fmt.Sprintf("checkpoint %s is retired, and a later pod is captured in its place: %s", checkpoint.ref, why),
+	})
+}
+
+func (s *Starter) reportHookFailure(failure lifecycle.Failure) {
 	event := "after_restore_failed"
 	if failure.Event == lifecycle.BeforeCapture {
 		event = "before_capture_failed"
 	}
 	checkpointEvents.WithLabelValues(event).Inc()
 	slog.Warn("a lifecycle hook failed", "pod", failure.Pod, "reason", failure.Message)
+	namespace, name, _ := strings.Cut(failure.Pod, "/")
+	s.cluster.Publish(agentapi.Event{
+		Subject:   agentapi.Subject{Namespace: namespace, Name: name, UID: failure.PodUID},
+		Reason:    agentapi.WarmStartNotice,
+		IsWarning: true,
+		Message:   failure.Message,
+	})
 	for _, path := range failure.LogPaths {
 		appendLine(path, failure.Message)
 	}

@@ -2,7 +2,6 @@ package warm
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
@@ -27,10 +27,12 @@ type automaticCheckpoint struct {
 	template string
 	ref      store.Ref
 	id       string
+	// pod is the one whose start has shown something about it.
+	pod agentapi.Subject
 }
 
 func (st *start) automaticCheckpoint(id string) automaticCheckpoint {
-	return automaticCheckpoint{template: templateKey(st.pod.Config), ref: st.checkpointRef(), id: id}
+	return automaticCheckpoint{template: templateKey(st.pod.Config), ref: st.checkpointRef(), id: id, pod: subjectOf(st.state)}
 }
 
 // retireIfAtFault retires an automatic checkpoint that this start has shown to be of no use.
@@ -66,8 +68,7 @@ func (s *Starter) retire(checkpoint automaticCheckpoint, why string, backOff boo
 	})
 	err := s.checkpoints.Store().Retire(checkpoint.ref, checkpoint.id)
 	if isFirst || err != nil {
-		checkpointEvents.WithLabelValues("retired").Inc()
-		slog.Warn("retiring a checkpoint", "checkpoint", checkpoint.ref.String(), "reason", why, "error", err)
+		s.reportRetirement(checkpoint, why, err)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/procs"
+	"github.com/cri-shim/cri-shim/server/internal/cluster"
 )
 
 const (
@@ -28,8 +29,9 @@ const (
 
 // sharing moves checkpoints between the store and the registry.
 type sharing struct {
-	remote transfer.Remote
-	store  *store.Store
+	remote  transfer.Remote
+	store   *store.Store
+	cluster *cluster.State
 
 	// lifetime bounds the downloads, which outlive the starts that began them.
 	lifetime context.Context
@@ -49,8 +51,14 @@ type download struct {
 	err  error
 }
 
-func newSharing(remote transfer.Remote, checkpoints *store.Store) *sharing {
-	s := &sharing{remote: remote, store: checkpoints, slots: semaphore.NewWeighted(maxParallelDownloads), downloads: map[store.Ref]*download{}}
+func newSharing(remote transfer.Remote, checkpoints *store.Store, cluster *cluster.State) *sharing {
+	s := &sharing{
+		remote:    remote,
+		store:     checkpoints,
+		cluster:   cluster,
+		slots:     semaphore.NewWeighted(maxParallelDownloads),
+		downloads: map[store.Ref]*download{},
+	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	return s
 }
@@ -74,6 +82,9 @@ func (s *sharing) fetch(ctx context.Context, ref store.Ref, retired []string) er
 	}
 	if slices.Contains(retired, artifact.ID) {
 		return fmt.Errorf("the registry's checkpoint %s has been retired", ref)
+	}
+	if s.cluster.IsDeleted(artifact.ID) {
+		return fmt.Errorf("checkpoint %s has been deleted", ref)
 	}
 	d, err := s.join(ref, artifact)
 	if err != nil {
@@ -140,9 +151,17 @@ func (s *sharing) download(ref store.Ref, artifact *transfer.Artifact) error {
 		slog.Warn("could not fetch a checkpoint", "checkpoint", ref.String(), "error", err)
 		return err
 	}
+	s.cluster.NoteInRegistry(ref, artifact.ID)
 	checkpointEvents.WithLabelValues("fetched").Inc()
 	slog.Info("fetched a checkpoint", "checkpoint", ref.String())
 	return nil
+}
+
+// Push shares a new checkpoint with the other nodes, if there is a registry.
+func (s *Starter) Push(ctx context.Context, ref store.Ref) {
+	if s.sharing.isOn() {
+		s.sharing.push(ctx, ref)
+	}
 }
 
 func (s *sharing) push(ctx context.Context, ref store.Ref) {
@@ -162,6 +181,7 @@ func (s *sharing) push(ctx context.Context, ref store.Ref) {
 		slog.Warn("could not push a checkpoint", "checkpoint", ref.String(), "error", err)
 		return
 	}
+	s.cluster.NoteInRegistry(ref, lease.ID)
 	checkpointEvents.WithLabelValues("pushed").Inc()
 	slog.Info("pushed a checkpoint", "checkpoint", ref.String())
 }

@@ -56,7 +56,7 @@ func (st *start) runUnrecorded(ctx context.Context, listed *cri.Container, forwa
 		return err
 	}
 	for _, event := range pod.TakeEvents() {
-		report(pod, event)
+		st.starter.report(pod, event)
 	}
 	return forward()
 }

@@ -16,12 +16,13 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/server/internal/cluster"
 	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 )
 
 // Config is the operator's.
 type Config struct {
-	// Namespaces are those whose pods may ask. With none, warm starts are off.
+	// Namespaces are those whose pods may ask, beside those that have the label.
 	Namespaces []string
 	// Remote has no Repository unless checkpoints are shared between nodes.
 	Remote transfer.Remote
@@ -45,6 +46,7 @@ type Starter struct {
 	config      Config
 	containerd  *runtime.Client
 	checkpoints *checkpoint.Manager
+	cluster     *cluster.State
 	journal     journal
 	history     *history
 	heartbeat   *heartbeat
@@ -61,24 +63,25 @@ type Starter struct {
 }
 
 // New returns a Starter that goes on with what an earlier one left in stateDir. It does not wait for containerd.
-func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Manager, stateDir string) *Starter {
+func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Manager, cluster *cluster.State, stateDir string) *Starter {
 	s := &Starter{
 		config:      config,
 		containerd:  containerd,
 		checkpoints: checkpoints,
+		cluster:     cluster,
 		journal:     checkpoints.Transactions(),
 		history:     loadHistory(filepath.Join(stateDir, "templates")),
 		heartbeat:   &heartbeat{path: filepath.Join(stateDir, "watching")},
 		pacing:      &pacing{epoch: time.Now()},
-		sharing:     newSharing(config.Remote, checkpoints.Store()),
+		sharing:     newSharing(config.Remote, checkpoints.Store(), cluster),
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
-	checkpoints.Transactions().SetSink(report)
+	checkpoints.Transactions().SetSink(s.report)
 	s.lifecycle = lifecycle.NewRunner(lifecycle.Config{
 		Containerd:  containerd,
 		Checkpoints: checkpoints,
 		Dir:         filepath.Join(stateDir, "lifecycle-hooks"),
-		Report:      reportHookFailure,
+		Report:      s.reportHookFailure,
 	})
 	checkpoints.SetCaptureHooks(s.lifecycle.BeginCapture)
 	s.resumeWatches()

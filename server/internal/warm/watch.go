@@ -2,8 +2,6 @@ package warm
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -106,8 +104,8 @@ func (s *Starter) newCandidate(ctx context.Context, state *podstate.Pod) (*candi
 		return nil, err
 	}
 	namespace := pod.Config.GetMetadata().GetNamespace()
-	if !slices.Contains(s.config.Namespaces, namespace) {
-		return nil, errors.New("its namespace is no longer listed")
+	if err := s.CheckNamespace(namespace); err != nil {
+		return nil, err
 	}
 	return &candidate{
 		starter:       s,

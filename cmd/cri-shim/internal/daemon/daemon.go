@@ -88,7 +88,14 @@ func serve(ctx context.Context, s *settings.Settings, listener net.Listener, con
 		config.Pinner = monitor.plugin
 		background.Go(func() { monitor.plugin.Run(backgroundCtx) })
 	}
+	if s.AgentSocket != "" {
+		config.Agent, err = server.Listen(ctx, s.AgentSocket)
+		if err != nil {
+			slog.Error("going on without the agent, since the node needs its CRI more", "error", err)
+		}
+	}
 	monitor.server = server.New(config)
+	monitor.registerGauges()
 	if s.MetricsAddress != "" {
 		stop, err := monitor.serveHTTP(ctx, s.MetricsAddress)
 		if err != nil {

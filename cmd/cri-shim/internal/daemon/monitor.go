@@ -68,7 +68,6 @@ func (m *monitor) serveHTTP(ctx context.Context, address string) (stop func(), e
 	if err != nil {
 		return nil, fmt.Errorf("serve metrics: %w", err)
 	}
-	m.registerGauges()
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.DefaultGatherer, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.Handle("GET /healthz", probe(m.healthy))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -43,6 +44,8 @@ func found(v verdict, format string, args ...any) finding {
 }
 
 type feature struct {
+	// ID is for a node's label.
+	ID    string `json:"id"`
 	Name  string `json:"name"`
 	Works bool   `json:"works"`
 	// Needs names the checks that stand in the way.
@@ -115,16 +118,16 @@ func Examine(ctx context.Context, s *settings.Settings) *Report {
 func (r *Report) addFeatures() {
 	forwarding := []string{"containerd", "cri-shim"}
 	checkpoints := slices.Concat(forwarding, []string{"drop-in", "runc", "criu", "criu-dump", "kernel", "cgroups"})
-	r.addFeature("forwarding, pull limits and pod resize", forwarding)
-	r.addFeature("user namespaces on the host network", forwarding, "userns")
-	r.addFeature("checkpoint and restore", checkpoints)
-	r.addFeature("checkpoints of non-root processes", checkpoints, "capabilities")
-	r.addFeature("CPU pinning", forwarding, "nri", "cpu-pinning")
+	r.addFeature("forwarding", "forwarding, pull limits and pod resize", forwarding)
+	r.addFeature("host-network-user-namespaces", "user namespaces on the host network", forwarding, "userns")
+	r.addFeature("checkpoint", "checkpoint and restore", checkpoints)
+	r.addFeature("non-root-checkpoint", "checkpoints of non-root processes", checkpoints, "capabilities")
+	r.addFeature("cpu-pinning", "CPU pinning", forwarding, "nri", "cpu-pinning")
 }
 
 // addFeature notes a feature that needs some checks not to fail, and others to pass without a warning.
-func (r *Report) addFeature(name string, mustNotFail []string, mustPass ...string) {
-	f := feature{Name: name}
+func (r *Report) addFeature(id, name string, mustNotFail []string, mustPass ...string) {
+	f := feature{ID: id, Name: name}
 	for _, c := range r.Checks {
 		failed := c.Verdict == fail && slices.Contains(mustNotFail, c.Name)
 		notPassed := c.Verdict != pass && slices.Contains(mustPass, c.Name)
@@ -134,6 +137,19 @@ func (r *Report) addFeature(name string, mustNotFail []string, mustPass ...strin
 	}
 	f.Works = len(f.Needs) == 0
 	r.Features = append(r.Features, f)
+}
+
+// Summary says which features work, and what the checks that failed or warned have found.
+func (r *Report) Summary() (features []agentapi.Feature, notes []string) {
+	for _, f := range r.Features {
+		features = append(features, agentapi.Feature{ID: f.ID, Works: f.Works})
+	}
+	for _, c := range r.Checks {
+		if c.Verdict == fail || c.Verdict == warn {
+			notes = append(notes, c.Name+": "+c.Detail)
+		}
+	}
+	return features, notes
 }
 
 // Show prints the report for a person.

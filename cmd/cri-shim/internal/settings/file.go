@@ -22,7 +22,7 @@ import (
 const maxFileBytes = 1 << 20
 
 func (s *Settings) loadFile() error {
-	path := cmp.Or(s.file, defaultFile)
+	path := cmp.Or(s.file, DefaultFile)
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) && s.file == "" {
 		return nil
@@ -40,11 +40,21 @@ func (s *Settings) loadFile() error {
 	case bytes.IndexByte(data, 0) >= 0:
 		return fmt.Errorf("%s is not UTF-8 text; save it as UTF-8, not UTF-16", path)
 	}
+	s.fileContent = data
 	if line, err := s.apply(bytes.TrimPrefix(data, []byte("\uFEFF"))); err != nil {
 		return fmt.Errorf("%s:%d: %w", path, line, err)
 	}
 	return nil
 }
+
+// FileContent returns the file that was loaded, if one was.
+func (s *Settings) FileContent() []byte { return slices.Clone(s.fileContent) }
+
+// HasOtherFile reports whether --config names a file other than the default.
+func (s *Settings) HasOtherFile() bool { return s.file != "" && s.file != DefaultFile }
+
+// IsInFile reports whether the file has the key.
+func (s *Settings) IsInFile(key string) bool { return s.fileKeys[key] }
 
 // apply returns the line of any error.
 func (s *Settings) apply(data []byte) (line int, err error) {
@@ -59,7 +69,7 @@ func (s *Settings) apply(data []byte) (line int, err error) {
 	}
 	var parser unstable.Parser
 	parser.Reset(data)
-	seen := map[string]bool{}
+	s.fileKeys = map[string]bool{}
 	for parser.NextExpression() {
 		entry := parser.Expression()
 		var key []string
@@ -71,10 +81,10 @@ func (s *Settings) apply(data []byte) (line int, err error) {
 		if entry.Kind != unstable.KeyValue {
 			return line, fmt.Errorf("there is no section [%.64s]; put every key at the top, spelled like its flag", name)
 		}
-		if seen[name] {
+		if s.fileKeys[name] {
 			return line, fmt.Errorf("%s is set twice; remove one", name)
 		}
-		seen[name] = true
+		s.fileKeys[name] = true
 		if err := s.set(name, entry.Value()); err != nil {
 			return line, err
 		}

@@ -22,13 +22,15 @@ import (
 	"github.com/cri-shim/cri-shim/server"
 )
 
-const defaultFile = "/etc/cri-shim/config.toml"
+// DefaultFile is read if it exists, unless another is named.
+const DefaultFile = "/etc/cri-shim/config.toml"
 
 // Settings configure the daemon.
 type Settings struct {
 	Listen          string
 	Containerd      string
 	StateDir        string
+	AgentSocket     string
 	Checkpoints     checkpoint.Limits
 	Pulls           server.PullLimits
 	WarmStarts      server.WarmStarts
@@ -40,6 +42,9 @@ type Settings struct {
 	logLevel  string
 	logFormat string
 	file      string
+	// fileContent and fileKeys are those of the file that was loaded.
+	fileContent []byte
+	fileKeys    map[string]bool
 	// flags has one flag for each key of the file.
 	flags *pflag.FlagSet
 }
@@ -52,6 +57,7 @@ func New() *Settings {
 	f.StringVar(&s.Listen, "listen", "/run/cri-shim/cri-shim.sock", "`socket` to serve the CRI on")
 	f.StringVar(&s.Containerd, "containerd", "/run/containerd/containerd.sock", "containerd's `socket`")
 	f.StringVar(&s.StateDir, "state-dir", "/var/lib/cri-shim", "`directory` for cri-shim's own state")
+	f.StringVar(&s.AgentSocket, "agent-socket", "", "`socket` to serve the agent on, which the chart sets; off if empty")
 	f.IntVar(&s.Checkpoints.Parallel, "max-parallel-checkpoints", 2, "pods that may be checkpointed at once; others wait, running")
 	s.Checkpoints.Volumes = 4 << 30
 	f.Var((*sizeValue)(&s.Checkpoints.Volumes), "max-volume-size", "bytes of /dev/shm and emptyDirs that a checkpoint may hold, unless its request says otherwise")
@@ -109,12 +115,17 @@ func (s *Settings) checkWarmStarts() error {
 
 // AddFlags gives a command --config and the named flags, or all if none is named.
 func (s *Settings) AddFlags(flags *pflag.FlagSet, names ...string) {
-	flags.StringVar(&s.file, "config", "", "configuration `file` (default "+defaultFile+", if it exists)")
+	s.AddFileFlag(flags, "configuration `file` (default "+DefaultFile+", if it exists)")
 	s.flags.VisitAll(func(f *pflag.Flag) {
 		if len(names) == 0 || slices.Contains(names, f.Name) {
 			flags.AddFlag(f)
 		}
 	})
+}
+
+// AddFileFlag gives a command --config alone.
+func (s *Settings) AddFileFlag(flags *pflag.FlagSet, usage string) {
+	flags.StringVar(&s.file, "config", "", usage)
 }
 
 // Load adds the file's settings to those given as flags, and checks them all.
@@ -136,6 +147,12 @@ func (s *Settings) Load() error {
 func (s *Settings) check() (err error) {
 	for _, socket := range []*string{&s.Listen, &s.Containerd, &s.Pinning.Socket} {
 		*socket, err = runtime.SocketPath(*socket)
+		if err != nil {
+			return err
+		}
+	}
+	if s.AgentSocket != "" {
+		s.AgentSocket, err = runtime.SocketPath(s.AgentSocket)
 		if err != nil {
 			return err
 		}

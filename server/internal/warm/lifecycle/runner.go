@@ -25,6 +25,7 @@ const (
 type Failure struct {
 	// Pod is namespace/name.
 	Pod     string
+	PodUID  string
 	Event   Event
 	Message string
 	// LogPaths are those of the containers that the hook is for.
@@ -111,7 +112,7 @@ func (t *task) wait(ctx context.Context) error {
 }
 
 func (r *Runner) report(pod *runtime.Pod, event Event, message string, containers []container) {
-	failure := Failure{Pod: pod.Name(), Event: event, Message: message}
+	failure := Failure{Pod: pod.Name(), PodUID: pod.Config.GetMetadata().GetUid(), Event: event, Message: message}
 	for _, c := range containers {
 		failure.LogPaths = append(failure.LogPaths, c.LogPath)
 	}

@@ -1,9 +1,11 @@
 package ready
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"strings"
@@ -20,7 +22,7 @@ func unverifiedTLS() *tls.Config {
 }
 
 // send makes one GET over conn, and follows no redirect.
-func send(ctx context.Context, conn net.Conn, scheme kind, path string) (*http.Response, error) {
+func send(ctx context.Context, conn net.Conn, scheme kind, path string, header *http.Header) (*http.Response, error) {
 	dial := dialOnce(conn)
 	transport := &http.Transport{
 		DialContext:            func(context.Context, string, string) (net.Conn, error) { return dial() },
@@ -35,12 +37,16 @@ func send(ctx context.Context, conn net.Conn, scheme kind, path string) (*http.R
 		return nil, err
 	}
 	req.Header = http.Header{"User-Agent": {userAgent}, "Accept": {"*/*"}}
+	if header != nil {
+		maps.Copy(req.Header, *header)
+		req.Host = cmp.Or(header.Get("Host"), req.Host)
+	}
 	return transport.RoundTrip(req)
 }
 
 // get takes a redirect for success, like kubelet. It fails if there is no answer.
-func get(ctx context.Context, conn net.Conn, scheme kind, path string) (Result, error) {
-	resp, err := send(ctx, conn, scheme, path)
+func get(ctx context.Context, conn net.Conn, scheme kind, path string, header *http.Header) (Result, error) {
+	resp, err := send(ctx, conn, scheme, path, header)
 	if err != nil {
 		return Result{}, err
 	}

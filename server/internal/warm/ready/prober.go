@@ -106,7 +106,7 @@ func (s Signal) ask(ctx context.Context, conn net.Conn, port uint16) Result {
 	var err error
 	switch s.kind {
 	case kindHTTP, kindHTTPS:
-		seen, err = get(ctx, conn, s.kind, s.path)
+		seen, err = get(ctx, conn, s.kind, s.path, s.header)
 	case kindGRPC:
 		seen, err = checkHealth(ctx, conn, s.path)
 	default:

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -45,6 +46,14 @@ type Signal struct {
 	portName string
 	// path is a file, an HTTP request's path and query, or a gRPC service after a slash.
 	path string
+	// header is a probe's. It is a pointer so that signals can be compared.
+	header *http.Header
+}
+
+// WithHeader returns the signal with more headers for its HTTP request.
+func (s Signal) WithHeader(header http.Header) Signal {
+	s.header = &header
+	return s
 }
 
 // String returns the signal in its plain form.
@@ -111,10 +120,12 @@ func unknownKindError(text, word string) error {
 	switch strings.ToLower(word) {
 	case "true", "yes", "on", "enabled", "auto":
 		return errors.New("it must say how to tell that the pod is ready; write a signal such as " + examples)
+	case "probes", "readiness", "readinessprobe", "readiness-probe", "ready":
+		return errors.New("to use the pod's readiness probes, write probe")
 	case "false", "no", "off", "disabled":
 		return errors.New("it cannot turn warm starts off; remove the annotation")
 	}
-	return fmt.Errorf("%.32q is no kind of ready signal; write one such as %s, or manual", word, examples)
+	return fmt.Errorf("%.32q is no kind of ready signal; write one such as %s, or probe or manual", word, examples)
 }
 
 func parseFile(path string) (Signal, error) {

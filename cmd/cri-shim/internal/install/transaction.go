@@ -1,0 +1,202 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/runtime"
+)
+
+const (
+	journalPath = "/var/lib/cri-shim-install-journal.json"
+	// backupSuffix names a hard link to a file as it was. Putting that back takes no disk space, and keeps its owner and label.
+	backupSuffix = ".cri-shim-old"
+	// unitTimeout is for each call to systemd in a rollback.
+	unitTimeout = 2 * time.Minute
+)
+
+var journalFile = statefile.Format[transaction]{Version: 1, Durable: true}
+
+// transaction is the journal of an installation or a removal. It exists from before the first change until the commit.
+type transaction struct {
+	Owner    process   `json:"owner"`
+	Deadline time.Time `json:"deadline"`
+	Layout   layout    `json:"layout"`
+	// GuardBinary is a copy that was made for the guard, if one was.
+	GuardBinary     string         `json:"guardBinary,omitempty"`
+	DaemonWasActive bool           `json:"daemonWasActive"`
+	Files           []journalEntry `json:"files"`
+	// KubeletInvocation is systemd's ID for the kubelet that ran at the beginning.
+	KubeletInvocation string `json:"kubeletInvocation"`
+	// Restarted are the units that may have read the new files.
+	Restarted []string `json:"restarted,omitempty"`
+}
+
+type journalEntry struct {
+	Path    string `json:"path"`
+	Role    role   `json:"role"`
+	Existed bool   `json:"existed"`
+}
+
+func newTransaction(p *plan, timeout time.Duration) *transaction {
+	t := &transaction{Owner: thisProcess(), Deadline: time.Now().Add(timeout), Layout: p.layout, DaemonWasActive: p.daemonWasActive}
+	for _, s := range p.stages {
+		for _, f := range s.files {
+			_, err := os.Lstat(f.target())
+			t.Files = append(t.Files, journalEntry{Path: f.target(), Role: f.Role, Existed: err == nil})
+		}
+	}
+	return t
+}
+
+// begin returns once the guard runs, and would also run after a reboot.
+func (t *transaction) begin(ctx context.Context, binary string) error {
+	// A commit that was cut short may have left some, of files that have changed since.
+	if err := t.removeBackups(); err != nil {
+		return err
+	}
+	kubelet, err := showUnit(ctx, t.Layout.KubeletUnit)
+	if err != nil {
+		return err
+	}
+	t.KubeletInvocation = kubelet.invocation
+	guard, err := t.guardFiles(binary)
+	if err != nil {
+		return err
+	}
+	if err := journalFile.Write(journalPath, *t); err != nil {
+		return err
+	}
+	return startGuard(ctx, guard)
+}
+
+func (t *transaction) change(ctx context.Context, files []file) error {
+	if len(files) == 0 {
+		return nil
+	}
+	for _, f := range files {
+		err := os.Link(f.target(), f.target()+backupSuffix)
+		if err == nil {
+			err = statefile.Sync(filepath.Dir(f.target()))
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if err := f.apply(); err != nil {
+			return err
+		}
+	}
+	return systemctl(ctx, "daemon-reload")
+}
+
+func (t *transaction) restart(ctx context.Context, unit string) error {
+	t.Restarted = append(t.Restarted, unit)
+	if err := journalFile.Write(journalPath, *t); err != nil {
+		return err
+	}
+	return restartUnit(ctx, unit)
+}
+
+func (t *transaction) commit(ctx context.Context) error {
+	if err := journalFile.Remove(journalPath); err != nil {
+		return err
+	}
+	// Neither does harm if it stays, and the next transaction removes them.
+	_ = t.removeBackups()
+	_ = t.removeGuard(context.WithoutCancel(ctx))
+	return nil
+}
+
+func (t *transaction) removeBackups() (err error) {
+	for _, f := range t.Files {
+		if exists(f.Path + backupSuffix) {
+			err = errors.Join(err, removeFile(f.Path+backupSuffix))
+		}
+	}
+	return err
+}
+
+// rollBack may be cut short and repeated at any point. The journal stays until every file is back.
+func (t *transaction) rollBack(ctx context.Context) error {
+	if !t.DaemonWasActive {
+		// This comes first, while the binary that thaws pods is still there.
+		stopDaemon(ctx)
+	}
+	filesErr := t.restoreFiles()
+	unitsErr := t.restartUnits(ctx)
+	if filesErr != nil {
+		return errors.Join(filesErr, unitsErr)
+	}
+	return errors.Join(unitsErr, journalFile.Remove(journalPath), t.removeGuard(ctx))
+}
+
+func (t *transaction) restoreFiles() (err error) {
+	hasClones := len(runtime.ContainersOnTwins()) > 0
+	for _, f := range slices.Backward(t.Files) {
+		switch {
+		case f.Existed:
+			err = errors.Join(err, restoreBackup(f.Path))
+		case hasClones && f.Role.isNeededByClones():
+		case exists(f.Path):
+			err = errors.Join(err, removeFile(f.Path))
+		}
+	}
+	return err
+}
+
+// restoreBackup finds none if the file was never changed, or is back already.
+func restoreBackup(path string) error {
+	if _, err := os.Lstat(path + backupSuffix); err != nil {
+		return nil //nolint:nilerr // There is nothing to put back.
+	}
+	if err := os.Rename(path+backupSuffix, path); err != nil {
+		return err
+	}
+	// A rename between two links to one file leaves both.
+	return errors.Join(removeFile(path+backupSuffix), statefile.Sync(filepath.Dir(path)))
+}
+
+// restartUnits goes on after a failure, and ends by making sure that kubelet runs.
+func (t *transaction) restartUnits(ctx context.Context) error {
+	err := withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "daemon-reload") })
+	for _, unit := range t.Restarted {
+		isDaemon := unit == serviceUnit || unit == socketUnit
+		if !isDaemon || t.DaemonWasActive {
+			err = errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return restartUnit(ctx, unit) }))
+		}
+	}
+	// systemd or a reboot may have started kubelet with the new files, before the journal said so.
+	if !slices.Contains(t.Restarted, t.Layout.KubeletUnit) && t.mayKubeletHaveNewFiles(ctx) {
+		err = errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return restartUnit(ctx, t.Layout.KubeletUnit) }))
+	}
+	if !t.DaemonWasActive {
+		stopDaemon(ctx) // A kubelet that was restarted meanwhile may have pulled it in again.
+	}
+	return err
+}
+
+// mayKubeletHaveNewFiles is true unless kubelet has run without a break since the transaction began.
+func (t *transaction) mayKubeletHaveNewFiles(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, unitTimeout)
+	defer cancel()
+	unit, err := showUnit(ctx, t.Layout.KubeletUnit)
+	return err != nil || !unit.isActive() || unit.invocation != t.KubeletInvocation
+}
+
+func withUnitTimeout(ctx context.Context, act func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, unitTimeout)
+	defer cancel()
+	return act(ctx)
+}
+
+// stopDaemon ignores errors, since the units need not exist.
+func stopDaemon(ctx context.Context) {
+	_ = withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "stop", socketUnit, serviceUnit) })
+	_ = withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "reset-failed", serviceUnit) })
+}

@@ -1,0 +1,20 @@
+package server
+
+import (
+	"context"
+
+	"github.com/cri-shim/cri-shim/server/internal/cluster"
+)
+
+func (s *Server) serveAgent(ctx context.Context) {
+	if s.agent == nil {
+		return
+	}
+	cluster.Serve(ctx, s.agent, s.cluster, cluster.Config{
+		Containerd:     s.containerd,
+		Checkpoints:    s.checkpoints,
+		Remote:         s.remote,
+		CheckNamespace: s.warm.CheckNamespace,
+		Push:           s.warm.Push,
+	})
+}

@@ -1,0 +1,90 @@
+package cluster
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+)
+
+// NoteRestore counts a pod that was restored from the checkpoint with this ID.
+func (s *State) NoteRestore(id string) {
+	s.changeUsage(id, func(u *agentapi.Usage) { u.Restores++ })
+}
+
+// NoteInRegistry records that the checkpoint with this ID was pushed or fetched.
+func (s *State) NoteInRegistry(ref store.Ref, id string) {
+	s.changeUsage(id, func(u *agentapi.Usage) { u.InRegistry = true })
+	if !s.IsDeleted(id) {
+		return
+	}
+	// Its object was deleted during the push, when the registry had nothing to delete.
+	object := agentapi.Object{Namespace: ref.Namespace, Name: ref.Name, IDs: []string{id}}
+	s.deletions.change(func(d deletions) deletions {
+		d.Pending = appendBounded(d.Pending, maxPendingDeletions, pendingDeletion{Object: object, Since: time.Now()})
+		return d
+	})
+}
+
+func (s *State) changeUsage(id string, edit func(*agentapi.Usage)) {
+	if !s.hasAgent {
+		return
+	}
+	s.usage.change(func(old map[string]agentapi.Usage) map[string]agentapi.Usage {
+		all := map[string]agentapi.Usage{}
+		maps.Copy(all, old)
+		usage := all[id]
+		edit(&usage)
+		all[id] = usage
+		return all
+	})
+}
+
+// listCopies also forgets the usage of what has left the store.
+func (s *Service) listCopies(ctx context.Context, _ agentapi.Empty) ([]agentapi.Copy, error) {
+	// A capture records its request under this lock, so no copy is listed without it.
+	s.listing.Lock()
+	defer s.listing.Unlock()
+	// Usage is recorded only for what is in the store, so whatever is in this and not in the list is gone.
+	gone := maps.Clone(s.state.usage.get())
+	entries, err := s.config.Checkpoints.Store().List()
+	if err != nil {
+		return nil, err
+	}
+	usage := s.state.usage.get()
+	workloads := map[string]string{}
+	copies := make([]agentapi.Copy, 0, len(entries))
+	for _, entry := range entries {
+		delete(gone, entry.ID)
+		if s.state.IsDeleted(entry.ID) {
+			s.removeLateCopy(entry)
+			continue
+		}
+		workload, isKnown := s.workloads[entry.ID]
+		if !isKnown {
+			workload, _ = entry.Workload(ctx) // A damaged checkpoint is listed too, so that it can be deleted.
+		}
+		workloads[entry.ID] = workload
+		copies = append(copies, agentapi.Copy{
+			Namespace: entry.Namespace,
+			Name:      entry.Name,
+			ID:        entry.ID,
+			Workload:  workload,
+			SizeBytes: entry.Size,
+			Created:   entry.Created,
+			Damage:    entry.Damage,
+			Usage:     usage[entry.ID],
+		})
+	}
+	s.workloads = workloads
+	s.state.usage.change(func(old map[string]agentapi.Usage) map[string]agentapi.Usage {
+		kept := maps.Clone(old)
+		for id := range gone {
+			delete(kept, id)
+		}
+		return kept
+	})
+	return copies, nil
+}

@@ -1,0 +1,127 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+const (
+	// maxDeletedIDs and maxPendingDeletions drop the oldest.
+	maxDeletedIDs       = 4096
+	maxPendingDeletions = 1024
+	// registryRetryTime is how long a registry that is away is asked again.
+	registryRetryTime = 24 * time.Hour
+	registryTimeout   = 30 * time.Second
+)
+
+// deletions are those of Checkpoint objects.
+type deletions struct {
+	// IDs are of checkpoints that must not come back from a registry which has kept them.
+	IDs []string `json:"ids,omitempty"`
+	// Pending have yet to be deleted from the registry.
+	Pending []pendingDeletion `json:"pending,omitempty"`
+}
+
+type pendingDeletion struct {
+	Object agentapi.Object `json:"object"`
+	Since  time.Time       `json:"since"`
+}
+
+// IsDeleted reports whether the checkpoint with this ID belonged to an object that has been deleted.
+func (s *State) IsDeleted(id string) bool { return slices.Contains(s.deletions.get().IDs, id) }
+
+// appendBounded returns a new slice, without the oldest items beyond limit.
+func appendBounded[T any](items []T, limit int, more ...T) []T {
+	all := slices.Concat(items, more)
+	return all[max(0, len(all)-limit):]
+}
+
+// deleteObject goes by ID, so that a newer checkpoint of the same name stays.
+func (s *Service) deleteObject(_ context.Context, object agentapi.Object) (agentapi.Empty, error) {
+	ref := store.Ref{Namespace: object.Namespace, Name: object.Name}
+	if ref.Check() != nil || len(object.IDs) == 0 {
+		return agentapi.Empty{}, nil // No node has had a copy.
+	}
+	s.state.deletions.change(func(d deletions) deletions {
+		// A damaged checkpoint has no ID.
+		ids := slices.DeleteFunc(slices.Clone(object.IDs), func(id string) bool { return id == "" || slices.Contains(d.IDs, id) })
+		d.IDs = appendBounded(d.IDs, maxDeletedIDs, ids...)
+		if s.config.Remote.Repository != "" && len(ids) > 0 {
+			d.Pending = appendBounded(d.Pending, maxPendingDeletions, pendingDeletion{Object: object, Since: time.Now()})
+		}
+		return d
+	})
+	// The store comes first, since that may be what frees room on a full disk.
+	var err error
+	for _, id := range object.IDs {
+		err = errors.Join(err, s.config.Checkpoints.Store().Retire(ref, id))
+	}
+	select {
+	case s.deletionAdded <- struct{}{}:
+	default:
+	}
+	return agentapi.Empty{}, errors.Join(err, s.state.deletions.flush())
+}
+
+// removeLateCopy removes what a download that was under way at the deletion has brought since.
+func (s *Service) removeLateCopy(entry store.Entry) {
+	if err := s.config.Checkpoints.Store().Retire(entry.Ref, entry.ID); err != nil {
+		slog.Warn("could not remove a deleted checkpoint", "checkpoint", entry.String(), "error", err)
+	}
+}
+
+// deleteFromRegistry tries each pending deletion once.
+func (s *Service) deleteFromRegistry(ctx context.Context) {
+	for _, pending := range s.state.deletions.get().Pending {
+		object := pending.Object
+		err := s.deleteArtifact(ctx, object)
+		if ctx.Err() != nil {
+			return
+		}
+		isRefused := fault.Code(err) == codes.PermissionDenied
+		if err != nil && !isRefused && time.Since(pending.Since) < registryRetryTime {
+			slog.Warn("could not delete a checkpoint from the registry; retrying", "namespace", object.Namespace, "name", object.Name, "error", err)
+			continue
+		}
+		if err != nil {
+			s.state.Publish(agentapi.Event{
+				Subject:   agentapi.Subject{IsCheckpoint: true, Namespace: object.Namespace, Name: object.Name, UID: object.UID},
+				Reason:    agentapi.RegistryKeptCopy,
+				IsWarning: true,
+				Message:   fmt.Sprintf("%v; delete it there, or nodes that join later may fetch it", err),
+			})
+		}
+		s.state.deletions.change(func(d deletions) deletions {
+			d.Pending = slices.DeleteFunc(slices.Clone(d.Pending), func(other pendingDeletion) bool {
+				return other.Object.UID == object.UID && other.Since.Equal(pending.Since)
+			})
+			return d
+		})
+	}
+}
+
+func (s *Service) deleteArtifact(ctx context.Context, object agentapi.Object) error {
+	if s.config.Remote.Repository == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, registryTimeout)
+	defer cancel()
+	artifact, err := s.config.Remote.Find(ctx, store.Ref{Namespace: object.Namespace, Name: object.Name})
+	if fault.Code(err) == codes.NotFound {
+		return nil
+	}
+	if err != nil || !slices.Contains(object.IDs, artifact.ID) {
+		return err
+	}
+	return artifact.Delete(ctx)
+}
