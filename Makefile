@@ -12,6 +12,9 @@ endif
 export VERSION
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
+# CRIU=none leaves Debian's CRIU out of the packages and the image. PUSH is a repository for the image.
+CRIU ?= debian
+PUSH ?=
 # CONTAINERD lists the versions to test on, RUNC is one of 1.2, 1.5 and 1.6, and RUN picks tests, as for go test -run.
 CONTAINERD ?= 2.4 2.2
 RUNC ?= 1.5
@@ -84,7 +87,11 @@ install: build
 
 package: build
 	@$(TOOLS) nfpm
-	packaging/build.sh $(ARCHES)
+	CRIU='$(CRIU)' packaging/build.sh $(ARCHES)
+
+.PHONY: image
+image:
+	CRIU='$(CRIU)' PUSH='$(PUSH)' packaging/image.sh $(ARCHES)
 
 demo: isolate
 	@$(TOOLS) $(NODE) containerd-2.4

@@ -205,7 +205,15 @@ recipe_etcd() { newer_program "$1" trixie etcd-server /usr/bin/etcd; }
 recipe_docker-registry() { newer_program "$1" trixie docker-registry /usr/bin/docker-registry; }
 recipe_checkpointctl() { newer_program "$1" trixie checkpointctl /usr/bin/checkpointctl; }
 recipe_critest() { CGO_ENABLED=0 go -C "$here/cri-tools" test -c -vet off -ldflags -s -o "$1/critest" sigs.k8s.io/cri-tools/cmd/critest; }
+recipe_controller-gen() { CGO_ENABLED=0 go_build controller-gen "$1/" -ldflags -s tool; }
 recipe_nfpm() { CGO_ENABLED=0 go_build nfpm "$1/" -ldflags -s tool; }
+
+# jq takes the queries out of the dashboard.
+recipe_promtool() {
+	unpack_debs trixie "$1/root" promtool jq
+	loader_script "$1" /usr/bin/promtool
+	loader_script "$1" /usr/bin/jq
+}
 
 # mypy needs the types of what the examples import.
 recipe_python-lint() {
@@ -240,6 +248,11 @@ recipe_javascript-lint() {
 	need npm 'ESLint and TypeScript check the Node example'
 	cp "$here"/javascript-lint/* "$1"
 	npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
+}
+
+recipe_helm() {
+	need micromamba 'the tests of the chart take Helm from conda-forge'
+	micromamba create -y -p "$1/env" --override-channels -c conda-forge kubernetes-helm=4.2.0
 }
 
 # Without inlining and debug information it builds in about half the time.
@@ -311,6 +324,7 @@ for tool in "$@"; do
 	case $tool in
 	packages) host_packages gcc libc6-dev pkg-config libseccomp-dev iptables nftables iproute2 debian-archive-keyring openssl ;;
 	bench-packages) host_packages socat ;;
+	systemd) host_packages systemd dbus-daemon ;;
 	guest-packages) host_packages qemu-system-x86 debootstrap e2fsprogs ;;
 	*) install_tool "$tool" ;;
 	esac

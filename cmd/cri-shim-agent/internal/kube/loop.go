@@ -1,0 +1,75 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+const (
+	// passTimeout ends a pass whose server has stopped answering. The next one goes on where it was.
+	passTimeout = 2 * time.Minute
+	retryDelay  = 2 * time.Second
+)
+
+// Loop repeats a pass that compares all that is with all that should be, so that a missed change costs only time.
+type Loop struct {
+	name string
+	// pause is the least time between two passes, and interval the most.
+	pause, interval time.Duration
+	wake            chan struct{}
+}
+
+// NewLoop takes a name for the log.
+func NewLoop(name string, pause, interval time.Duration) *Loop {
+	return &Loop{name: name, pause: pause, interval: interval, wake: make(chan struct{}, 1)}
+}
+
+// Wake asks for a pass, and never waits.
+func (l *Loop) Wake() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Run returns when ctx ends. It logs an error once, however often that repeats.
+func (l *Loop) Run(ctx context.Context, pass func(context.Context) error) {
+	var logged string
+	for {
+		passCtx, cancel := context.WithTimeout(ctx, passTimeout)
+		err := pass(passCtx)
+		cancel()
+		if ctx.Err() != nil {
+			return
+		}
+		if err == nil {
+			logged = ""
+			Sleep(ctx, l.pause)
+			l.awaitWake(ctx)
+			continue
+		}
+		if err.Error() != logged {
+			logged = err.Error()
+			slog.Warn("could not "+l.name+"; retrying", "error", fmt.Sprintf("%.2000s", logged))
+		}
+		Sleep(ctx, retryDelay)
+	}
+}
+
+func (l *Loop) awaitWake(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-l.wake:
+	case <-time.After(l.interval):
+	}
+}
+
+// Sleep returns early if ctx ends.
+func Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

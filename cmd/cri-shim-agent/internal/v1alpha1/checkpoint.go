@@ -1,0 +1,148 @@
+// Package v1alpha1 defines the Checkpoint resource. `make generate` turns it into the chart's CRD.
+//
+// Each field of the status has one writer. An agent writes its node's entry in copies, and the controller all the rest.
+//
+// +groupName=cri-shim.github.io
+// +kubebuilder:object:generate=true
+package v1alpha1
+
+import (
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// GroupVersion is that of the resource.
+var GroupVersion = schema.GroupVersion{Group: "cri-shim.github.io", Version: "v1alpha1"}
+
+// An object that an agent has made for a checkpoint in its store has this label.
+const (
+	ManagedByLabel = "app.kubernetes.io/managed-by"
+	ManagedByAgent = "cri-shim-agent"
+)
+
+// ConditionReady is true while a pod can be restored from the checkpoint, on some node.
+const ConditionReady = "Ready"
+
+// The reasons of ConditionReady.
+const (
+	ReasonAvailable     = "Available"
+	ReasonCapturing     = "Capturing"
+	ReasonPodNotFound   = "PodNotFound"
+	ReasonPodNotRunning = "PodNotRunning"
+	ReasonCaptureFailed = "CaptureFailed"
+	ReasonNoCopy        = "NoCopy"
+	ReasonDamaged       = "Damaged"
+)
+
+// Checkpoint is a saved pod, with all its secrets. Deleting the object deletes every copy.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
+// +kubebuilder:printcolumn:name=Workload,type=string,JSONPath=`.status.workload`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name=Nodes,type=string,JSONPath=`.status.nodes`
+// +kubebuilder:printcolumn:name=Size,type=string,JSONPath=`.status.size`
+// +kubebuilder:printcolumn:name=Restores,type=integer,JSONPath=`.status.restores`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 128",message="a checkpoint's name has at most 128 characters"
+// +kubebuilder:validation:XValidation:rule="!has(self.spec) || !has(self.spec.podName) || !self.metadata.name.startsWith('warm-')",message="names that start with warm- are for automatic checkpoints"
+type Checkpoint struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Spec CheckpointSpec `json:"spec"`
+	// +kubebuilder:default={copies: {}}
+	// +optional
+	Status CheckpointStatus `json:"status,omitzero"`
+}
+
+// CheckpointSpec says what to save.
+//
+// +kubebuilder:validation:XValidation:rule="self.?podName == oldSelf.?podName",message="podName cannot be changed; delete the Checkpoint and create it anew"
+type CheckpointSpec struct {
+	// PodName is that of a running pod in the same namespace, which is saved once and goes on running.
+	// It is empty in the objects that cri-shim makes for the checkpoints that nodes have.
+	//
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	PodName string `json:"podName,omitempty"`
+}
+
+// CheckpointStatus says where the checkpoint is.
+type CheckpointStatus struct {
+	// Copies are by the name of their node.
+	//
+	// +kubebuilder:default={}
+	// +kubebuilder:validation:MaxProperties=5000
+	Copies map[string]Copy `json:"copies,omitempty"`
+	// Source is the pod that podName stood for when the object was created.
+	Source *Source `json:"source,omitempty"`
+	// ID is that of the checkpoint which was taken of the source.
+	ID string `json:"id,omitempty"`
+	// RegistryID is that of the checkpoint which the registry has under this name.
+	RegistryID string `json:"registryID,omitempty"`
+
+	// Workload is the saved pod's, such as deployment/web.
+	Workload string `json:"workload,omitempty"`
+	// Nodes names the first few that have a copy.
+	Nodes string `json:"nodes,omitempty"`
+	// Size is that of the newest copy, rounded up.
+	Size string `json:"size,omitempty"`
+	// Restores counts the pods that were restored from the copies that are listed.
+	//
+	// +optional
+	Restores int64 `json:"restores"`
+
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Source is a pod and its node.
+type Source struct {
+	Node   string `json:"node"`
+	PodUID string `json:"podUID"`
+}
+
+// Copy is what one node has under the object's name.
+type Copy struct {
+	// ID differs between nodes that have each captured a pod of their own.
+	//
+	// +kubebuilder:validation:MaxLength=128
+	ID string `json:"id,omitempty"`
+	// +kubebuilder:validation:MaxLength=320
+	Workload  string `json:"workload,omitempty"`
+	SizeBytes int64  `json:"sizeBytes,omitempty"`
+	// Created is the time of the capture.
+	Created    *metav1.Time `json:"created,omitempty"`
+	Restores   int64        `json:"restores,omitempty"`
+	InRegistry bool         `json:"inRegistry,omitempty"`
+	// Problem says why the node could not take the checkpoint, or cannot read it.
+	//
+	// +kubebuilder:validation:MaxLength=2000
+	Problem string `json:"problem,omitempty"`
+}
+
+// CheckpointList is a list of them.
+//
+// +kubebuilder:object:root=true
+type CheckpointList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []Checkpoint `json:"items"`
+}
+
+// ReadyReason is empty until the controller has seen the object.
+func (c *Checkpoint) ReadyReason() string {
+	if ready := meta.FindStatusCondition(c.Status.Conditions, ConditionReady); ready != nil {
+		return ready.Reason
+	}
+	return ""
+}

@@ -1,0 +1,109 @@
+{{- define "cri-shim.selectorLabels" -}}
+app.kubernetes.io/name: cri-shim
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "cri-shim.labels" -}}
+{{ include "cri-shim.selectorLabels" . }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "cri-shim.image" -}}
+{{ required "set image to what `make image PUSH=REPOSITORY` prints" (trim .Values.image) | quote }}
+{{- end }}
+
+{{- define "cri-shim.imagePullSecrets" -}}
+{{- $names := list }}
+{{- range .Values.imagePullSecrets }}
+{{- $names = append $names (ternary (dict "name" .) . (kindIs "string" .)) }}
+{{- end -}}
+{{ toJson $names }}
+{{- end }}
+
+{{/* JSON's strings, numbers and lists are also TOML's. toToml would write 5 as 5.0. */}}
+{{- define "cri-shim.config" -}}
+{{- if hasKey (.Values.settings | default dict) "agent-socket" }}
+{{- fail "the chart sets agent-socket itself; remove it from settings" }}
+{{- end -}}
+agent-socket = "/run/cri-shim-agent/agent.sock"
+{{- range $key, $value := .Values.settings }}
+{{- if not (kindIs "invalid" $value) }}
+{{ toJson $key }} = {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* It is empty unless the chart must make the keys. */}}
+{{- define "cri-shim.ownKeysSecret" -}}
+{{- if and (get (.Values.settings | default dict) "checkpoint-repository") (not .Values.registry.keysSecret) -}}
+{{ .Release.Name }}-keys
+{{- end }}
+{{- end }}
+
+{{- define "cri-shim.confinement" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* The part of a pod's spec that the controller and the Jobs share. They may have to run before any node has lost its startup taint. */}}
+{{- define "cri-shim.unprivilegedPod" -}}
+imagePullSecrets: {{ include "cri-shim.imagePullSecrets" . }}
+securityContext: {runAsNonRoot: true, runAsUser: 65534, runAsGroup: 65534}
+nodeSelector:
+  {{- range $key, $value := merge (dict "kubernetes.io/os" "linux") (.Values.controller.nodeSelector | default dict) }}
+  {{ toJson $key }}: {{ $value | toString | toJson }}
+  {{- end }}
+{{- $tolerations := .Values.controller.tolerations | default list }}
+{{- with .Values.install.startupTaint }}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+{{- end }}
+tolerations: {{ toJson $tolerations }}
+{{- end }}
+
+{{/* It takes root, name and perhaps hook. */}}
+{{- define "cri-shim.account" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .name }}
+  namespace: {{ .root.Release.Namespace }}
+  {{- include "cri-shim.accountMetadata" . | nindent 2 }}
+{{- end }}
+
+{{- define "cri-shim.accountMetadata" -}}
+labels:
+  {{- include "cri-shim.labels" .root | nindent 2 }}
+{{- with .hook }}
+annotations:
+  helm.sh/hook: {{ . }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+{{- end }}
+{{- end }}
+
+{{/* A role, and its binding to the service account of the same name. It takes root, name, kind, rules and perhaps hook. */}}
+{{- define "cri-shim.grant" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+metadata:
+  name: {{ .name }}
+  {{- if eq .kind "Role" }}
+  namespace: {{ .root.Release.Namespace }}
+  {{- end }}
+  {{- include "cri-shim.accountMetadata" . | nindent 2 }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- if eq .kind "Role" }}
+  namespace: {{ .root.Release.Namespace }}
+  {{- end }}
+  {{- include "cri-shim.accountMetadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .name }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}

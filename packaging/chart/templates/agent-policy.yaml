@@ -1,0 +1,90 @@
+# All agents share a service account, and RBAC cannot tell them apart. Their tokens name their nodes.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}-agent
+  labels:
+    {{- include "cri-shim.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], operations: [UPDATE], resources: [nodes]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE], resources: [events]}
+      - {apiGroups: [cri-shim.github.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [checkpoints, checkpoints/status]}
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}-agent'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: kind
+      expression: request.kind.kind
+    - name: isStatus
+      expression: variables.kind == 'Checkpoint' && request.operation == 'UPDATE'
+    # The objects differ in type, so none can be checked before it arrives.
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    - {name: newLabels, expression: "variables.new.metadata.?labels.orValue({})"}
+    - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
+    - {name: newAnnotations, expression: "variables.new.metadata.?annotations.orValue({})"}
+    - {name: oldAnnotations, expression: "variables.old.metadata.?annotations.orValue({})"}
+    - {name: newTaints, expression: "variables.new.spec.?taints.orValue([])"}
+    - {name: oldTaints, expression: "variables.old.spec.?taints.orValue([])"}
+    - {name: newCopies, expression: "variables.new.status.?copies.orValue({})"}
+    - {name: oldCopies, expression: "variables.old.status.?copies.orValue({})"}
+  validations:
+    - message: an agent's token must be that of a pod on a node
+      expression: variables.node != ''
+
+    - message: an agent may change only its own Node
+      expression: variables.kind != 'Node' || variables.new.metadata.name == variables.node
+    - message: an agent may change only cri-shim's labels
+      expression: >-
+        variables.kind != 'Node' ||
+        variables.newLabels.transformMap(k, v, !k.startsWith('cri-shim/') || k == 'cri-shim/install', v) ==
+        variables.oldLabels.transformMap(k, v, !k.startsWith('cri-shim/') || k == 'cri-shim/install', v)
+    - message: an agent may change only the annotation cri-shim/status
+      expression: >-
+        variables.kind != 'Node' ||
+        variables.newAnnotations.transformMap(k, v, k != 'cri-shim/status', v) ==
+        variables.oldAnnotations.transformMap(k, v, k != 'cri-shim/status', v)
+    - message: an agent may only lift the startup taint
+      expression: >-
+        variables.kind != 'Node' || variables.newTaints == variables.oldTaints ||
+        variables.newTaints == variables.oldTaints.filter(t, t.key != '{{ .Values.install.startupTaint }}')
+    - message: an agent may change nothing else of its Node
+      expression: >-
+        variables.kind != 'Node' ||
+        variables.new.spec.transformMap(k, v, k != 'taints', v) == variables.old.spec.transformMap(k, v, k != 'taints', v) &&
+        variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
+        variables.new.metadata.?finalizers == variables.old.metadata.?finalizers
+
+    - message: an agent's Event must name its own node as the source
+      expression: >-
+        variables.kind != 'Event' ||
+        variables.new.source.?host.orValue('') == variables.node && variables.new.?reportingInstance.orValue('') == variables.node
+    - message: an agent's Event must be about a pod, a Checkpoint or its own Node
+      expression: >-
+        variables.kind != 'Event' || variables.new.involvedObject.kind in ['Pod', 'Checkpoint'] ||
+        variables.new.involvedObject.kind == 'Node' && variables.new.involvedObject.name == variables.node
+
+    - message: an agent may not ask for a pod to be saved, or hold up a deletion
+      expression: >-
+        variables.kind != 'Checkpoint' || variables.isStatus ||
+        !variables.new.?spec.?podName.hasValue() && !has(variables.new.metadata.finalizers)
+    - message: an agent may change only its own node's entry in status.copies
+      expression: >-
+        !variables.isStatus ||
+        variables.new.status.transformMap(k, v, k != 'copies', v) == variables.old.status.transformMap(k, v, k != 'copies', v) &&
+        variables.newCopies.transformMap(k, v, k != variables.node, v) == variables.oldCopies.transformMap(k, v, k != variables.node, v)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .Release.Name }}-agent
+  labels:
+    {{- include "cri-shim.labels" . | nindent 4 }}
+spec:
+  policyName: {{ .Release.Name }}-agent
+  validationActions: [Deny]

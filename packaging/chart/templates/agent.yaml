@@ -1,0 +1,122 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}-agent
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "cri-shim.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "cri-shim.selectorLabels" . | nindent 6 }}
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ .Values.install.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "cri-shim.selectorLabels" . | nindent 8 }}
+        app.kubernetes.io/component: agent
+      annotations:
+        kubectl.kubernetes.io/default-container: agent
+        {{- /* In a ConfigMap, new settings would also reach the old pods of a rollout that has stopped, at their node's next boot. */}}
+        cri-shim.github.io/settings: {{ include "cri-shim.config" . | toJson }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}-agent
+      imagePullSecrets: {{ include "cri-shim.imagePullSecrets" . }}
+      priorityClassName: system-node-critical
+      enableServiceLinks: false
+      tolerations:
+        - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: kubernetes.io/os, operator: In, values: [linux]}
+                  - {key: cri-shim/install, operator: NotIn, values: ["false"]}
+                  {{- range $key, $value := .Values.install.nodeSelector }}
+                  - {key: {{ toJson $key }}, operator: In, values: [{{ $value | toString | toJson }}]}
+                  {{- end }}
+      securityContext:
+        # Both sockets are root's.
+        runAsUser: 0
+        seLinuxOptions: {type: spc_t}
+      initContainers:
+        # With systemd's socket this container is root on the node. It has ended when the agent starts.
+        - name: setup
+          image: {{ include "cri-shim.image" . }}
+          args:
+            - install
+            - --node=$(NODE)
+            - --prefix={{ .Values.install.prefix }}
+            - --timeout={{ .Values.install.timeout }}
+            - --startup-taint={{ .Values.install.startupTaint }}
+          env:
+            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          resources: {{ toJson .Values.agent.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            {{- include "cri-shim.confinement" . | nindent 12 }}
+          volumeMounts:
+            - {name: systemd, mountPath: /run/systemd/private}
+            - {name: opt, mountPath: /host/opt}
+            - {name: state, mountPath: /state}
+            - {name: config, mountPath: /config, readOnly: true}
+            - {name: keys, mountPath: /keys, readOnly: true}
+      containers:
+        - name: agent
+          image: {{ include "cri-shim.image" . }}
+          args: [run, --node=$(NODE)]
+          env:
+            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # The runtime's own memory grows with the number of processors.
+            - {name: GOMAXPROCS, value: "2"}
+          ports:
+            - {name: metrics, containerPort: 9900}
+          readinessProbe:
+            httpGet: {port: metrics, path: /readyz}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.agent.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            {{- include "cri-shim.confinement" . | nindent 12 }}
+          volumeMounts:
+            - {name: socket, mountPath: /run/cri-shim-agent, readOnly: true}
+      volumes:
+        - {name: systemd, hostPath: {path: /run/systemd/private, type: Socket}}
+        - {name: opt, hostPath: {path: /opt, type: Directory}}
+        - {name: socket, hostPath: {path: /run/cri-shim-agent, type: DirectoryOrCreate}}
+        - {name: state, emptyDir: {}}
+        - name: config
+          downwardAPI:
+            items:
+              - path: config.toml
+                fieldRef:
+                  fieldPath: metadata.annotations['cri-shim.github.io/settings']
+        - name: keys
+          projected:
+            defaultMode: 0400
+            sources:
+              {{- with .Values.registry.keysSecret | default (include "cri-shim.ownKeysSecret" .) }}
+              - secret: {name: {{ quote . }}}
+              {{- end }}
+              {{- with .Values.registry.loginSecret }}
+              - secret:
+                  name: {{ quote . }}
+                  items: [{key: .dockerconfigjson, path: config.json}]
+              {{- end }}
+---
+{{ include "cri-shim.account" (dict "root" . "name" (print .Release.Name "-agent")) }}
+---
+{{- /* agent-policy.yaml narrows the writes to the agent's own node. */}}
+{{ include "cri-shim.grant" (dict "root" . "name" (print .Release.Name "-agent") "kind" "ClusterRole" "rules" `
+- {apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [cri-shim.github.io], resources: [checkpoints], verbs: [get, list, watch, create]}
+- {apiGroups: [cri-shim.github.io], resources: [checkpoints/status], verbs: [patch]}
+`) }}

@@ -1,0 +1,224 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: checkpoints.cri-shim.github.io
+spec:
+  group: cri-shim.github.io
+  names:
+    kind: Checkpoint
+    listKind: CheckpointList
+    plural: checkpoints
+    singular: checkpoint
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.workload
+      name: Workload
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      type: string
+    - jsonPath: .status.restores
+      name: Restores
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Checkpoint is a saved pod, with all its secrets. Deleting the
+          object deletes every copy.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            default: {}
+            description: CheckpointSpec says what to save.
+            properties:
+              podName:
+                description: |-
+                  PodName is that of a running pod in the same namespace, which is saved once and goes on running.
+                  It is empty in the objects that cri-shim makes for the checkpoints that nodes have.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: podName cannot be changed; delete the Checkpoint and create
+                it anew
+              rule: self.?podName == oldSelf.?podName
+          status:
+            default:
+              copies: {}
+            description: CheckpointStatus says where the checkpoint is.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              copies:
+                additionalProperties:
+                  description: Copy is what one node has under the object's name.
+                  properties:
+                    created:
+                      description: Created is the time of the capture.
+                      format: date-time
+                      type: string
+                    id:
+                      description: ID differs between nodes that have each captured
+                        a pod of their own.
+                      maxLength: 128
+                      type: string
+                    inRegistry:
+                      type: boolean
+                    problem:
+                      description: Problem says why the node could not take the checkpoint,
+                        or cannot read it.
+                      maxLength: 2000
+                      type: string
+                    restores:
+                      format: int64
+                      type: integer
+                    sizeBytes:
+                      format: int64
+                      type: integer
+                    workload:
+                      maxLength: 320
+                      type: string
+                  type: object
+                default: {}
+                description: Copies are by the name of their node.
+                maxProperties: 5000
+                type: object
+              id:
+                description: ID is that of the checkpoint which was taken of the source.
+                type: string
+              nodes:
+                description: Nodes names the first few that have a copy.
+                type: string
+              registryID:
+                description: RegistryID is that of the checkpoint which the registry
+                  has under this name.
+                type: string
+              restores:
+                description: Restores counts the pods that were restored from the
+                  copies that are listed.
+                format: int64
+                type: integer
+              size:
+                description: Size is that of the newest copy, rounded up.
+                type: string
+              source:
+                description: Source is the pod that podName stood for when the object
+                  was created.
+                properties:
+                  node:
+                    type: string
+                  podUID:
+                    type: string
+                required:
+                - node
+                - podUID
+                type: object
+              workload:
+                description: Workload is the saved pod's, such as deployment/web.
+                type: string
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: a checkpoint's name has at most 128 characters
+          rule: self.metadata.name.size() <= 128
+        - message: names that start with warm- are for automatic checkpoints
+          rule: '!has(self.spec) || !has(self.spec.podName) || !self.metadata.name.startsWith(''warm-'')'
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,48 @@
+# The agent's image. `make image PUSH=registry.example/cri-shim` prints it.
+image: ""
+# Names of Secrets for pulling that image.
+imagePullSecrets: []
+
+# cri-shim's settings, as in docs/configuration.md. A change is applied node by node.
+settings: {}
+#  store-max-size: 50Gi
+#  checkpoint-repository: registry.example/checkpoints
+
+# These Secrets are in the release's namespace. They are needed only with checkpoint-repository.
+registry:
+  # It has age.key, signing.key and trusted.pem. If this is empty, the chart makes RELEASE-keys, once.
+  keysSecret: ""
+  # It has the login, and the type kubernetes.io/dockerconfigjson.
+  loginSecret: ""
+
+install:
+  # The binary goes in PREFIX/bin, and CRIU in PREFIX/lib/cri-shim.
+  prefix: /usr/local
+  # A node rolls back unless its kubelet is healthy after this long.
+  timeout: 3m
+  # The key of a taint that is lifted from a node once cri-shim works there.
+  startupTaint: cri-shim/not-installed
+  # How many nodes are upgraded at once.
+  maxUnavailable: 1
+  # Only nodes with all of these labels get cri-shim. None with cri-shim/install=false does.
+  nodeSelector: {}
+
+agent:
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+
+# The controller's tolerations and nodeSelector also serve the chart's Jobs.
+controller:
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+  nodeSelector: {}
+  tolerations: []
+
+monitoring:
+  # These two need the Prometheus operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # Labels for all three, such as release: prometheus.
+  labels: {}
