@@ -49,6 +49,7 @@ WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto
 RUNTIMES := image-node image-numpy image-ruby image-tomcat
 RUNTIMES += jdk image-java8 image-java25 aspectj
 CLUSTER := etcd kubernetes image-tomcat docker-registry
+NODES_WITH_SYSTEMD := packages systemd runc cni image-busybox containerd-2.4 etcd kubernetes helm
 # Each list of examples has one of the tools that their images are made from.
 SHORT_EXAMPLES := go node uvicorn
 SHORT_EXAMPLE_TOOLS := image-node image-uvicorn
@@ -63,7 +64,7 @@ RUN_E2E = set -e; for version in $(CONTAINERD); do \
 	$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
-.PHONY: build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
+.PHONY: generate test-helm build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
@@ -74,13 +75,19 @@ build-race:
 
 lint:
 	@$(TOOLS) golangci-lint python-lint javascript-lint
-	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,services,cgroupv1,nosoftdirty ./...
+	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,services,helm,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 	test/tools/lint-examples.sh
 	@$(TOOLS) ruby-lint
 	test/tools/lint-interpreted-hooks.sh
 	@$(TOOLS) jdk checkstyle
 	test/tools/lint-java.sh
+	@$(TOOLS) helm promtool controller-gen
+	test/tools/lint-chart.sh
+
+generate:
+	@$(TOOLS) controller-gen
+	test/tools/generate.sh
 
 install: build
 	packaging/stage.sh bin/cri-shim '$(DESTDIR)' '$(PREFIX)'
@@ -177,6 +184,12 @@ test-cluster-short: isolate
 	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes $(SHORT_EXAMPLE_TOOLS)
 	@$(STAGE_EXAMPLES) $(SHORT_EXAMPLES)
 	$(ON_NODE) -tags cluster -run '$(SHORT_CLUSTER_TESTS)' ./test/cluster
+
+test-helm: ARCHES = $(shell go env GOARCH)
+test-helm: isolate image
+	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry image-redis image-uvicorn
+	@$(STAGE_EXAMPLES) uvicorn
+	$(ON_NODE) -tags helm -parallel 6 -run '$(RUN)' ./test/helm
 
 test-services: isolate
 	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes $(EXAMPLE_TOOLS)

@@ -79,7 +79,8 @@ spec:
             x-kubernetes-validations:
             - message: podName cannot be changed; delete the Checkpoint and create
                 it anew
-              rule: self.?podName == oldSelf.?podName
+              rule: has(self.podName) == has(oldSelf.podName) && (!has(self.podName)
+                || self.podName == oldSelf.podName)
           status:
             default:
               copies: {}

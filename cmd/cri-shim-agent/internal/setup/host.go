@@ -65,7 +65,7 @@ func stage(action Action, config Config) (command []string, _ error) {
 	if err := os.CopyFS(hostRoot+inputDir, os.DirFS(payloadDir)); err != nil {
 		return nil, err
 	}
-	command = []string{inputDir + "/bin/cri-shim", string(action), "--output=json", "--timeout=" + config.Timeout.String()}
+	command = []string{inputDir + "/bin/cri-shim", string(action), "--format=json", "--timeout=" + config.Timeout.String()}
 	if action == Uninstall {
 		return command, nil
 	}

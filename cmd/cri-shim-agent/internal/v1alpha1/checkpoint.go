@@ -64,7 +64,7 @@ type Checkpoint struct {
 
 // CheckpointSpec says what to save.
 //
-// +kubebuilder:validation:XValidation:rule="self.?podName == oldSelf.?podName",message="podName cannot be changed; delete the Checkpoint and create it anew"
+// +kubebuilder:validation:XValidation:rule="has(self.podName) == has(oldSelf.podName) && (!has(self.podName) || self.podName == oldSelf.podName)",message="podName cannot be changed; delete the Checkpoint and create it anew"
 type CheckpointSpec struct {
 	// PodName is that of a running pod in the same namespace, which is saved once and goes on running.
 	// It is empty in the objects that cri-shim makes for the checkpoints that nodes have.

@@ -12,6 +12,9 @@ import (
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
+// unfinishedSuffix names a file while it is written. No reader of drop-ins takes a name with this ending.
+const unfinishedSuffix = ".cri-shim-new"
+
 // role says which unit must be restarted when a file changes.
 type role string
 
@@ -74,11 +77,10 @@ func (f file) apply() error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	// No reader of drop-ins takes a name with this ending.
-	next := path + ".cri-shim-new"
-	err := statefile.Replace(next, f.content, true)
+	next := path + unfinishedSuffix
+	err := os.WriteFile(next, f.content, 0o600)
 	if err == nil {
-		err = os.Chmod(next, f.mode)
+		err = errors.Join(os.Chmod(next, f.mode), statefile.Sync(next))
 	}
 	if err == nil {
 		err = os.Rename(next, path)
@@ -90,18 +92,17 @@ func (f file) apply() error {
 	return statefile.Sync(filepath.Dir(path))
 }
 
-// removeFile also removes the directories of cri-shim's that it leaves empty.
+// removeFile also removes an unfinished copy, and the directories of cri-shim's that it leaves empty.
 func removeFile(path string) error {
-	err := os.Remove(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+	defer removeEmptyParents(path)
+	_ = os.Remove(path + unfinishedSuffix) // There is one only after a kill.
+	if _, err := os.Lstat(path); err != nil {
+		return nil //nolint:nilerr // It is not there. On a read-only disk, Remove would not say so.
 	}
-	if err != nil {
+	if err := os.Remove(path); err != nil {
 		return err
 	}
-	err = statefile.Sync(filepath.Dir(path))
-	removeEmptyParents(path)
-	return err
+	return statefile.Sync(filepath.Dir(path))
 }
 
 func removeEmptyParents(path string) {

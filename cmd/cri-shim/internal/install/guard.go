@@ -81,7 +81,7 @@ func startGuard(ctx context.Context, files []file) error {
 // removeGuard need not stop it: it ends when it gets the lock and finds no journal.
 func (t *transaction) removeGuard(ctx context.Context) error {
 	err := errors.Join(removeFile(guardLink), removeFile(filepath.Join(unitDir, guardUnit)))
-	if t.GuardBinary != "" && exists(t.GuardBinary) {
+	if t.GuardBinary != "" {
 		err = errors.Join(err, removeFile(t.GuardBinary))
 	}
 	return errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "daemon-reload") }))

@@ -115,9 +115,7 @@ func (t *transaction) commit(ctx context.Context) error {
 
 func (t *transaction) removeBackups() (err error) {
 	for _, f := range t.Files {
-		if exists(f.Path + backupSuffix) {
-			err = errors.Join(err, removeFile(f.Path+backupSuffix))
-		}
+		err = errors.Join(err, removeFile(f.Path+backupSuffix))
 	}
 	return err
 }
@@ -143,7 +141,7 @@ func (t *transaction) restoreFiles() (err error) {
 		case f.Existed:
 			err = errors.Join(err, restoreBackup(f.Path))
 		case hasClones && f.Role.isNeededByClones():
-		case exists(f.Path):
+		default:
 			err = errors.Join(err, removeFile(f.Path))
 		}
 	}
@@ -152,6 +150,7 @@ func (t *transaction) restoreFiles() (err error) {
 
 // restoreBackup finds none if the file was never changed, or is back already.
 func restoreBackup(path string) error {
+	_ = os.Remove(path + unfinishedSuffix) // There is one only after a kill.
 	if _, err := os.Lstat(path + backupSuffix); err != nil {
 		return nil //nolint:nilerr // There is nothing to put back.
 	}

@@ -1,0 +1,177 @@
+//go:build helm
+
+package helm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const checkpoints = "get checkpoints --namespace shop"
+
+func describe(pod string) string { return "describe --show-events --namespace shop " + pod }
+
+// oneOnEachNode goes in a pod's spec.
+const oneOnEachNode = `topologySpreadConstraints:
+        - {maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: uvicorn}}}
+      containers:`
+
+func deploymentStartsWarm(t *testing.T) {
+	manifest := strings.NewReplacer("http:http/ready", "probe", "containers:", oneOnEachNode).Replace(pushService(t, "uvicorn"))
+	const pods = "pods --selector app=uvicorn"
+	kubectl(t, "create namespace shop")
+	create(t, manifest, "--namespace", "shop")
+
+	const remedy = "label namespace shop cri-shim/warm-start=enabled"
+	await(t, "Warning +ColdStarted .*`kubectl "+remedy+"`", describe(pods))
+	kubectl(t, remedy)
+	kubectl(t, "delete --namespace shop "+pods)
+	described := await(t, `Normal +Captured .*captured as checkpoint shop/warm-\w+ in [\d.]+m?s`, describe(pods))
+	require.Regexp(t, `Normal +ColdStarted .*the first pod to be ready is captured`, described)
+	await(t, "in the registry", checkpoints+" --output wide")
+
+	kubectl(t, "scale --namespace shop deployment/uvicorn --replicas 3")
+	kubectl(t, "rollout status --namespace shop deployment/uvicorn --timeout 3m")
+	await(t, `(?s)(Normal +WarmStarted [^\n]*restored from checkpoint shop/warm-[^\n]* in [\d.]+m?s.*){2}`, describe(pods))
+	table := await(t, `warm-\w+ +deployment/uvicorn +True +Available +a,b +\d+Mi +2 +\d+`, checkpoints)
+	t.Logf("\n%s", table)
+}
+
+// server is a pod on node a whose spec has the given containers.
+func server(name, annotation, containers string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: %s, labels: {app: %[1]s}, annotations: {%s}},
+		spec: {nodeName: a, terminationGracePeriodSeconds: 0, %s}}`, name, annotation, containers)
+}
+
+func probesOfOtherKinds(t *testing.T) {
+	require.NoError(t, c.Registry.Add("redis"))
+	const byProbe = "cri-shim/warm-start: probe"
+	// The second container starts long after the first is ready, since kubelet waits for a postStart hook.
+	const slowPair = `containers: [
+		{name: first, image: registry.example/redis, command: [redis-server, --port, "7000"], env: [{name: PORT, value: "7000"}],
+			readinessProbe: {exec: {command: [redis-cli, -p, "$(PORT)", ping]}}, lifecycle: {postStart: {exec: {command: [sleep, "3"]}}}},
+		{name: second, image: registry.example/redis, command: [redis-server], readinessProbe: {tcpSocket: {port: 6379}}}]`
+	create(t, server("pair", byProbe, slowPair))
+	create(t, server("guess", "cri-shim/warm-start: 'tcp:7000'", slowPair))
+	create(t, server("no-probe", byProbe, "containers: [{name: app, image: registry.example/busybox}]"))
+	create(t, server("other-host", byProbe, "containers: [{name: app, image: registry.example/busybox, readinessProbe: {tcpSocket: {host: 127.0.0.2, port: 1}}}]"))
+
+	await(t, "CaptureFailed .*no container has a readiness probe", describe("pod/no-probe"))
+	await(t, "CaptureFailed .*it names a host", describe("pod/other-host"))
+	for name, annotation := range map[string]string{"pair": byProbe, "guess": "cri-shim/warm-start: 'tcp:7000'"} {
+		await(t, "Captured", describe("pod/"+name))
+		kubectl(t, "delete --namespace shop pod/"+name)
+		create(t, server(name, annotation, slowPair))
+	}
+	for _, name := range []string{"pair", "guess"} {
+		await(t, "(?s)container first was restored.*container second was restored", describe("pod/"+name))
+	}
+	kubectl(t, "delete --namespace shop pods pair guess no-probe other-host")
+}
+
+const redis = "containers: [{name: app, image: registry.example/redis, command: [redis-server, --save, ''], readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 1}}]"
+
+func checkpoint(namespace, name, spec string) string {
+	return fmt.Sprintf("{apiVersion: cri-shim.github.io/v1alpha1, kind: Checkpoint, metadata: {namespace: %s, name: %s}, spec: {%s}}", namespace, name, spec)
+}
+
+// restoreCache makes a pod on node b from the checkpoint cache-v1.
+func restoreCache(t *testing.T, name, moreSpec string) {
+	create(t, strings.Replace(server(name, "cri-shim/restore-from: cache-v1", moreSpec+redis), "nodeName: a", "nodeName: b", 1))
+}
+
+func awaitGreeting(t *testing.T, pod string) {
+	t.Helper()
+	await(t, "^hello$", "exec --namespace shop "+pod+" --container app -- redis-cli get greeting")
+}
+
+func checkpointSavesAPod(t *testing.T) {
+	create(t, server("cache", "cri-shim/warm-start: manual", redis))
+	await(t, "OK", "exec --namespace shop cache -- redis-cli set greeting hello")
+	create(t, checkpoint("shop", "cache-v1", "podName: cache"))
+	kubectl(t, "wait --namespace shop --for=condition=Ready --timeout=3m checkpoint/cache-v1")
+	await(t, "Captured .*shop/cache-v1 in ", describe("pod/cache"))
+	await(t, "in the registry", checkpoints+" cache-v1 --output wide")
+
+	restoreCache(t, "copy", "")
+	awaitGreeting(t, "copy")
+	await(t, `cache-v1 +pod/cache +True +Available +a,b +\d+Mi +1 `, checkpoints)
+}
+
+func badCheckpoints(t *testing.T) {
+	for manifest, want := range map[string]string{
+		checkpoint("shop", "warm-up", "podName: cache"):                "are for automatic checkpoints",
+		checkpoint("shop", strings.Repeat("n", 129), "podName: cache"): "at most 128 characters",
+		checkpoint("shop", "bad", "podName: default/cache"):            "spec.podName",
+		checkpoint("shop", "bad", "pod: cache"):                        `unknown field "spec.pod"`,
+	} {
+		require.ErrorContains(t, tryCreate(t, manifest), want)
+	}
+	_, err := tryKubectl(t, "patch --namespace shop checkpoint/cache-v1 --type merge --patch", `{"spec": {"podName": "copy"}}`)
+	require.ErrorContains(t, err, "podName cannot be changed")
+
+	bystander := kubectl(t, "get pods", field(".items[0].metadata.name"))
+	create(t, server("pending", "", "containers: [{name: app, image: registry.example/missing}]"))
+	create(t, server("host-pid", "", "hostPID: true, containers: [{name: app, image: registry.example/busybox}]"))
+	kubectl(t, "wait --namespace shop --for=condition=Ready --timeout=3m pod/host-pid")
+	create(t, checkpoint("shop", "elsewhere", "podName: "+bystander))
+	create(t, checkpoint("shop", "pending", "podName: pending"))
+	create(t, checkpoint("shop", "host-pid", "podName: host-pid"))
+	create(t, checkpoint("shop", "empty", ""))
+	create(t, checkpoint("default", "unlabelled", "podName: "+bystander))
+	for _, want := range []string{
+		`elsewhere +False +PodNotFound .*namespace shop has no pod`,
+		`pending +False +PodNotRunning .*is Pending`,
+		`host-pid +False +CaptureFailed .*PID`,
+		`empty +False +NoCopy .*spec.podName`,
+		`unlabelled +False +CaptureFailed .*kubectl label namespace default`,
+	} {
+		await(t, want, "get checkpoints --all-namespaces --output wide")
+	}
+	kubectl(t, "delete --namespace shop checkpoints elsewhere pending host-pid empty")
+	kubectl(t, "delete --namespace shop pods pending host-pid")
+}
+
+func warmWithoutAgentAndAPIServer(t *testing.T) {
+	kubectl(t, "label node b cri-shim/install=false")
+	await(t, "^$", agents+" --field-selector spec.nodeName=b --output name")
+	// The daemon must also remember the namespace's label.
+	shell(t, "b", "systemctl restart cri-shim")
+
+	restoreCache(t, "alone", "initContainers: [{name: gate, image: registry.example/busybox, command: [sh, -c, 'until [ -e /dev/shm/open ]; do sleep 0.2; done']}], ")
+	await(t, "Init:0/1", "get --namespace shop pod/alone")
+	awaitShell(t, ".", "b", "pgrep -f '^sh -c until'")
+	require.NoError(t, c.StopAPIServer())
+	shell(t, "b", "touch /proc/$(pgrep -of '^sh -c until')/root/dev/shm/open")
+	awaitShell(t, "restored from checkpoint shop/cache-v1", "b", "cat /var/log/pods/shop_alone_*/app/0.log")
+	require.NoError(t, c.StartAPIServer(t.Context()))
+	awaitGreeting(t, "alone")
+
+	require.NotContains(t, kubectl(t, describe("pod/alone")), "WarmStarted")
+	kubectl(t, "label node b cri-shim/install-")
+	await(t, "WarmStarted", describe("pod/alone"))
+}
+
+func deletionReachesANodeThatWasAway(t *testing.T) {
+	const store = "cri-shim checkpoints ls --namespace shop | grep -c cache-v1 || true"
+	tags, err := registryTags()
+	require.NoError(t, err)
+	require.Contains(t, tags, "cache-v1")
+
+	require.NoError(t, c.Node("b").Disconnect())
+	kubectl(t, "delete --namespace shop checkpoint/cache-v1 --timeout 10s")
+	awaitShell(t, "^0$", "a", store)
+	eventually(t, `^(\S*warm-\S* ?)+$`, registryTags)
+	require.Equal(t, "1", shell(t, "b", store))
+
+	require.NoError(t, c.Node("b").Connect())
+	awaitShell(t, "^0$", "b", store)
+	awaitGreeting(t, "copy")
+	restoreCache(t, "late", "")
+	await(t, "ColdStarted .*cache-v1", describe("pod/late"))
+	require.NotContains(t, kubectl(t, checkpoints), "cache-v1")
+	kubectl(t, "delete --namespace shop pods cache copy alone late")
+}
