@@ -64,7 +64,7 @@ RUN_E2E = set -e; for version in $(CONTAINERD); do \
 	$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
-.PHONY: generate test-helm build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
+.PHONY: generate test-helm bench-agent build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
@@ -104,6 +104,11 @@ demo: isolate
 	@$(TOOLS) $(NODE) containerd-2.4
 	@$(BUILD) -o bin/ ./test/cmd/demo
 	@bin/isolate bin/demo
+	@echo; echo 'building Kubernetes and the image for the second part (about ten minutes the first time)'
+	@$(TOOLS) $(NODES_WITH_SYSTEMD) image-tomcat
+	@$(MAKE) --no-print-directory --silent image ARCHES=$$(go env GOARCH)
+	@$(BUILD) -o bin/ ./test/cmd/demo-cluster
+	@bin/isolate bin/demo-cluster
 
 test: test-unit test-release test-upgrade test-e2e-matrix
 
@@ -161,12 +166,18 @@ soak: isolate
 	@$(TOOLS) $(NODE) containerd-2.4
 	$(ON_NODE) -tags e2e,soak -run TestSoak -v ./test/e2e >bin/soak.log; status=$$?; grep -v 'TestSoak/' bin/soak.log; exit $$status
 
-bench: bench-node bench-guest
+bench: bench-node bench-agent bench-guest
 
 bench-node: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages
 	@$(TOOLS) $(RUNTIMES)
 	CRI_SHIM_CHART='$(CURDIR)/bin/performance.svg' $(ON_NODE) -tags e2e,bench -run '^$$' -bench '$(RUN)' -benchtime 1x ./test/e2e
+
+bench-agent: ARCHES = $(shell go env GOARCH)
+bench-agent: isolate image
+	@$(TOOLS) $(NODES_WITH_SYSTEMD) image-uvicorn
+	@$(STAGE_EXAMPLES) uvicorn
+	$(ON_NODE) -tags helm -run '^$$' -bench . -benchtime 1x ./test/helm
 
 bench-guest:
 	@$(MAKE) --no-print-directory test-vm-e2e RUN=TestGuestPreCopy

@@ -62,8 +62,9 @@ func (f Format[T]) Write(path string, value T) error {
 	return Replace(path, data, f.Durable)
 }
 
-// Remove deletes the file at path, if there is one.
+// Remove deletes the file at path, if there is one, and what a write that was killed has left of it.
 func (f Format[T]) Remove(path string) error {
+	_ = os.Remove(path + ".tmp")
 	err := os.Remove(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

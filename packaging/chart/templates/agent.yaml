@@ -118,5 +118,5 @@ spec:
 - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [cri-shim.github.io], resources: [checkpoints], verbs: [get, list, watch, create]}
-- {apiGroups: [cri-shim.github.io], resources: [checkpoints/status], verbs: [patch]}
+- {apiGroups: [cri-shim.github.io], resources: [checkpoints/status], verbs: [get, patch]}
 `) }}

@@ -1,0 +1,34 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: page}
+data:
+  index.jsp: <%= "Hello from " + System.getenv("HOSTNAME") %>
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: tomcat}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: tomcat}}
+  template:
+    metadata:
+      labels: {app: tomcat}
+      annotations:
+        cri-shim/warm-start: probe
+    spec:
+      containers:
+        - name: app
+          image: registry.example/tomcat
+          env:
+            - {name: CATALINA_BASE, value: /tmp}
+          command:
+            - sh
+            - -ec
+            - |
+              mkdir -p /tmp/logs /tmp/temp /tmp/webapps/ROOT
+              cp -r /usr/share/tomcat10/etc /tmp/conf
+              cp /page/index.jsp /tmp/webapps/ROOT
+              JAVA_HOME=/usr/lib/jvm/default-java exec /usr/share/tomcat10/bin/catalina.sh run
+          readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 15}
+          volumeMounts: [{name: page, mountPath: /page}]
+      volumes: [{name: page, configMap: {name: page}}]
