@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/cri-shim/cri-shim/server/internal/cluster"
+	"github.com/cri-shim/cri-shim/server/internal/warm"
 )
 
 func (s *Server) serveAgent(ctx context.Context) {
@@ -15,6 +16,7 @@ func (s *Server) serveAgent(ctx context.Context) {
 		Checkpoints:    s.checkpoints,
 		Remote:         s.remote,
 		CheckNamespace: s.warm.CheckNamespace,
+		CountFailure:   warm.CountFailedCapture,
 		Push:           s.warm.Push,
 	})
 }

@@ -73,6 +73,7 @@ func setupCommand(action setup.Action, short string) *cobra.Command {
 		return setup.Run(ctx, api, action, config)
 	})
 	addNodeFlag(cmd, &config.Node)
+	cmd.Flags().StringVar(&config.Namespace, "namespace", "", "this pod's `namespace`")
 	cmd.Flags().StringVar(&config.Prefix, "prefix", "/usr/local", "`directory` on the node for the binary and its CRIU")
 	cmd.Flags().DurationVar(&config.Timeout, "timeout", 3*time.Minute, "roll back unless kubelet is healthy after this long")
 	cmd.Flags().StringVar(&config.StartupTaint, "startup-taint", "", "`key` of a taint to lift from the node")

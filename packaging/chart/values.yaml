@@ -18,7 +18,7 @@ registry:
 install:
   # The binary goes in PREFIX/bin, and CRIU in PREFIX/lib/cri-shim.
   prefix: /usr/local
-  # A node rolls back unless its kubelet is healthy after this long.
+  # A node rolls back unless its kubelet is healthy after this long, which is at least 20s.
   timeout: 3m
   # The key of a taint that is lifted from a node once cri-shim works there.
   startupTaint: cri-shim/not-installed

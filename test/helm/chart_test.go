@@ -69,12 +69,21 @@ func brokenInstallRollsBack(t *testing.T) {
 
 func install(t *testing.T, registryFlags string) {
 	kubectl(t, "create secret docker-registry login --namespace cri-shim --docker-username nodes --docker-password open-sesame --docker-server "+checkpointRegistry)
+	kubectl(t, "label nodes a b node-role.kubernetes.io/control-plane=")
 	helm(t, "install", imageFlag(t), baseSettings, registryFlags, "--set=monitoring.dashboard=true", "--wait")
 	kubectl(t, "rollout status --namespace cri-shim daemonset/cri-shim-agent --timeout 3m")
 
 	require.Equal(t, "node/a\nnode/b", kubectl(t, "get nodes --selector cri-shim/installed=true,cri-shim/checkpoint=true,cri-shim/cpu-pinning=false --output name"),
 		kubectl(t, nodeEvents))
 	require.Empty(t, kubectl(t, "get node a", field(".spec.taints")))
+	// Nodes of the control plane take turns, and each watches its kubelet for 11 s.
+	restarted := func(node string) time.Time {
+		at, err := time.Parse("Mon 2006-01-02 15:04:05 MST", shell(t, node, "systemctl show --value --property ActiveEnterTimestamp kubelet"))
+		require.NoError(t, err)
+		return at
+	}
+	require.Greater(t, restarted("a").Sub(restarted("b")).Abs(), 10*time.Second)
+	kubectl(t, "label nodes a b node-role.kubernetes.io/control-plane-")
 	await(t, `Installed +node/b .*EKS`, nodeEvents)
 	for _, node := range []string{"a", "b"} {
 		require.Equal(t, "cri-shim", shell(t, node, kubeletEndpoint))

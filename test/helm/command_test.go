@@ -13,6 +13,8 @@ import (
 
 const (
 	installCommand = `"$CRI_SHIM_BINARY" install --prefix /usr/local`
+	// withCRIU is a script that lays the image's payload out in /tmp, and makes installCommand use that.
+	withCRIU = `cp -ru "${CRI_SHIM_BINARY%/*}"/image-layers/$(dpkg --print-architecture)/[12]-*/payload /tmp; CRI_SHIM_BINARY=/tmp/payload/bin/cri-shim; `
 	// configFiles is a script that sums the files which an installation may touch.
 	configFiles = `find /etc /usr/local /var/lib/rancher/*/agent/etc /var/lib/kubelet/*.* -type f 2>/dev/null | sort | xargs sha256sum`
 	// failingKubelet is a script that makes kubelet fail whenever it is to use cri-shim.
@@ -48,7 +50,7 @@ func TestCommandOnEachLayout(t *testing.T) {
 			require.Regexp(t, `(?s)On this `+shown+` node, it would:.*write /usr/local/bin/cri-shim.*restart cri-shim.service`, shell(t, name, installCommand+" --dry-run"))
 			require.Equal(t, before, shell(t, name, configFiles))
 
-			require.Contains(t, shell(t, name, installCommand), "Done.")
+			require.Regexp(t, `"id": "checkpoint",\s+"works": true`, shell(t, name, withCRIU+installCommand+" --format json"))
 			require.Equal(t, "cri-shim", shell(t, name, kubeletEndpoint))
 			checkBystander(t)
 
@@ -110,6 +112,11 @@ func TestCommandNeverCostsTheNode(t *testing.T) {
 
 	shell(t, name, "mv /usr/sbin/kubelet /usr/bin/kubelet")
 	require.Contains(t, shell(t, name, installCommand), "Done.")
+
+	// An upgrade that fails while the daemon is down must not take away the socket that kubelet uses.
+	shell(t, name, `systemctl stop cri-shim.socket cri-shim.service; echo 'state-dir = "/proc/nowhere"' >/tmp/broken.toml`)
+	require.Contains(t, failingShell(t, node, installCommand+" --config /tmp/broken.toml"), "the node was rolled back")
+	require.Equal(t, "active", shell(t, name, "systemctl is-active cri-shim"))
 }
 
 // Each run is killed just after it has announced one more step than the run before.

@@ -141,11 +141,11 @@ func warmWithoutAgentAndAPIServer(t *testing.T) {
 	// The daemon must also remember the namespace's label.
 	shell(t, "b", "systemctl restart cri-shim")
 
-	restoreCache(t, "alone", "initContainers: [{name: gate, image: registry.example/busybox, command: [sh, -c, 'until [ -e /dev/shm/open ]; do sleep 0.2; done']}], ")
+	restoreCache(t, "alone", "initContainers: [{name: gate, image: registry.example/busybox, command: [sh, -c, 'until [ -e /dev/open ]; do sleep 0.2; done']}], ")
 	await(t, "Init:0/1", "get --namespace shop pod/alone")
 	awaitShell(t, ".", "b", "pgrep -f '^sh -c until'")
 	require.NoError(t, c.StopAPIServer())
-	shell(t, "b", "touch /proc/$(pgrep -of '^sh -c until')/root/dev/shm/open")
+	shell(t, "b", "touch /proc/$(pgrep -of '^sh -c until')/root/dev/open")
 	awaitShell(t, "restored from checkpoint shop/cache-v1", "b", "cat /var/log/pods/shop_alone_*/app/0.log")
 	require.NoError(t, c.StartAPIServer(t.Context()))
 	awaitGreeting(t, "alone")

@@ -69,10 +69,10 @@ spec:
         variables.kind != 'Event' || variables.new.involvedObject.kind in ['Pod', 'Checkpoint'] ||
         variables.new.involvedObject.kind == 'Node' && variables.new.involvedObject.name == variables.node
 
-    - message: an agent may not ask for a pod to be saved, or hold up a deletion
+    - message: an agent may not ask for a pod to be saved, or cause or hold up a deletion
       expression: >-
         variables.kind != 'Checkpoint' || variables.isStatus ||
-        !variables.new.?spec.?podName.hasValue() && !has(variables.new.metadata.finalizers)
+        !variables.new.?spec.?podName.hasValue() && !has(variables.new.metadata.finalizers) && !has(variables.new.metadata.ownerReferences)
     - message: an agent may change only its own node's entry in status.copies
       expression: >-
         !variables.isStatus ||

@@ -51,6 +51,7 @@ spec:
           args:
             - install
             - --node=$(NODE)
+            - --namespace={{ .Release.Namespace }}
             - --prefix={{ .Values.install.prefix }}
             - --timeout={{ .Values.install.timeout }}
             - --startup-taint={{ .Values.install.startupTaint }}
@@ -120,3 +121,16 @@ spec:
 - {apiGroups: [cri-shim.github.io], resources: [checkpoints], verbs: [get, list, watch, create]}
 - {apiGroups: [cri-shim.github.io], resources: [checkpoints/status], verbs: [get, patch]}
 `) }}
+---
+{{- /* The nodes of the control plane take turns by this Lease. */}}
+{{ include "cri-shim.grant" (dict "root" . "name" (print .Release.Name "-agent") "kind" "Role" "rules" `
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cri-shim-control-plane], verbs: [get, update]}
+`) }}
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: cri-shim-control-plane
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "cri-shim.labels" . | nindent 4 }}

@@ -182,6 +182,10 @@ spec:
               id:
                 description: ID is that of the checkpoint which was taken of the source.
                 type: string
+              noCopySince:
+                description: NoCopySince is when the last node's copy went.
+                format: date-time
+                type: string
               nodes:
                 description: Nodes names the first few that have a copy.
                 type: string

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,21 +23,33 @@ const (
 	captureTimeout = 10 * time.Minute
 	// maxCaptures bounds the requests that run, wait, or have a result that is kept.
 	maxCaptures = 64
-	// resultLifetime is how long the agent has to ask for a result. After that, a failed request is tried anew.
+	// resultLifetime is how long a result is kept after the agent has last asked for it.
 	resultLifetime = time.Minute
 )
+
+// capture is one that runs, waits, or has ended.
+type capture struct {
+	state     agentapi.CaptureState
+	lastAsked time.Time
+}
+
+func (c *capture) hasExpired() bool {
+	return c.state != agentapi.CaptureState{} && time.Since(c.lastAsked) > resultLifetime
+}
 
 // requestCapture begins a capture, or says what has become of it. The capture outlives the agent.
 func (s *Service) requestCapture(_ context.Context, req agentapi.CaptureRequest) (agentapi.CaptureState, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if state, isKnown := s.captures[req.UID]; isKnown {
-		return state, nil
+	if known := s.captures[req.UID]; known != nil {
+		known.lastAsked = time.Now()
+		return known.state, nil
 	}
+	maps.DeleteFunc(s.captures, func(_ string, c *capture) bool { return c.hasExpired() })
 	if len(s.captures) >= maxCaptures || s.lifetime.Err() != nil {
 		return agentapi.CaptureState{}, nil // The agent asks again.
 	}
-	s.captures[req.UID] = agentapi.CaptureState{}
+	s.captures[req.UID] = &capture{}
 	s.background.Go(func() {
 		err := fault.Contain(func() error { return s.capture(s.lifetime, req) })()
 		if s.lifetime.Err() != nil {
@@ -58,12 +71,7 @@ func (s *Service) endCapture(req agentapi.CaptureRequest, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.captures[req.UID] = state
-	time.AfterFunc(resultLifetime, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.captures, req.UID)
-	})
+	s.captures[req.UID] = &capture{state: state, lastAsked: time.Now()}
 }
 
 func (s *Service) capture(ctx context.Context, req agentapi.CaptureRequest) error {
@@ -89,6 +97,7 @@ func (s *Service) capture(ctx context.Context, req agentapi.CaptureRequest) erro
 		Message: fmt.Sprintf("captured as checkpoint %s in %s", ref, time.Since(began).Round(time.Millisecond)),
 	}
 	if err != nil {
+		s.config.CountFailure()
 		event.Reason = agentapi.CaptureFailed
 		event.IsWarning = true
 		event.Message = fmt.Sprintf("not captured as checkpoint %s: %v", ref, err)

@@ -52,8 +52,9 @@ func TestLabelsOutlastTheDaemonButNotTheAgentSetting(t *testing.T) {
 
 func TestAPushThatEndsAfterTheDeletionIsUndone(t *testing.T) {
 	state := Load(t.TempDir(), true)
-	require.NoError(t, state.deletions.set(deletions{IDs: []string{"deleted"}}))
 	ref := store.Ref{Namespace: "shop", Name: "cart"}
+	require.NoError(t, state.deletions.set(deletions{Checkpoints: []deletedCheckpoint{{Ref: ref, ID: "deleted"}}}))
+	state.NoteInRegistry(store.Ref{Namespace: "other", Name: "cart"}, "deleted")
 	state.NoteInRegistry(ref, "kept")
 	state.NoteInRegistry(ref, "deleted")
 	pending := state.deletions.get().Pending

@@ -17,7 +17,7 @@ func (s *State) NoteRestore(id string) {
 // NoteInRegistry records that the checkpoint with this ID was pushed or fetched.
 func (s *State) NoteInRegistry(ref store.Ref, id string) {
 	s.changeUsage(id, func(u *agentapi.Usage) { u.InRegistry = true })
-	if !s.IsDeleted(id) {
+	if !s.IsDeleted(ref, id) {
 		return
 	}
 	// Its object was deleted during the push, when the registry had nothing to delete.
@@ -58,7 +58,7 @@ func (s *Service) listCopies(ctx context.Context, _ agentapi.Empty) ([]agentapi.
 	copies := make([]agentapi.Copy, 0, len(entries))
 	for _, entry := range entries {
 		delete(gone, entry.ID)
-		if s.state.IsDeleted(entry.ID) {
+		if s.state.IsDeleted(entry.Ref, entry.ID) {
 			s.removeLateCopy(entry)
 			continue
 		}

@@ -26,10 +26,16 @@ const (
 
 // deletions are those of Checkpoint objects.
 type deletions struct {
-	// IDs are of checkpoints that must not come back from a registry which has kept them.
-	IDs []string `json:"ids,omitempty"`
+	// Checkpoints must not come back from a registry which has kept them.
+	Checkpoints []deletedCheckpoint `json:"checkpoints,omitempty"`
 	// Pending have yet to be deleted from the registry.
 	Pending []pendingDeletion `json:"pending,omitempty"`
+}
+
+// deletedCheckpoint has the name too, so that no object reaches a checkpoint of another name.
+type deletedCheckpoint struct {
+	store.Ref
+	ID string `json:"id"`
 }
 
 type pendingDeletion struct {
@@ -38,7 +44,9 @@ type pendingDeletion struct {
 }
 
 // IsDeleted reports whether the checkpoint with this ID belonged to an object that has been deleted.
-func (s *State) IsDeleted(id string) bool { return slices.Contains(s.deletions.get().IDs, id) }
+func (s *State) IsDeleted(ref store.Ref, id string) bool {
+	return slices.Contains(s.deletions.get().Checkpoints, deletedCheckpoint{Ref: ref, ID: id})
+}
 
 // appendBounded returns a new slice, without the oldest items beyond limit.
 func appendBounded[T any](items []T, limit int, more ...T) []T {
@@ -53,10 +61,16 @@ func (s *Service) deleteObject(_ context.Context, object agentapi.Object) (agent
 		return agentapi.Empty{}, nil // No node has had a copy.
 	}
 	s.state.deletions.change(func(d deletions) deletions {
-		// A damaged checkpoint has no ID.
-		ids := slices.DeleteFunc(slices.Clone(object.IDs), func(id string) bool { return id == "" || slices.Contains(d.IDs, id) })
-		d.IDs = appendBounded(d.IDs, maxDeletedIDs, ids...)
-		if s.config.Remote.Repository != "" && len(ids) > 0 {
+		var added []deletedCheckpoint
+		for _, id := range object.IDs {
+			deleted := deletedCheckpoint{Ref: ref, ID: id}
+			// A damaged checkpoint has no ID.
+			if id != "" && !slices.Contains(d.Checkpoints, deleted) {
+				added = append(added, deleted)
+			}
+		}
+		d.Checkpoints = appendBounded(d.Checkpoints, maxDeletedIDs, added...)
+		if s.config.Remote.Repository != "" && len(added) > 0 {
 			d.Pending = appendBounded(d.Pending, maxPendingDeletions, pendingDeletion{Object: object, Since: time.Now()})
 		}
 		return d

@@ -37,6 +37,8 @@ type Config struct {
 	Remote      transfer.Remote
 	// CheckNamespace fails for one in which the operator has not allowed warm starts.
 	CheckNamespace func(namespace string) error
+	// CountFailure is called for each capture that fails.
+	CountFailure func()
 	// Push shares a new checkpoint, if there is a registry.
 	Push func(context.Context, store.Ref)
 }
@@ -53,7 +55,7 @@ type Service struct {
 
 	mu sync.Mutex
 	// captures are by the UID of the request.
-	captures map[string]agentapi.CaptureState
+	captures map[string]*capture
 
 	listing sync.Mutex
 	// workloads are those of the last listing, by checkpoint ID.
@@ -67,7 +69,7 @@ func Serve(ctx context.Context, listener net.Listener, state *State, config Conf
 		config:        config,
 		lifetime:      ctx,
 		deletionAdded: make(chan struct{}, 1),
-		captures:      map[string]agentapi.CaptureState{},
+		captures:      map[string]*capture{},
 	}
 	web := &http.Server{Handler: s.routes(), ReadTimeout: readTimeout}
 	s.background.Go(func() { _ = web.Serve(netutil.LimitListener(listener, maxConnections)) })

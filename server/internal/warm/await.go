@@ -18,8 +18,10 @@ const (
 	reviewInterval = time.Second
 	// sandboxCheckInterval is for a sandbox that ended without a call to stop it.
 	sandboxCheckInterval = 30 * time.Second
-	// commandInterval is between runs of a probe's command. It is half of kubelet's shortest period.
-	commandInterval = 500 * time.Millisecond
+	// maxUndescribedTime is how long the agent may take to describe the probes. kubelet has them, and may call the pod ready meanwhile.
+	maxUndescribedTime = 5 * time.Second
+	// commandInterval is between runs of a probe's command. Each takes the node's CPU, and kubelet may pass in between.
+	commandInterval = 250 * time.Millisecond
 )
 
 // wait is one candidate's wait for its signal.
@@ -43,6 +45,7 @@ type wait struct {
 
 // awaitSignal reports whether the pod has just become ready. If not, it may give a reason that its owner should hear.
 func (c *candidate) awaitSignal(ctx context.Context, lastUnready time.Time) (bool, *podstate.Reason) {
+	began := time.Now()
 	w := c.newWait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer w.close()
@@ -62,8 +65,9 @@ func (c *candidate) awaitSignal(ctx context.Context, lastUnready time.Time) (boo
 			return false, podstate.NewReason(podstate.NotCaptured, podstate.ByPod, err.Error())
 		}
 		switch {
+		case errors.Is(err, errNoProbesYet) && time.Since(began) > maxUndescribedTime:
+			return false, podstate.NewReason(podstate.NotCaptured, podstate.ByNode, err.Error())
 		case errors.Is(err, errNoProbesYet):
-			// kubelet has the probes, and may call the pod ready meanwhile.
 			lastUnready = time.Time{}
 			seen = ready.Result{Detail: err.Error(), LooksLikeMistake: true}
 		case err != nil || ctx.Err() != nil:
@@ -110,7 +114,7 @@ func (c *candidate) newWait() *wait {
 func (w *wait) isLookDue() bool {
 	switch {
 	case w.lookout.prober == nil:
-		return time.Since(w.lastLook) >= commandInterval
+		return !w.lookout.awaitsCommand || time.Since(w.lastLook) >= commandInterval
 	case w.lookout.signal != nil && w.lookout.signal.IsFile():
 		return true
 	}

@@ -26,6 +26,8 @@ type lookout struct {
 	probes *podProbes
 	// prober is for the port or the file that is waited for. Among probes there may be none at the moment.
 	prober *ready.Prober
+	// awaitsCommand says that a probe's command has failed at the last look.
+	awaitsCommand bool
 	// containers and running are as of the start that ended at listedAfter. They come from containerd, and so survive a restart.
 	containers  ready.Containers
 	running     map[string]*cri.ContainerStatus

@@ -88,7 +88,7 @@ func (p *probe) makeProber(network ready.Network) error {
 	for _, h := range p.Headers {
 		header.Add(h.Name, h.Value)
 	}
-	p.prober = ready.NewProber(signal.WithHeader(header), network)
+	p.prober = ready.NewProber(signal.AsProbe(header, p.Timeout), network)
 	return nil
 }
 
@@ -106,10 +106,9 @@ func (l *lookout) lookAtProbes(ctx context.Context) (ready.Result, error) {
 		l.probes = probes
 	}
 	l.prober = nil
-	for _, name := range l.probes.containers {
-		if l.running[name] == nil {
-			return ready.Result{Detail: fmt.Sprintf("container %q does not run", name)}, nil
-		}
+	l.awaitsCommand = false
+	if detail := l.whyTooEarly(); detail != "" {
+		return ready.Result{Detail: detail}, nil
 	}
 	for _, p := range l.probes.probes {
 		seen := l.runProbe(ctx, p, l.running[p.container])
@@ -118,16 +117,35 @@ func (l *lookout) lookAtProbes(ctx context.Context) (ready.Result, error) {
 			return seen, nil
 		}
 	}
-	return ready.Result{Ready: true}, nil
+	// A container without a probe may have ended since it was listed.
+	if err := l.listContainers(ctx); err != nil {
+		return ready.Result{}, err
+	}
+	detail := l.whyTooEarly()
+	return ready.Result{Ready: detail == "", Detail: detail}, nil
+}
+
+// whyTooEarly is empty once kubelet could call the pod ready. It asks nobody, so it can be done at every poll.
+func (l *lookout) whyTooEarly() string {
+	for _, name := range l.probes.containers {
+		if l.running[name] == nil {
+			return fmt.Sprintf("container %q does not run", name)
+		}
+	}
+	for _, p := range l.probes.probes {
+		// The delay may be all that keeps a half-started program out of its Service. kubelet counts it from a whole second.
+		started := time.Unix(0, l.running[p.container].GetStartedAt()).Truncate(time.Second)
+		if time.Since(started) < p.InitialDelay {
+			return fmt.Sprintf("the initial delay of %s is not over", p)
+		}
+	}
+	return ""
 }
 
 func (l *lookout) runProbe(ctx context.Context, p *probe, container *cri.ContainerStatus) (seen ready.Result) {
 	switch {
 	case p.passedIn == container.GetId():
 		return ready.Result{Ready: true}
-	case time.Since(time.Unix(0, container.GetStartedAt())) < p.InitialDelay:
-		// The delay may be all that keeps a half-started program out of its Service.
-		return ready.Result{Detail: "its initial delay is not over"}
 	case p.prober != nil:
 		seen = p.prober.Look(ctx, ready.Containers{})
 	default:
@@ -135,6 +153,7 @@ func (l *lookout) runProbe(ctx context.Context, p *probe, container *cri.Contain
 	}
 	if !seen.Ready {
 		l.prober = p.prober
+		l.awaitsCommand = p.prober == nil
 	} else if p.isStartup {
 		p.passedIn = container.GetId()
 	}

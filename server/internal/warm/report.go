@@ -37,6 +37,9 @@ var (
 // An alert on a counter's increase misses the first event of a series that did not start at zero.
 func init() { checkpointEvents.WithLabelValues("capture_failed") }
 
+// CountFailedCapture is for a capture that a Checkpoint object asked for.
+func CountFailedCapture() { checkpointEvents.WithLabelValues("capture_failed").Inc() }
+
 // outcomes has the metric's label for each reason that it counts.
 var outcomes = map[podstate.Code]string{
 	podstate.Missing:       "missing",

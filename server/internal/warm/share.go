@@ -83,7 +83,7 @@ func (s *sharing) fetch(ctx context.Context, ref store.Ref, retired []string) er
 	if slices.Contains(retired, artifact.ID) {
 		return fmt.Errorf("the registry's checkpoint %s has been retired", ref)
 	}
-	if s.cluster.IsDeleted(artifact.ID) {
+	if s.cluster.IsDeleted(ref, artifact.ID) {
 		return fmt.Errorf("checkpoint %s has been deleted", ref)
 	}
 	d, err := s.join(ref, artifact)

@@ -21,8 +21,6 @@ import (
 const (
 	passPause    = 200 * time.Millisecond
 	passInterval = 10 * time.Second
-	// emptyLifetime gives an agent time to fill in the object that it has made.
-	emptyLifetime = time.Minute
 )
 
 // Run returns when ctx ends.

@@ -17,7 +17,12 @@ import (
 )
 
 const (
-	maxNamedNodes = 3
+	maxNamedNodes   = 3
+	automaticPrefix = "warm-"
+	// emptyLifetime gives an agent time to fill in the object that it has made.
+	emptyLifetime = time.Minute
+	// registryOnlyLifetime keeps the checkpoints of old revisions from piling up, in the API server and in the registry.
+	registryOnlyLifetime = 7 * 24 * time.Hour
 	// captureTimeout is above the daemon's own, so it ends only a request that no agent has taken up.
 	captureTimeout = 15 * time.Minute
 	tryAgain       = "; delete the Checkpoint and create it anew"
@@ -49,6 +54,11 @@ func summarize(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
 		return // The condition says why there is no checkpoint.
 	}
 
+	if len(status.Copies) > 0 {
+		status.NoCopySince = nil
+	} else if status.NoCopySince == nil {
+		status.NoCopySince = new(metav1.Now())
+	}
 	holders := usableNodes(c)
 	status.Restores = 0
 	for _, node := range holders {
@@ -106,7 +116,7 @@ func createdAt(entry v1alpha1.Copy) time.Time {
 func availability(c *v1alpha1.Checkpoint, holders []string) (reason, message string) {
 	switch {
 	case c.Status.RegistryID != "":
-		return v1alpha1.ReasonAvailable, "it is in the registry, from which any node can fetch it"
+		return v1alpha1.ReasonAvailable, "it was put in the registry, from which other nodes fetch it"
 	case len(holders) > 0:
 		return v1alpha1.ReasonAvailable, "it is only on " + c.Status.Nodes
 	}
@@ -125,11 +135,16 @@ func isMadeByAgent(c *v1alpha1.Checkpoint) bool {
 	return c.Spec.PodName == "" && c.Labels[v1alpha1.ManagedByLabel] == v1alpha1.ManagedByAgent
 }
 
-// isSpent reports whether an agent's object has stood for nothing for a while. A user's object is the user's to delete.
+// isSpent reports whether no node has had an automatic checkpoint for a while. Deleting its object costs
+// at most a cold start, even if a node does have it and has not said so. A named one is the user's to delete.
 func isSpent(c *v1alpha1.Checkpoint, now time.Time) bool {
-	ready := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady)
-	isEmpty := ready != nil && ready.Reason == v1alpha1.ReasonNoCopy && len(c.Status.Copies) == 0
-	return isMadeByAgent(c) && isEmpty && now.Sub(ready.LastTransitionTime.Time) > emptyLifetime
+	if !isMadeByAgent(c) || !strings.HasPrefix(c.Name, automaticPrefix) || c.Status.NoCopySince == nil || len(c.Status.Copies) > 0 {
+		return false
+	}
+	if c.Status.RegistryID != "" {
+		return now.Sub(c.Status.NoCopySince.Time) > registryOnlyLifetime
+	}
+	return now.Sub(c.Status.NoCopySince.Time) > emptyLifetime
 }
 
 func setReady(c *v1alpha1.Checkpoint, reason, message string) {

@@ -23,7 +23,7 @@ func requested(copies map[string]v1alpha1.Copy) *v1alpha1.Checkpoint {
 
 func automatic(copies map[string]v1alpha1.Copy) *v1alpha1.Checkpoint {
 	return &v1alpha1.Checkpoint{
-		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{v1alpha1.ManagedByLabel: v1alpha1.ManagedByAgent}},
+		ObjectMeta: metav1.ObjectMeta{Name: "warm-1", Labels: map[string]string{v1alpha1.ManagedByLabel: v1alpha1.ManagedByAgent}},
 		Status:     v1alpha1.CheckpointStatus{Copies: copies},
 	}
 }
@@ -62,6 +62,7 @@ func TestTheRegistryOutlastsTheNodes(t *testing.T) {
 	require.Empty(t, c.Status.Copies)
 	require.Equal(t, v1alpha1.ReasonAvailable, c.ReadyReason())
 	require.False(t, isSpent(c, time.Now().Add(time.Hour)))
+	require.True(t, isSpent(c, time.Now().Add(2*registryOnlyLifetime)))
 }
 
 func TestSummaryOfManyCopies(t *testing.T) {
@@ -90,4 +91,6 @@ func TestOnlyAnAgentsEmptyObjectIsSpent(t *testing.T) {
 	require.False(t, isSpent(agents, time.Now()))
 	require.True(t, isSpent(agents, later))
 	require.False(t, isSpent(users, later))
+	agents.Name = "named-by-a-command"
+	require.False(t, isSpent(agents, later))
 }

@@ -82,11 +82,14 @@ func (r *removal) switchDaemonSet(ctx context.Context, name string) error {
 }
 
 // progress lists the nodes that may still have cri-shim.
-type progress struct{ pending, away, failures []string }
+type progress struct{ pending, away, neverInstalled, failures []string }
 
 func (p progress) conclude() error {
 	if len(p.away) > 0 {
 		slog.Warn("cri-shim stays on the nodes that are not Ready, and works there without the agent", "nodes", p.away)
+	}
+	if len(p.neverInstalled) > 0 {
+		slog.Warn("passing over the nodes where no installation had succeeded", "nodes", p.neverInstalled)
 	}
 	if len(p.failures) > 0 {
 		return fmt.Errorf("cri-shim stays on these nodes:\n%s", strings.Join(p.failures, "\n"))
@@ -113,9 +116,11 @@ func (r *removal) look(ctx context.Context) (p progress, _ error) {
 		switch {
 		case result != nil && result.ExitCode == 0:
 		case !isLabelled && (r.labelled.Has(node.Name) || !r.begun.Has(node.Name)):
+		case result != nil && !isLabelled:
+			// Whatever stopped the installation has most likely stopped the removal too.
+			p.neverInstalled = append(p.neverInstalled, node.Name+": "+lastLine(result.Message))
 		case result != nil:
-			lines := strings.Split(strings.TrimSpace(result.Message), "\n")
-			p.failures = append(p.failures, node.Name+": "+lines[len(lines)-1])
+			p.failures = append(p.failures, node.Name+": "+lastLine(result.Message))
 		case !isReady(node):
 			p.away = append(p.away, node.Name)
 		default:
@@ -139,6 +144,11 @@ func (r *removal) readPods(pods []corev1.Pod) map[string]*corev1.ContainerStateT
 		}
 	}
 	return results
+}
+
+func lastLine(log string) string {
+	log = strings.TrimSpace(log)
+	return log[strings.LastIndex(log, "\n")+1:]
 }
 
 func isReady(node corev1.Node) bool {

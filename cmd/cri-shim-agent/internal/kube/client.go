@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,8 +26,8 @@ const (
 
 // Client has a method for each kind. An empty namespace stands for all.
 type Client struct {
-	core, apps, own *rest.RESTClient
-	parameters      runtime.ParameterCodec
+	core, apps, coordination, own *rest.RESTClient
+	parameters                    runtime.ParameterCodec
 }
 
 // InCluster returns a client with the pod's service account.
@@ -38,7 +39,7 @@ func InCluster() (*Client, error) {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(v1alpha1.GroupVersion, &v1alpha1.Checkpoint{}, &v1alpha1.CheckpointList{})
 	metav1.AddToGroupVersion(scheme, v1alpha1.GroupVersion)
-	if err := errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
@@ -48,8 +49,10 @@ func InCluster() (*Client, error) {
 
 	core, coreErr := groupClient(*config, "/api", corev1.SchemeGroupVersion)
 	apps, appsErr := groupClient(*config, "/apis", appsv1.SchemeGroupVersion)
+	coordination, coordinationErr := groupClient(*config, "/apis", coordinationv1.SchemeGroupVersion)
 	own, ownErr := groupClient(*config, "/apis", v1alpha1.GroupVersion)
-	return &Client{core: core, apps: apps, own: own, parameters: runtime.NewParameterCodec(scheme)}, errors.Join(coreErr, appsErr, ownErr)
+	client := &Client{core: core, apps: apps, coordination: coordination, own: own, parameters: runtime.NewParameterCodec(scheme)}
+	return client, errors.Join(coreErr, appsErr, coordinationErr, ownErr)
 }
 
 func groupClient(config rest.Config, path string, group schema.GroupVersion) (*rest.RESTClient, error) {
@@ -88,6 +91,11 @@ func (c *Client) Secrets(namespace string) *gentype.Client[*corev1.Secret] {
 // DaemonSets is the client for those of a namespace.
 func (c *Client) DaemonSets(namespace string) *gentype.Client[*appsv1.DaemonSet] {
 	return gentype.NewClient("daemonsets", c.apps, c.parameters, namespace, newOf[appsv1.DaemonSet])
+}
+
+// Leases is the client for those of a namespace.
+func (c *Client) Leases(namespace string) *gentype.Client[*coordinationv1.Lease] {
+	return gentype.NewClient("leases", c.coordination, c.parameters, namespace, newOf[coordinationv1.Lease])
 }
 
 func (c *Client) events(namespace string) *gentype.Client[*corev1.Event] {

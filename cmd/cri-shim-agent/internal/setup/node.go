@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/kube"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
@@ -27,7 +26,8 @@ const (
 	optOutLabel      = "cri-shim/install"
 	labelPrefix      = "cri-shim/"
 	statusAnnotation = "cri-shim/status"
-	reportTimeout    = 30 * time.Second
+	// reportTimeout allows for an API server that this node has just restarted.
+	reportTimeout = 3 * time.Minute
 )
 
 // reporter shows a result on the Node.
@@ -93,7 +93,7 @@ func (r reporter) report(ctx context.Context, event kube.Event, edit func(*corev
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	var before, after *corev1.Node
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
+	err := withRetries(ctx, func() (err error) {
 		before, err = r.api.Nodes().Get(ctx, r.config.Node, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -122,4 +122,15 @@ func (r reporter) report(ctx context.Context, event kube.Event, edit func(*corev
 		slog.Warn("could not publish an event", "error", err)
 	}
 	return nil
+}
+
+// withRetries repeats a request until the API server takes or refuses it, or ctx ends.
+func withRetries(ctx context.Context, request func() error) error {
+	for {
+		err := request()
+		if err == nil || kube.IsRefusal(err) || ctx.Err() != nil {
+			return err
+		}
+		kube.Sleep(ctx, time.Second)
+	}
 }

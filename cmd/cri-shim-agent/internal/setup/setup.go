@@ -41,10 +41,12 @@ const maxInterruptions = 3
 
 // Config is what the chart's values give.
 type Config struct {
-	Node    string
-	Version string
-	Prefix  string
-	Timeout time.Duration
+	Node string
+	// Namespace is the release's.
+	Namespace string
+	Version   string
+	Prefix    string
+	Timeout   time.Duration
 	// StartupTaint is the key of a taint to lift once cri-shim works.
 	StartupTaint string
 }
@@ -72,6 +74,11 @@ func Run(ctx context.Context, api *kube.Client, action Action, config Config) er
 		return node.fail(ctx, earlier.Failure+"; to try again, delete this pod")
 	}
 
+	endTurn, err := takeTurn(ctx, api, config)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
 	if err := attemptsFile.Write(path, attempts{Unfinished: earlier.Unfinished + 1}); err != nil {
 		return err
 	}

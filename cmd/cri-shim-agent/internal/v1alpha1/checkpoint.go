@@ -87,6 +87,8 @@ type CheckpointStatus struct {
 	ID string `json:"id,omitempty"`
 	// RegistryID is that of the checkpoint which the registry has under this name.
 	RegistryID string `json:"registryID,omitempty"`
+	// NoCopySince is when the last node's copy went.
+	NoCopySince *metav1.Time `json:"noCopySince,omitempty"`
 
 	// Workload is the saved pod's, such as deployment/web.
 	Workload string `json:"workload,omitempty"`

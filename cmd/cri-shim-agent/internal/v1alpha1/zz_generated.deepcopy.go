@@ -98,6 +98,10 @@ func (in *CheckpointStatus) DeepCopyInto(out *CheckpointStatus) {
 		*out = new(Source)
 		**out = **in
 	}
+	if in.NoCopySince != nil {
+		in, out := &in.NoCopySince, &out.NoCopySince
+		*out = (*in).DeepCopy()
+	}
 	if in.Conditions != nil {
 		in, out := &in.Conditions, &out.Conditions
 		*out = make([]v1.Condition, len(*in))

@@ -133,7 +133,8 @@ func (n *node) planInstall(ctx context.Context) (_ *plan, err error) {
 	if needsKubelet || needsContainerd && n.layout.isEmbedded() {
 		second.restart = append(second.restart, n.layout.KubeletUnit)
 	}
-	return &plan{stages: []stage{first, second}, layout: n.layout, binary: binary, daemonWasActive: daemon.isActive()}, nil
+	wasInUse := daemon.isMeantToRun() || !kubelet.SameSocket(n.kubelet.RuntimeEndpoint, n.Settings.Containerd)
+	return &plan{stages: []stage{first, second}, layout: n.layout, binary: binary, daemonWasInUse: wasInUse}, nil
 }
 
 func isForKubelet(f file) bool { return f.Role == forKubelet }

@@ -24,8 +24,9 @@ type plan struct {
 	stages []stage
 	layout layout
 	// binary is the path of the installed cri-shim.
-	binary          string
-	daemonWasActive bool
+	binary string
+	// daemonWasInUse says that a rollback must leave the daemon running, even if it is down now.
+	daemonWasInUse bool
 	// cleanUp follows the commit. It only takes away what kubelet no longer needs, so it is repeated and never rolled back.
 	cleanUp      func(context.Context) error
 	cleanUpSteps []string

@@ -29,9 +29,9 @@ type transaction struct {
 	Deadline time.Time `json:"deadline"`
 	Layout   layout    `json:"layout"`
 	// GuardBinary is a copy that was made for the guard, if one was.
-	GuardBinary     string         `json:"guardBinary,omitempty"`
-	DaemonWasActive bool           `json:"daemonWasActive"`
-	Files           []journalEntry `json:"files"`
+	GuardBinary    string         `json:"guardBinary,omitempty"`
+	DaemonWasInUse bool           `json:"daemonWasInUse"`
+	Files          []journalEntry `json:"files"`
 	// KubeletInvocation is systemd's ID for the kubelet that ran at the beginning.
 	KubeletInvocation string `json:"kubeletInvocation"`
 	// Restarted are the units that may have read the new files.
@@ -45,7 +45,7 @@ type journalEntry struct {
 }
 
 func newTransaction(p *plan, timeout time.Duration) *transaction {
-	t := &transaction{Owner: thisProcess(), Deadline: time.Now().Add(timeout), Layout: p.layout, DaemonWasActive: p.daemonWasActive}
+	t := &transaction{Owner: thisProcess(), Deadline: time.Now().Add(timeout), Layout: p.layout, DaemonWasInUse: p.daemonWasInUse}
 	for _, s := range p.stages {
 		for _, f := range s.files {
 			_, err := os.Lstat(f.target())
@@ -122,7 +122,7 @@ func (t *transaction) removeBackups() (err error) {
 
 // rollBack may be cut short and repeated at any point. The journal stays until every file is back.
 func (t *transaction) rollBack(ctx context.Context) error {
-	if !t.DaemonWasActive {
+	if !t.DaemonWasInUse {
 		// This comes first, while the binary that thaws pods is still there.
 		stopDaemon(ctx)
 	}
@@ -166,7 +166,7 @@ func (t *transaction) restartUnits(ctx context.Context) error {
 	err := withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "daemon-reload") })
 	for _, unit := range t.Restarted {
 		isDaemon := unit == serviceUnit || unit == socketUnit
-		if !isDaemon || t.DaemonWasActive {
+		if !isDaemon || t.DaemonWasInUse {
 			err = errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return restartUnit(ctx, unit) }))
 		}
 	}
@@ -174,7 +174,7 @@ func (t *transaction) restartUnits(ctx context.Context) error {
 	if !slices.Contains(t.Restarted, t.Layout.KubeletUnit) && t.mayKubeletHaveNewFiles(ctx) {
 		err = errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return restartUnit(ctx, t.Layout.KubeletUnit) }))
 	}
-	if !t.DaemonWasActive {
+	if !t.DaemonWasInUse {
 		stopDaemon(ctx) // A kubelet that was restarted meanwhile may have pulled it in again.
 	}
 	return err

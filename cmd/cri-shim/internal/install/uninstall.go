@@ -48,7 +48,7 @@ func (n *node) planUninstall(ctx context.Context) (_ *plan, err error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{layout: n.layout, binary: cmp.Or(n.installed.Binary, own), daemonWasActive: daemon.isActive()}
+	p := &plan{layout: n.layout, binary: cmp.Or(n.installed.Binary, own)}
 
 	back := stage{verify: n.awaitKubeletDirect}
 	for _, f := range n.ownedFiles() {
@@ -60,6 +60,7 @@ func (n *node) planUninstall(ctx context.Context) (_ *plan, err error) {
 		back.restart = []string{n.layout.KubeletUnit}
 	}
 	p.stages = []stage{back}
+	p.daemonWasInUse = daemon.isMeantToRun() || len(back.files) > 0
 
 	removed, _, err := n.leftovers()
 	p.cleanUp = n.cleanUp

@@ -25,7 +25,7 @@ func (p *Prober) Call(ctx context.Context, ports []NamedPort, maxBodyBytes int64
 		return Answer{}, fmt.Errorf("nothing listens on port %d", port)
 	}
 	defer conn.Close()
-	resp, err := send(ctx, conn, p.signal.kind, p.signal.path, p.signal.header)
+	resp, err := send(ctx, conn, p.signal.kind, p.signal.path, p.signal.probe)
 	if err != nil {
 		// The error may quote any amount of what the server sent.
 		return Answer{}, fmt.Errorf("port %d gives no %s answer: %.200q", port, p.signal.kind.protocol(), err.Error())

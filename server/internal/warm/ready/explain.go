@@ -111,7 +111,7 @@ func (p *Prober) speaks(ctx context.Context, port uint16, candidate kind) bool {
 		if p.signal.kind.isWeb() {
 			path = p.signal.path
 		}
-		_, err = get(ctx, conn, kindHTTP, path, p.signal.header)
+		_, err = get(ctx, conn, kindHTTP, path, p.signal.probe)
 	}
 	return err == nil
 }

@@ -22,7 +22,7 @@ func unverifiedTLS() *tls.Config {
 }
 
 // send makes one GET over conn, and follows no redirect.
-func send(ctx context.Context, conn net.Conn, scheme kind, path string, header *http.Header) (*http.Response, error) {
+func send(ctx context.Context, conn net.Conn, scheme kind, path string, probe *probeOptions) (*http.Response, error) {
 	dial := dialOnce(conn)
 	transport := &http.Transport{
 		DialContext:            func(context.Context, string, string) (net.Conn, error) { return dial() },
@@ -37,21 +37,26 @@ func send(ctx context.Context, conn net.Conn, scheme kind, path string, header *
 		return nil, err
 	}
 	req.Header = http.Header{"User-Agent": {userAgent}, "Accept": {"*/*"}}
-	if header != nil {
-		maps.Copy(req.Header, *header)
-		req.Host = cmp.Or(header.Get("Host"), req.Host)
+	if probe != nil {
+		maps.Copy(req.Header, probe.header)
+		req.Host = cmp.Or(probe.header.Get("Host"), req.Host)
 	}
 	return transport.RoundTrip(req)
 }
 
-// get takes a redirect for success, like kubelet. It fails if there is no answer.
-func get(ctx context.Context, conn net.Conn, scheme kind, path string, header *http.Header) (Result, error) {
-	resp, err := send(ctx, conn, scheme, path, header)
+// get takes a redirect for success, unless it is a probe's that kubelet would follow. It fails if there is no answer.
+func get(ctx context.Context, conn net.Conn, scheme kind, path string, probe *probeOptions) (Result, error) {
+	resp, err := send(ctx, conn, scheme, path, probe)
 	if err != nil {
 		return Result{}, err
 	}
 	defer resp.Body.Close()
 	code := resp.StatusCode
+	target, err := resp.Location()
+	isLocalRedirect := err == nil && code/100 == 3 && target.Hostname() == resp.Request.URL.Hostname()
+	if probe != nil && isLocalRedirect {
+		return Result{Detail: "it redirects too often", LooksLikeMistake: true, redirect: target}, nil
+	}
 	return Result{
 		Ready:  code >= http.StatusOK && code < http.StatusBadRequest,
 		Detail: strings.TrimSpace(fmt.Sprintf("the answer is %d %s", code, http.StatusText(code))),

@@ -1,19 +1,27 @@
 package ready
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"time"
 
 	"github.com/cri-shim/cri-shim/internal/thread"
 )
 
-// lookTimeout bounds one look.
-const lookTimeout = 5 * time.Second
+const (
+	// lookTimeout bounds one look.
+	lookTimeout = 5 * time.Second
+	// maxRedirects is kubelet's.
+	maxRedirects = 10
+)
+
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
 // Network is a pod's.
 type Network struct {
@@ -42,6 +50,8 @@ type Result struct {
 
 	// port is zero for a file, and for a name that no port has.
 	port uint16
+	// redirect is where a probe must ask next.
+	redirect *url.URL
 }
 
 // Prober looks for a signal in one pod. It holds nothing open, and is safe for concurrent use.
@@ -63,8 +73,24 @@ func NewProber(signal Signal, network Network) *Prober {
 	return p
 }
 
-// Look asks the pod once.
+// Look asks the pod once. Of a redirect it takes the scheme, the port and the path, and never the host.
 func (p *Prober) Look(ctx context.Context, containers Containers) Result {
+	seen := p.lookOnce(ctx, containers)
+	for redirects := 0; seen.redirect != nil && redirects < maxRedirects; redirects++ {
+		port := cmp.Or(seen.redirect.Port(), defaultPorts[seen.redirect.Scheme])
+		signal, err := Parse(seen.redirect.Scheme + ":" + port + seen.redirect.RequestURI())
+		if err != nil || !signal.kind.isWeb() {
+			return Result{Detail: "it redirects to something other than HTTP", LooksLikeMistake: true}
+		}
+		next := *p
+		next.signal = signal
+		next.signal.probe = p.signal.probe
+		seen = next.lookOnce(ctx, containers)
+	}
+	return seen
+}
+
+func (p *Prober) lookOnce(ctx context.Context, containers Containers) Result {
 	if p.signal.IsFile() {
 		return lookForFile(containers.Pids, p.signal.path)
 	}
@@ -73,7 +99,11 @@ func (p *Prober) Look(ctx context.Context, containers Containers) Result {
 		// Unless a name is nearly right, the container that has the port may be yet to start.
 		return Result{Detail: err.Error(), LooksLikeMistake: slices.ContainsFunc(containers.Ports, p.signal.nearlyNames)}
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	timeout := lookTimeout
+	if p.signal.probe != nil {
+		timeout = max(timeout, p.signal.probe.timeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn := p.connect(ctx, port)
 	if conn == nil {
@@ -106,7 +136,7 @@ func (s Signal) ask(ctx context.Context, conn net.Conn, port uint16) Result {
 	var err error
 	switch s.kind {
 	case kindHTTP, kindHTTPS:
-		seen, err = get(ctx, conn, s.kind, s.path, s.header)
+		seen, err = get(ctx, conn, s.kind, s.path, s.probe)
 	case kindGRPC:
 		seen, err = checkHealth(ctx, conn, s.path)
 	default:

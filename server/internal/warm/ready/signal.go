@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -46,13 +47,18 @@ type Signal struct {
 	portName string
 	// path is a file, an HTTP request's path and query, or a gRPC service after a slash.
 	path string
-	// header is a probe's. It is a pointer so that signals can be compared.
-	header *http.Header
+	// probe is set if the signal must be asked for just as kubelet does. It is a pointer so that signals can be compared.
+	probe *probeOptions
 }
 
-// WithHeader returns the signal with more headers for its HTTP request.
-func (s Signal) WithHeader(header http.Header) Signal {
-	s.header = &header
+type probeOptions struct {
+	header  http.Header
+	timeout time.Duration
+}
+
+// AsProbe returns the signal with a probe's headers and timeout. It then also follows redirects within the pod.
+func (s Signal) AsProbe(header http.Header, timeout time.Duration) Signal {
+	s.probe = &probeOptions{header: header, timeout: min(timeout, time.Minute)}
 	return s
 }
 
