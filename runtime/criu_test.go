@@ -33,8 +33,9 @@ func TestOldestCRIUForAKernel(t *testing.T) {
 	}
 }
 
-// installScript puts a bash script first on PATH, and returns its path.
-func installScript(t *testing.T, name, script string) string {
+// installAsCRIU puts a bash script first on PATH, and returns its path.
+func installAsCRIU(t *testing.T, script string) string {
+	const name = "criu"
 	dir := t.TempDir()
 	path := filepath.Join(dir, name)
 	require.NoError(t, os.WriteFile(path, []byte("#!/bin/bash\n"+script+"\n"), 0o755))
@@ -54,7 +55,7 @@ func installCRIU(t *testing.T, version int32) string {
 		},
 	})
 	require.NoError(t, err)
-	path := installScript(t, "criu", `head -c 1 <&$2; cat "$0.reply" >&$2`)
+	path := installAsCRIU(t, `head -c 1 <&$2; cat "$0.reply" >&$2`)
 	require.NoError(t, os.WriteFile(path+".reply", reply, 0o600))
 	return path
 }
@@ -76,7 +77,7 @@ func TestFindCRIURefusesOneTooOldForThisKernel(t *testing.T) {
 }
 
 func TestFindCRIUReportsOneThatDoesNotRun(t *testing.T) {
-	installScript(t, "criu", "exit 127")
+	installAsCRIU(t, "exit 127")
 	_, err := FindCRIU(t.Context())
 	require.Equal(t, codes.FailedPrecondition, fault.Code(err))
 	require.ErrorContains(t, err, "reinstall CRIU")
@@ -100,7 +101,7 @@ func TestFindCRIUPrefersTheBundledOne(t *testing.T) {
 
 func TestFindCRIUGivesTheRemedyForABundledOne(t *testing.T) {
 	path, old := bundleCRIU(t, installCRIU(t, 31700))
-	_, broken := bundleCRIU(t, installScript(t, "criu", "exit 127"))
+	_, broken := bundleCRIU(t, installAsCRIU(t, "exit 127"))
 	installCRIU(t, 90000)
 
 	_, err := findCRIU(t.Context(), old)
@@ -110,7 +111,7 @@ func TestFindCRIUGivesTheRemedyForABundledOne(t *testing.T) {
 }
 
 func TestFeaturesAreCheckedOneByOne(t *testing.T) {
-	criu := CRIU{Path: installScript(t, "criu", `[ "$*" = "check --feature uffd-noncoop" ]`)}
+	criu := CRIU{Path: installAsCRIU(t, `[ "$*" = "check --feature uffd-noncoop" ]`)}
 	require.NoError(t, criu.CheckLazy(t.Context()))
 	require.ErrorContains(t, criu.CheckPreDump(t.Context()), "CONFIG_MEM_SOFT_DIRTY")
 

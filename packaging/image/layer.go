@@ -57,7 +57,7 @@ func compress(data []byte) ([]byte, error) {
 
 func (l *layer) Digest() (v1.Hash, error) { return l.digest, nil }
 
-func (l *layer) DiffID() (v1.Hash, error) { return l.diffID, nil }
+func (l *layer) DiffID() (v1.Hash, error) { return l.diffID, nil } //nolint:unparam // The library looks for this method.
 
 func (l *layer) Size() (int64, error) { return int64(len(l.compressed)), nil }
 

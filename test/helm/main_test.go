@@ -106,9 +106,9 @@ func await(t testing.TB, pattern, command string, more ...string) string {
 	return eventually(t, pattern, func() (string, error) { return tryKubectl(t, command, more...) })
 }
 
-func awaitShell(t testing.TB, pattern, node, script string) string {
+func awaitShell(t testing.TB, pattern, node, script string) {
 	t.Helper()
-	return eventually(t, pattern, func() (string, error) { return c.Node(node).Shell(t.Context(), script) })
+	eventually(t, pattern, func() (string, error) { return c.Node(node).Shell(t.Context(), script) })
 }
 
 func matches(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }

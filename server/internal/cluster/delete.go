@@ -58,7 +58,7 @@ func appendBounded[T any](items []T, limit int, more ...T) []T {
 func (s *Service) deleteObject(_ context.Context, object agentapi.Object) (agentapi.Empty, error) {
 	ref := store.Ref{Namespace: object.Namespace, Name: object.Name}
 	if ref.Check() != nil || len(object.IDs) == 0 {
-		return agentapi.Empty{}, nil // No node has had a copy.
+		return agentapi.Empty{}, nil //nolint:nilerr // No node has had a copy.
 	}
 	s.state.deletions.change(func(d deletions) deletions {
 		var added []deletedCheckpoint

@@ -28,7 +28,7 @@ spec:
               mkdir -p /tmp/logs /tmp/temp /tmp/webapps/ROOT
               cp -r /usr/share/tomcat10/etc /tmp/conf
               cp /page/index.jsp /tmp/webapps/ROOT
-              JAVA_HOME=/usr/lib/jvm/default-java exec /usr/share/tomcat10/bin/catalina.sh run
+              JAVA_HOME=/usr/lib/jvm/default-java exec sh /usr/share/tomcat10/bin/catalina.sh run
           readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 15}
           volumeMounts: [{name: page, mountPath: /page}]
       volumes: [{name: page, configMap: {name: page}}]

@@ -97,7 +97,7 @@ func removeFile(path string) error {
 	defer removeEmptyParents(path)
 	_ = os.Remove(path + unfinishedSuffix) // There is one only after a kill.
 	if _, err := os.Lstat(path); err != nil {
-		return nil //nolint:nilerr // It is not there. On a read-only disk, Remove would not say so.
+		return nil // It is not there. On a read-only disk, Remove would not say so.
 	}
 	if err := os.Remove(path); err != nil {
 		return err
