@@ -10,7 +10,6 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/prepare"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
-	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -37,7 +36,6 @@ func (m *Manager) prepare(ctx context.Context, p prepareRequest) (size int64, _ 
 		return 0, err
 	}
 	defer m.restoreSlots.Release(1)
-	defer procs.UseAllCores()()
 
 	work, err := prepare.Open(ctx, p.dir, p.options)
 	if err != nil {

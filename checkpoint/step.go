@@ -46,6 +46,10 @@ type Step struct {
 	OwnVolumes []string
 	// AdvanceClock moves CLOCK_MONOTONIC on by the checkpoint's age.
 	AdvanceClock bool
+	// IsArriving says that Dir is that of a lease which says so.
+	IsArriving bool
+	// UsesWorkingSet lets a lazy restore keep, beside the checkpoint, which pages its clones need first.
+	UsesWorkingSet bool
 	// Began is when the start was asked for.
 	Began time.Time
 }
@@ -99,6 +103,8 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 			options: prepare.Options{
 				CRIU:               criu,
 				Lazy:               step.Lazy,
+				IsArriving:         step.IsArriving,
+				UsesWorkingSet:     step.UsesWorkingSet,
 				VolumesMayBeFilled: true,
 				MaxBackupBytes:     int64(m.limits.Volumes),
 				Fixed:              step.Fixed,

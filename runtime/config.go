@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ import (
 const (
 	criPluginV2 = "io.containerd.grpc.v1.cri"
 	criPluginV3 = "io.containerd.cri.v1.runtime"
+	// imagesPluginV3 has the registries, which were with the handlers in version 2.
+	imagesPluginV3 = "io.containerd.cri.v1.images"
 )
 
 // config is the part of containerd's configuration that twins come from.
@@ -31,6 +34,8 @@ type config struct {
 	// imports are absolute patterns.
 	imports  []string
 	runtimes table
+	// hostsPath is a list like PATH, or empty for containerd's default.
+	hostsPath string
 }
 
 // mainFile is what merging loses of the main configuration file.
@@ -57,6 +62,8 @@ func loadConfig(path string) (*config, error) {
 		version:  max(main.Version, 2),
 		runtimes: table(merged.Plugins).child(criPluginV3, "containerd", "runtimes"),
 	}
+	plugins := table(merged.Plugins)
+	c.hostsPath = cmp.Or(plugins.child(imagesPluginV3, "registry").text("config_path"), plugins.child(criPluginV2, "registry").text("config_path"))
 	for _, pattern := range merged.Imports {
 		if filepath.IsAbs(pattern) {
 			c.imports = append(c.imports, pattern)
@@ -65,6 +72,15 @@ func loadConfig(path string) (*config, error) {
 		}
 	}
 	return c, nil
+}
+
+// RegistryHostsDirs returns where containerd, with the given configuration file, looks for a registry's hosts.toml.
+func RegistryHostsDirs(configPath string) ([]string, error) {
+	config, err := loadConfig(configPath)
+	if err != nil {
+		return nil, err
+	}
+	return filepath.SplitList(cmp.Or(config.hostsPath, "/etc/containerd/certs.d:/etc/docker/certs.d")), nil
 }
 
 func readMainFile(path string) (*mainFile, error) {

@@ -36,7 +36,10 @@ func ReadTraffic(ctx context.Context, self *runtime.Client) (traffic Traffic, _ 
 	return traffic, json.Unmarshal(reply.bytes(), &traffic)
 }
 
-type trafficCounter struct{ status, lists atomic.Int64 }
+// Calls counts all that have ended.
+func (s *Server) Calls() int64 { return s.traffic.all.Load() }
+
+type trafficCounter struct{ all, status, lists atomic.Int64 }
 
 func (t *trafficCounter) countSuccess(method string) {
 	switch method {

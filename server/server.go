@@ -112,6 +112,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	background.Go(func() { s.sizes.Retry(ctx) })
 	background.Go(func() { s.sweep(ctx) })
 	background.Go(func() { s.serveAgent(ctx) })
+	background.Go(func() { s.warm.FetchAhead(ctx, s.isPullingImages) })
 	s.stopping = ctx
 	front := grpc.NewServer(append(slices.Clone(s.options),
 		grpc.ForceServerCodecV2(frameCodec{}),
@@ -169,6 +170,7 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 		return c.serveStream(stream.Context())
 	})()
 	observe(method, fault.Code(err), time.Since(start))
+	s.traffic.all.Add(1)
 	if err == nil {
 		s.traffic.countSuccess(method)
 	}

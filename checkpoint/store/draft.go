@@ -24,6 +24,8 @@ type Draft struct {
 	// workDir is the parent of Dir.
 	workDir string
 	lock    *os.File
+	// withoutLeases keeps leases off a draft that was offered.
+	withoutLeases *os.File
 }
 
 func errExists(ref Ref) error {
@@ -31,12 +33,21 @@ func errExists(ref Ref) error {
 }
 
 // Draft begins a checkpoint with a name that is free.
-func (s *Store) Draft(ref Ref) (*Draft, error) { return s.newDraft(ref, isAutomatic(ref.Name)) }
+func (s *Store) Draft(ref Ref) (*Draft, error) {
+	return s.newDraft(ref, reservation{Automatic: isAutomatic(ref.Name)})
+}
 
 // AutomaticDraft is Draft for work that no operator asked for. Whatever its name, it evicts no named checkpoint.
-func (s *Store) AutomaticDraft(ref Ref) (*Draft, error) { return s.newDraft(ref, true) }
+func (s *Store) AutomaticDraft(ref Ref) (*Draft, error) {
+	return s.newDraft(ref, reservation{Automatic: true})
+}
 
-func (s *Store) newDraft(ref Ref, automatic bool) (*Draft, error) {
+// SpareDraft is Draft for a checkpoint that nothing needs yet. It takes only room that is free.
+func (s *Store) SpareDraft(ref Ref) (*Draft, error) {
+	return s.newDraft(ref, reservation{Automatic: true, EvictsNothing: true})
+}
+
+func (s *Store) newDraft(ref Ref, kind reservation) (*Draft, error) {
 	if err := ref.Check(); err != nil {
 		return nil, err
 	}
@@ -50,7 +61,7 @@ func (s *Store) newDraft(ref Ref, automatic bool) (*Draft, error) {
 	d := &Draft{Dir: filepath.Join(workDir, ref.Name), store: s, ref: ref, workDir: workDir, lock: lock}
 	err = os.Mkdir(d.Dir, 0o700)
 	if err == nil {
-		err = writeReservation(workDir, reservation{Automatic: automatic})
+		err = writeReservation(workDir, kind)
 	}
 	if err != nil {
 		d.Close()
@@ -113,4 +124,5 @@ func (d *Draft) Commit() (Entry, error) {
 func (d *Draft) Close() {
 	_ = os.RemoveAll(d.workDir) // The next change to the store tries again.
 	_ = d.lock.Close()
+	_ = d.withoutLeases.Close()
 }

@@ -112,7 +112,7 @@ func (s *Store) victimsFor(own writer, rest usage) ([]Entry, error) {
 		choose = all.chooseAutomatic
 	}
 	victims, enough := choose(limits)
-	if !enough {
+	if !enough || own.reservation.EvictsNothing && len(victims) > 0 {
 		return nil, s.errNoRoom(own, rest)
 	}
 	return victims, nil

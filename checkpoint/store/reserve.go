@@ -19,7 +19,10 @@ type reservation struct {
 	CheckpointBytes int64 `json:"checkpointBytes"`
 	TempBytes       int64 `json:"tempBytes"`
 	// MayFillDisk exempts the work from MinFreePercent.
-	MayFillDisk bool `json:"mayFillDisk,omitempty"`
+	MayFillDisk   bool `json:"mayFillDisk,omitempty"`
+	EvictsNothing bool `json:"evictsNothing,omitempty"`
+	// Offered names the draft, once lazy restores may use it.
+	Offered Ref `json:"offered,omitzero"`
 }
 
 // reservationName is a name that no checkpoint can have.

@@ -30,8 +30,12 @@ type Store struct {
 
 // New returns the store. Its directory is made when something is saved.
 func New(stateDir string, limits Limits) *Store {
+	format.RememberChecksumsIn(filepath.Join(stateDir, "verified"))
 	return &Store{root: filepath.Join(stateDir, "checkpoints"), limits: limits}
 }
+
+// Limits returns those that it was made with.
+func (s *Store) Limits() Limits { return s.limits }
 
 func (s *Store) path(ref Ref) string { return filepath.Join(s.root, ref.Namespace, ref.Name) }
 
@@ -121,8 +125,10 @@ func (s *Store) List() ([]Entry, error) {
 // Lease keeps a checkpoint from being evicted or removed.
 type Lease struct {
 	Entry
-	store *Store
-	lock  *os.File
+	// IsArriving says that its large files of pages are still being downloaded, so that only a lazy restore can use it.
+	IsArriving bool
+	store      *Store
+	lock       *os.File
 }
 
 // Use takes a lease.
@@ -144,6 +150,18 @@ func (s *Store) Use(ref Ref) (*Lease, error) {
 
 // Touch puts the checkpoint last in line for eviction.
 func (l *Lease) Touch() { _ = os.Chtimes(l.Path, time.Time{}, time.Now()) }
+
+// TouchIfOlder does as Lease.Touch for a checkpoint that has gone unused for that long. It reports whether the store has it.
+func (s *Store) TouchIfOlder(ref Ref, age time.Duration) bool {
+	info, err := os.Stat(s.path(ref))
+	if ref.Check() != nil || err != nil {
+		return false
+	}
+	if time.Since(info.ModTime()) > age {
+		_ = os.Chtimes(s.path(ref), time.Time{}, time.Now()) // It may have just gone.
+	}
+	return true
+}
 
 // Close ends the lease. It may be called again.
 func (l *Lease) Close() { _ = l.lock.Close() }

@@ -1,176 +1,145 @@
 package transfer
 
 import (
+	"bytes"
 	"context"
 	"crypto/ed25519"
-	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	goruntime "runtime"
+	"strings"
 
-	"filippo.io/age"
-	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"golang.org/x/sync/errgroup"
-	"oras.land/oras-go/v2"
-	"oras.land/oras-go/v2/registry/remote"
+	"google.golang.org/grpc/codes"
+	"oras.land/oras-go/v2/content"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-// Push sends a checkpoint, and returns its reference in the registry. It replaces one of the same name there.
+// pusher makes one artifact of a stored checkpoint.
+type pusher struct {
+	registry   *registry
+	signer     ed25519.PrivateKey
+	lease      *store.Lease
+	checkpoint *format.Checkpoint
+}
+
+// Push sends a checkpoint, and returns its reference in the registry. It takes the place of one of the same name there.
+// But of the nodes that push an automatic checkpoint at the same time, the first wins, and the others get the code AlreadyExists.
 func (r Remote) Push(ctx context.Context, lease *store.Lease, progress *Progress) (string, error) {
-	repo, k, err := r.open(lease.Ref)
+	p, err := r.newPusher(ctx, lease)
 	if err != nil {
 		return "", err
 	}
-	signer, err := loadSigningKey(r.KeysDir)
-	if err != nil {
-		return "", err
+	defer p.checkpoint.Close()
+	rival := func() digest.Digest {
+		if !strings.HasPrefix(lease.Name, store.AutomaticPrefix) {
+			return ""
+		}
+		return p.registry.lastManifest(ctx, lease.Ref)
 	}
-	// One part is sent while the next is made, and together they are little more than the checkpoint.
-	tempDir, removeTempDir, err := lease.TempDir(min(2*partSize, lease.Size))
-	if err != nil {
-		return "", fmt.Errorf("push %s: %w", lease.Ref, err)
-	}
-	defer removeTempDir()
-	encrypted := startStream(ctx, func(ctx context.Context, w io.Writer) error { return packAndEncrypt(ctx, w, lease.Path, k, progress) })
-	parts, err := pushParts(ctx, repo, encrypted, tempDir)
-	encrypted.stop()
+	before := rival()
+	manifest, err := p.upload(ctx, statementType, progress, p.addAllFiles)
 	if err != nil {
 		return "", fmt.Errorf("push %s: %w", lease.Ref, err)
 	}
-	s := statement{Type: statementType, Ref: lease.Ref, ID: lease.ID, Size: lease.Size, Parts: parts}
-	err = withRetries(ctx, func(ctx context.Context) error { return publish(ctx, repo, s, signer) })
+	if now := rival(); now != "" && now != before {
+		return "", fault.New(codes.AlreadyExists, "another node has just pushed %s", lease.Ref)
+	}
+	var tag string
+	err = withRetries(ctx, func(ctx context.Context) (err error) {
+		tag, err = p.registry.publish(ctx, lease.Ref, manifest)
+		return err
+	})
 	if err != nil {
 		return "", fmt.Errorf("push %s: %w", lease.Ref, err)
 	}
-	return repo.Reference.String() + ":" + lease.Name, nil
+	return p.registry.writable.Reference.String() + ":" + tag, nil
 }
 
-func packAndEncrypt(ctx context.Context, w io.Writer, dir string, k keys, progress *Progress) error {
-	const maxWorkers = 4
-	cp, err := format.Open(dir)
+func (r Remote) newPusher(ctx context.Context, lease *store.Lease) (p *pusher, err error) {
+	p = &pusher{lease: lease}
+	p.registry, err = r.open(ctx, lease.Ref)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer cp.Close()
-	recipient, err := k.recipient()
+	p.signer, err = loadSigningKey(r.KeysDir)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	encrypted, err := age.Encrypt(w, recipient)
-	if err != nil {
-		return err
-	}
-	compressed, err := zstd.NewWriter(encrypted, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(maxWindowBytes/4),
-		zstd.WithEncoderConcurrency(min(goruntime.GOMAXPROCS(0), maxWorkers)), zstd.WithConcurrentBlocks(true))
-	if err != nil {
-		return err
-	}
-	return errors.Join(cp.Pack(ctx, io.MultiWriter(compressed, progress)), compressed.Close(), encrypted.Close())
+	p.checkpoint, err = format.Open(lease.Path)
+	return p, err
 }
 
-// pushParts cuts a stream into blobs, and sends each while the next is being made.
-func pushParts(ctx context.Context, repo *remote.Repository, stream io.Reader, tempDir string) (parts []ocispec.Descriptor, err error) {
-	group, ctx := errgroup.WithContext(ctx)
-	// Unbuffered, so that there are at most two parts on the disk.
-	made := make(chan madePart)
-	group.Go(fault.Contain(func() error {
-		defer close(made)
-		return cutParts(ctx, stream, tempDir, made)
-	}))
-	group.Go(fault.Contain(func() error {
-		for part := range made {
-			err := withRetries(ctx, func(ctx context.Context) error {
-				return repo.Push(ctx, part.described, part.file.content(part.described.Size))
-			})
-			part.file.remove()
-			if err != nil {
+// addAllFiles puts the large files of pages last, so that all that a restore needs at once comes first.
+func (p *pusher) addAllFiles(ctx context.Context, c *cutter, x *index) (err error) {
+	x.Manifest, err = json.Marshal(p.checkpoint.Manifest)
+	if err != nil {
+		return err
+	}
+	addFiles := func(arePages bool) error {
+		for i, f := range p.checkpoint.Files {
+			if f.IsLargePages() != arePages {
+				continue
+			}
+			if err := c.addFile(ctx, i, format.Extent{Length: f.Size}); err != nil {
 				return err
 			}
-			parts = append(parts, part.described)
 		}
-		return nil
-	}))
-	err = group.Wait()
-	return parts, err
-}
-
-// madePart is a part that is ready to be sent.
-type madePart struct {
-	file      partFile
-	described ocispec.Descriptor
-}
-
-func cutParts(ctx context.Context, stream io.Reader, tempDir string, made chan<- madePart) error {
-	for count := 1; ; count++ {
-		part, err := cutPart(stream, tempDir)
-		if errors.Is(err, errNoMoreParts) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		if count > maxParts {
-			part.file.remove()
-			return fmt.Errorf("it has more than %d parts", maxParts)
-		}
-		select {
-		case made <- part:
-		case <-ctx.Done():
-			part.file.remove()
-			return context.Cause(ctx)
-		}
+		return c.flush()
 	}
+	if err := addFiles(false); err != nil {
+		return err
+	}
+	x.FirstOfPages = len(c.places) - 1
+	return addFiles(true)
 }
 
-var errNoMoreParts = errors.New("the stream has ended")
-
-func cutPart(stream io.Reader, tempDir string) (madePart, error) {
-	file, err := newPartFile(tempDir)
+// upload sends the parts, the index and the signed statement. It returns the manifest, for the caller to tag.
+func (p *pusher) upload(ctx context.Context, kind string, progress *Progress, fill func(context.Context, *cutter, *index) error) ([]byte, error) {
+	// One part is sent while the next is made, and together they are no more than the checkpoint.
+	tempDir, removeTempDir, err := p.lease.TempDir(min(2*partSize, p.lease.Size))
 	if err != nil {
-		return madePart{}, err
+		return nil, err
 	}
-	hash := sha256.New()
-	size, err := io.Copy(io.MultiWriter(file, hash), io.LimitReader(stream, partSize))
-	if err == nil && size == 0 {
-		err = errNoMoreParts
+	defer removeTempDir()
+	u := newUpload(p.registry, tempDir)
+	if err := u.run(ctx, p.checkpoint, progress, func(ctx context.Context, c *cutter) error { return fill(ctx, c, u.index) }); err != nil {
+		return nil, err
 	}
+	encryptedIndex, err := u.index.encrypt(p.registry.keys)
 	if err != nil {
-		file.remove()
-		return madePart{}, err
+		return nil, err
 	}
-	described := ocispec.Descriptor{MediaType: partType, Digest: digest.NewDigest(digest.SHA256, hash), Size: size}
-	return madePart{file: file, described: described}, nil
-}
-
-func publish(ctx context.Context, repo *remote.Repository, s statement, signer ed25519.PrivateKey) error {
+	s := statement{Type: kind, Ref: p.lease.Ref, ID: p.lease.ID, Size: p.lease.Size, Node: p.checkpoint.Node, Parts: u.parts}
+	s.Index, err = p.pushBytes(ctx, indexType, encryptedIndex)
+	if err != nil {
+		return nil, err
+	}
 	signed, err := json.Marshal(s)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	config, err := oras.PushBytes(ctx, repo, statementType, signed)
+	config, err := p.pushBytes(ctx, kind, signed)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	manifest, err := json.Marshal(ocispec.Manifest{
+	return json.Marshal(ocispec.Manifest{
 		Versioned:   specs.Versioned{SchemaVersion: 2},
 		MediaType:   ocispec.MediaTypeImageManifest,
 		Config:      config,
-		Layers:      s.Parts,
-		Annotations: map[string]string{signatureAnnotation: base64.StdEncoding.EncodeToString(ed25519.Sign(signer, signed))},
+		Layers:      append([]ocispec.Descriptor{s.Index}, s.Parts...),
+		Annotations: map[string]string{signatureAnnotation: base64.StdEncoding.EncodeToString(ed25519.Sign(p.signer, signed))},
 	})
-	if err != nil {
-		return err
-	}
-	_, err = oras.TagBytes(ctx, repo, ocispec.MediaTypeImageManifest, manifest, s.Name)
-	return err
+}
+
+func (p *pusher) pushBytes(ctx context.Context, mediaType string, data []byte) (ocispec.Descriptor, error) {
+	described := content.NewDescriptorFromBytes(mediaType, data)
+	return described, withRetries(ctx, func(ctx context.Context) error {
+		return p.registry.writable.Push(ctx, described, bytes.NewReader(data))
+	})
 }

@@ -3,11 +3,17 @@ package transfer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"slices"
+	"strconv"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"oras.land/oras-go/v2/errdef"
 	"oras.land/oras-go/v2/registry/remote/errcode"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
 const (
@@ -16,6 +22,8 @@ const (
 	maxStalls       = 2
 	attemptTimeout  = 10 * time.Minute
 	firstRetryDelay = 200 * time.Millisecond
+	// maxRetryAfter is the longest that a transfer waits because the registry has asked it to. A longer wait is the caller's.
+	maxRetryAfter = 30 * time.Second
 )
 
 // withRetries repeats a transfer, which the HTTP client cannot do once a body has begun.
@@ -32,10 +40,12 @@ func withRetries(ctx context.Context, try func(context.Context) error) error {
 		if err == nil || isPermanent(err) || attempt == maxAttempts || stalls == maxStalls {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(delay):
+		if RetryAfter(err) > maxRetryAfter {
+			return err
+		}
+		sleep(ctx, max(delay, RetryAfter(err)))
+		if ctx.Err() != nil {
+			return errors.Join(err, context.Cause(ctx))
 		}
 		delay *= 2
 	}
@@ -45,5 +55,48 @@ func isPermanent(err error) bool {
 	if refusal, ok := errors.AsType[*errcode.ErrorResponse](err); ok {
 		return refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden
 	}
-	return errors.Is(err, errdef.ErrNotFound)
+	return errors.Is(err, errdef.ErrNotFound) || errors.As(err, new(writeError)) || slices.Contains([]codes.Code{codes.PermissionDenied, codes.FailedPrecondition}, fault.Code(err))
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// busyError is an answer with Retry-After.
+type busyError struct {
+	status int
+	wait   time.Duration
+}
+
+func (e busyError) Error() string {
+	return fmt.Sprintf("the registry answers %d %s, and asks to be left alone for %s", e.status, http.StatusText(e.status), e.wait)
+}
+
+// RetryAfter returns how long the registry has asked to wait after the failure, or 0.
+func RetryAfter(err error) time.Duration {
+	busy, _ := errors.AsType[busyError](err)
+	return busy.wait
+}
+
+// retryAfterReader is a transport that makes an error of such an answer, since oras's own would lose the header.
+type retryAfterReader struct{ next http.RoundTripper }
+
+func (r retryAfterReader) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := r.next.RoundTrip(req)
+	if err != nil || resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusServiceUnavailable {
+		return resp, err
+	}
+	busy := busyError{status: resp.StatusCode}
+	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 31); err == nil {
+		busy.wait = time.Duration(seconds) * time.Second
+	} else if date, err := http.ParseTime(resp.Header.Get("Retry-After")); err == nil {
+		busy.wait = time.Until(date)
+	}
+	if busy.wait <= 0 {
+		return resp, nil
+	}
+	return nil, errors.Join(busy, resp.Body.Close())
 }

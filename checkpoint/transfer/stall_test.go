@@ -64,7 +64,9 @@ func TestAStalledDownloadEnds(t *testing.T) {
 	f := newFixture(t)
 	artifact, err := f.Find(t.Context(), ref)
 	require.NoError(t, err)
-	isSecondPart := func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, artifact.parts[1].Digest.String()) }
+	isSecondPart := func(r *http.Request) bool {
+		return strings.HasSuffix(r.URL.Path, artifact.statement.Parts[1].Digest.String())
+	}
 	shortenTimeouts(t)
 	for name, handler := range map[string]http.HandlerFunc{
 		"before the headers": sendNothing,

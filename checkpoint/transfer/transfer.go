@@ -1,36 +1,37 @@
 // Package transfer moves checkpoints between a node's store and an OCI registry.
 // The registry is trusted with nothing: what it holds is encrypted, and nothing
 // from it is decrypted or unpacked before a signature has been found to cover it.
+//
+// index.go has the format, push.go and pull.go the sequences, and early.go the pull that clones use before it has ended.
 package transfer
 
 import (
 	"errors"
 	"io"
-	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"oras.land/oras-go/v2/registry/remote"
-	"oras.land/oras-go/v2/registry/remote/auth"
-	"oras.land/oras-go/v2/registry/remote/credentials"
-	"oras.land/oras-go/v2/registry/remote/retry"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 )
 
 const (
-	statementType       = "application/vnd.cri-shim.checkpoint.v1+json"
-	partType            = "application/vnd.cri-shim.checkpoint.part.v1.tar+zstd+age"
+	statementTypeV1     = "application/vnd.cri-shim.checkpoint.v1+json"
+	statementType       = "application/vnd.cri-shim.checkpoint.v2+json"
+	workingSetType      = "application/vnd.cri-shim.working-set.v2+json"
+	indexType           = "application/vnd.cri-shim.checkpoint.index.v2.json+zstd+age"
+	partType            = "application/vnd.cri-shim.checkpoint.part.v2"
 	signatureAnnotation = "io.github.cri-shim.signature"
 
 	maxDocumentBytes = 4 << 20
 	maxPartBytes     = 128 << 20
 	maxParts         = 8192
-	// maxWindowBytes bounds the memory that zstd takes on either side.
-	maxWindowBytes = 4 << 20
+	// maxWorkers is how many pieces are sealed at once, and how many requests a download has in the background.
+	maxWorkers = 4
 )
 
 // partSize is how much a failed request has to repeat. It is a variable for the tests' sake.
@@ -43,6 +44,9 @@ type statement struct {
 	ID    string               `json:"id"`
 	Size  int64                `json:"size"`
 	Parts []ocispec.Descriptor `json:"parts"`
+	// Version 1 has neither of these.
+	Index ocispec.Descriptor `json:"index"`
+	Node  format.Node        `json:"node"`
 }
 
 // Remote is a place in a registry, and the keys for it.
@@ -50,6 +54,10 @@ type Remote struct {
 	// Repository is such as registry.example/checkpoints. With http:// before it, there is no TLS.
 	Repository string
 	KeysDir    string
+	// SingleRepository puts every namespace's checkpoints in Repository itself, and not in one below it for each.
+	SingleRepository bool
+	// Containerd is its socket. If that is set, the node's mirrors, certificates, proxy and logins are used.
+	Containerd string
 }
 
 // Progress counts the bytes of a checkpoint that have been moved.
@@ -68,47 +76,17 @@ func (r Remote) Check() error {
 
 func (r Remote) parse(namespace string) (*remote.Repository, error) {
 	name, plain := strings.CutPrefix(strings.TrimPrefix(r.Repository, "https://"), "http://")
-	repo, err := remote.NewRepository(strings.TrimSuffix(name, "/") + "/" + namespace)
+	name = strings.TrimSuffix(name, "/")
+	if !r.SingleRepository {
+		name += "/" + namespace
+	}
+	repo, err := remote.NewRepository(name)
 	if err != nil || repo.Reference.Reference != "" {
 		// It is not quoted, since it may have a password in it.
 		return nil, errors.New("checkpoint-repository must be such as registry.example/checkpoints, in lower case, with no tag or password")
 	}
 	repo.PlainHTTP = plain
 	return repo, nil
-}
-
-// open reads the credentials afresh, as it does the keys, so that both can be changed without a restart.
-func (r Remote) open(ref store.Ref) (*remote.Repository, keys, error) {
-	if err := ref.Check(); err != nil {
-		return nil, keys{}, err
-	}
-	repo, err := r.parse(ref.Namespace)
-	if err != nil {
-		return nil, keys{}, err
-	}
-	logins, err := r.logins()
-	if err != nil {
-		return nil, keys{}, err
-	}
-	repo.Client = &auth.Client{
-		Client:     &http.Client{Transport: retry.NewTransport(stallDetector{next: http.DefaultTransport})},
-		Cache:      auth.NewCache(),
-		Credential: credentials.Credential(logins),
-	}
-	k, err := loadKeys(r.KeysDir)
-	return repo, k, err
-}
-
-// logins are those beside the keys, or else Docker's.
-func (r Remote) logins() (credentials.Store, error) {
-	own := filepath.Join(r.KeysDir, loginsFile)
-	if _, err := os.Stat(own); err == nil {
-		return credentials.NewStore(own, credentials.StoreOptions{})
-	}
-	if os.Getenv("HOME") == "" && os.Getenv("DOCKER_CONFIG") == "" { // As under systemd.
-		return credentials.NewStore("/root/.docker/config.json", credentials.StoreOptions{})
-	}
-	return credentials.NewStoreFromDocker(credentials.StoreOptions{})
 }
 
 // partFile keeps one part out of memory.

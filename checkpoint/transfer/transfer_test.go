@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/registry"
+	memoryregistry "github.com/google/go-containerregistry/pkg/registry"
 	"github.com/stretchr/testify/require"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format/formattest"
@@ -44,7 +44,7 @@ func newFixture(t *testing.T) *fixture {
 	for len(f.pages) < 600<<10 {
 		f.pages = append(f.pages, rand.Text()...)
 	}
-	server := httptest.NewServer(f.serve(registry.New(registry.Logger(log.New(io.Discard, "", 0)))))
+	server := httptest.NewServer(f.serve(memoryregistry.New(memoryregistry.Logger(log.New(io.Discard, "", 0)))))
 	t.Cleanup(server.Close)
 	f.Remote = Remote{Repository: server.URL + "/checkpoints", KeysDir: t.TempDir()}
 	logins := t.TempDir()
@@ -136,7 +136,7 @@ func TestRoundTripOverAFlakyRegistry(t *testing.T) {
 		if bytes.Contains(body, f.pages[:8]) {
 			t.Error("the registry has the secret")
 		}
-		if len(body) == int(partSize) && parts.Add(1) == 2 {
+		if len(body) > int(partSize) && parts.Add(1) == 2 {
 			return body[:1000]
 		}
 		return body
@@ -175,7 +175,7 @@ func TestWhatDoesNotVerifyIsRefused(t *testing.T) {
 	require.ErrorContains(t, f.pull(store.Ref{Namespace: "shop", Name: "other"}, store.Limits{}), `signed as "shop/cart"`)
 
 	f.editReply.Store(new(func(_ string, body []byte) []byte {
-		if len(body) == int(partSize) {
+		if len(body) > int(partSize) {
 			body[len(body)/2]++
 		}
 		return body

@@ -46,7 +46,7 @@ NAME is namespace/name, or a name in the namespace that -n gives.`,
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	f.settings.AddFlags(cmd.PersistentFlags(), "state-dir", "checkpoint-repository", "checkpoint-keys", "store-max-size", "store-min-free-percent")
+	f.settings.AddFlags(cmd.PersistentFlags(), "state-dir", "containerd", "checkpoint-repository", "checkpoint-single-repository", "checkpoint-keys", "store-max-size", "store-min-free-percent")
 	cmd.PersistentFlags().StringVarP(&f.namespace, "namespace", "n", "", "`namespace` of the checkpoints (default: \"default\", and all for ls)")
 	f.format.AddFlag(cmd.PersistentFlags())
 	cmd.AddCommand(

@@ -41,7 +41,7 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(serveCommand(), containerdConfigCommand(), checkpointCommand(), restoreCommand(), checkpointsCommand(), cpusCommand(), doctorCommand(),
 		configCommand(), versionCommand(), installCommand(), uninstallCommand())
-	root.AddCommand(recoverCommand(), checkRemovalCommand(), guardInstallCommand(), refreshDropInCommand())
+	root.AddCommand(recoverCommand(), checkRemovalCommand(), guardInstallCommand(), refreshDropInCommand(), downloadCommand())
 	return root
 }
 

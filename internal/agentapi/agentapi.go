@@ -18,6 +18,8 @@ const (
 	CapturePath = "/v1/capture"
 	// DeletePath takes an Object that has been deleted.
 	DeletePath = "/v1/delete"
+	// WantedPath takes the checkpoints to keep on the node, as lists of which the first that fits the node is meant.
+	WantedPath = "/v1/wanted"
 	// RememberPath takes the Objects that exist, and RecallPath answers with those that it last took.
 	RememberPath = "/v1/remember"
 	RecallPath   = "/v1/recall"
@@ -25,6 +27,9 @@ const (
 	MetricsPath = "/metrics"
 	HealthPath  = "/healthz"
 )
+
+// KeepOnAnnotation is on a pod, and selects the nodes that are to fetch its automatic checkpoint ahead.
+const KeepOnAnnotation = "cri-shim/keep-on"
 
 // MaxBodyBytes bounds a request and an answer.
 const MaxBodyBytes = 16 << 20
@@ -109,6 +114,8 @@ type Copy struct {
 	Workload  string    `json:"workload"`
 	SizeBytes int64     `json:"sizeBytes"`
 	Created   time.Time `json:"created"`
+	// KeepOn is the saved pod's annotation cri-shim/keep-on.
+	KeepOn string `json:"keepOn,omitempty"`
 	// Damage says why it cannot be read.
 	Damage string `json:"damage,omitempty"`
 	Usage
@@ -143,4 +150,11 @@ type Object struct {
 	Namespace string   `json:"namespace"`
 	Name      string   `json:"name"`
 	IDs       []string `json:"ids,omitempty"`
+}
+
+// Wanted is a checkpoint in the registry.
+type Wanted struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	ID        string `json:"id"`
 }

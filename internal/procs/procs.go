@@ -1,51 +1,74 @@
 // Package procs keeps the daemon's goroutines on one thread while it only forwards.
 // A call passes through five goroutines. With an idle core at hand, Go wakes
 // another thread at each step, which costs more than the work that the call needs.
+//
+// No job has to announce itself. The daemon is busy when it has used more CPU time than its calls explain.
 package procs
 
 import (
+	"context"
 	"os"
 	"runtime"
-	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// state belongs to the process, as GOMAXPROCS does.
-var state struct {
-	mu sync.Mutex
-	// enabled is false in the wrapper and the commands, which leave GOMAXPROCS alone.
-	enabled bool
-	// heavyJobs counts the jobs that need every core.
-	heavyJobs int
+const (
+	// A shorter sampleInterval shows in an idle daemon's CPU time.
+	sampleInterval = 150 * time.Millisecond
+	// In one interval, the daemon's timers take less than idleAllowance, and each call that it forwards less than callAllowance.
+	idleAllowance = 15 * time.Millisecond
+	callAllowance = time.Millisecond
+	// maxAllowance is all that one thread can give, whatever the work.
+	maxAllowance = sampleInterval * 9 / 10
+	// holdTime spans the waits for CRIU or the disk in the middle of a job.
+	holdTime = 2 * time.Second
+)
+
+// sample is of totals since the daemon began.
+type sample struct {
+	cpuTime time.Duration
+	calls   int64
 }
 
-// UseOneCoreWhenIdle sets GOMAXPROCS to 1 whenever no heavy job runs, unless the operator has set it.
-func UseOneCoreWhenIdle() {
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	state.enabled = os.Getenv("GOMAXPROCS") == ""
-	setMaxProcs()
+func (s sample) isBusySince(before sample) bool {
+	return s.cpuTime-before.cpuTime > min(idleAllowance+time.Duration(s.calls-before.calls)*callAllowance, maxAllowance)
 }
 
-// UseAllCores lets a job that computes, or blocks in the kernel, use every core until it calls done.
-func UseAllCores() (done func()) {
-	addHeavyJobs(1)
-	return func() { addHeavyJobs(-1) }
-}
-
-func addHeavyJobs(count int) {
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	state.heavyJobs += count
-	setMaxProcs()
-}
-
-func setMaxProcs() {
-	if !state.enabled {
+// Govern sets GOMAXPROCS until ctx ends, unless the operator has. calls counts those that the daemon has served.
+func Govern(ctx context.Context, calls func() int64) {
+	if os.Getenv("GOMAXPROCS") != "" {
 		return
 	}
-	if state.heavyJobs == 0 {
-		runtime.GOMAXPROCS(1)
-	} else {
-		runtime.SetDefaultGOMAXPROCS()
+	runtime.GOMAXPROCS(1)
+	ticker := time.NewTicker(sampleInterval)
+	defer ticker.Stop()
+	var before sample
+	// busyUntil is zero while there is one thread.
+	var busyUntil time.Time
+	for {
+		now := sample{cpuTime: cpuTime(), calls: calls()}
+		if now.isBusySince(before) {
+			if busyUntil.IsZero() {
+				runtime.SetDefaultGOMAXPROCS()
+			}
+			busyUntil = time.Now().Add(holdTime)
+		} else if !busyUntil.IsZero() && time.Now().After(busyUntil) {
+			runtime.GOMAXPROCS(1)
+			busyUntil = time.Time{}
+		}
+		before = now
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
 	}
+}
+
+func cpuTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // Every kernel has this clock.
+	return time.Duration(used.Nano())
 }

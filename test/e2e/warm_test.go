@@ -22,7 +22,7 @@ import (
 const storeDir = node.StateDir + "/checkpoints"
 
 // allowWarmStarts returns the flag that the commands need. The test machine's disk may be nearly full.
-func allowWarmStarts(t *testing.T, flags ...string) (configFlag string) {
+func allowWarmStarts(t testing.TB, flags ...string) (configFlag string) {
 	config := t.TempDir() + "/config.toml"
 	writeFile(t, config, fmt.Sprintf("warm-start-namespace = ['default', 'other']\nstore-min-free-percent = 0\nmetrics-address = %q\n", node.MetricsAddress))
 	serveWith(t, append([]string{"--config", config}, flags...)...)

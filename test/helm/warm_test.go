@@ -29,14 +29,14 @@ func deploymentStartsWarm(t *testing.T) {
 	await(t, "Warning +ColdStarted .*`kubectl "+remedy+"`", describe(pods))
 	kubectl(t, remedy)
 	kubectl(t, "delete --namespace shop "+pods)
-	described := await(t, `Normal +Captured .*captured as checkpoint shop/warm-\w+ in [\d.]+m?s`, describe(pods))
+	described := await(t, `Normal +Captured .*captured as checkpoint shop/warm-\S+ in [\d.]+m?s`, describe(pods))
 	require.Regexp(t, `Normal +ColdStarted .*the first pod to be ready is captured`, described)
 	await(t, "in the registry", checkpoints+" --output wide")
 
 	kubectl(t, "scale --namespace shop deployment/uvicorn --replicas 3")
 	kubectl(t, "rollout status --namespace shop deployment/uvicorn --timeout 3m")
 	await(t, `(?s)(Normal +WarmStarted [^\n]*restored from checkpoint shop/warm-[^\n]* in [\d.]+m?s.*){2}`, describe(pods))
-	table := await(t, `warm-\w+ +deployment/uvicorn +True +Available +a,b +\d+Mi +2 +\d+`, checkpoints)
+	table := await(t, `warm-\S+ +deployment/uvicorn +True +Available +a,b +\d+Mi +2 +\d+`, checkpoints)
 	t.Logf("\n%s", table)
 }
 
@@ -54,7 +54,7 @@ func probesOfOtherKinds(t *testing.T) {
 		{name: first, image: registry.example/redis, command: [redis-server, --port, "7000"], env: [{name: PORT, value: "7000"}],
 			readinessProbe: {exec: {command: [redis-cli, -p, "$(PORT)", ping]}}, lifecycle: {postStart: {exec: {command: [sleep, "3"]}}}},
 		{name: second, image: registry.example/redis, command: [redis-server], readinessProbe: {tcpSocket: {port: 6379}}}]`
-	create(t, server("pair", byProbe, slowPair))
+	create(t, server("pair", byProbe+", cri-shim/keep-on: all", slowPair))
 	create(t, server("guess", "cri-shim/warm-start: 'tcp:7000'", slowPair))
 	create(t, server("no-probe", byProbe, "containers: [{name: app, image: registry.example/busybox}]"))
 	create(t, server("other-host", byProbe, "containers: [{name: app, image: registry.example/busybox, readinessProbe: {tcpSocket: {host: 127.0.0.2, port: 1}}}]"))
@@ -69,6 +69,8 @@ func probesOfOtherKinds(t *testing.T) {
 	for _, name := range []string{"pair", "guess"} {
 		await(t, "(?s)container first was restored.*container second was restored", describe("pod/"+name))
 	}
+	await(t, `pod/pair +True +Available +a,b `, checkpoints)
+	require.Regexp(t, `pod/guess +True +Available +a `, kubectl(t, checkpoints))
 	kubectl(t, "delete --namespace shop pods pair guess no-probe other-host")
 }
 
@@ -95,6 +97,17 @@ func checkpointSavesAPod(t *testing.T) {
 	kubectl(t, "wait --namespace shop --for=condition=Ready --timeout=3m checkpoint/cache-v1")
 	await(t, "Captured .*shop/cache-v1 in ", describe("pod/cache"))
 	await(t, "in the registry", checkpoints+" cache-v1 --output wide")
+
+	// Node b fetches it before any pod asks, once the selector is right and matches.
+	keepOn := func(selector string) {
+		kubectl(t, "patch --namespace shop checkpoint/cache-v1 --type merge --patch", fmt.Sprintf(`{"spec": {"keepOn": %q}}`, selector))
+	}
+	keepOn("pool: cache")
+	await(t, "no selector of nodes", checkpoints+" cache-v1", field(".status.conditions[*].message"))
+	keepOn("pool=cache")
+	await(t, `cache-v1 +pod/cache +True +Available +a +`, checkpoints)
+	kubectl(t, "label node b pool=cache")
+	await(t, `cache-v1 +pod/cache +True +Available +a,b +\d+Mi +0 `, checkpoints)
 
 	restoreCache(t, "copy", "")
 	awaitGreeting(t, "copy")

@@ -15,7 +15,6 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
-	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -58,7 +57,6 @@ type Options struct {
 
 // Save writes a checkpoint and leaves the pod running. After a failure the output directory is empty again.
 func (c *Capturer) Save(ctx context.Context, req *cri.CheckpointPodRequest, options Options) error {
-	defer procs.UseAllCores()()
 	src, err := c.inspectSource(ctx, req)
 	if err != nil {
 		return fault.Interrupted(ctx, err)

@@ -24,7 +24,7 @@ const maxLayerGrowthBytes = 256 << 20
 func (c *capture) saveProcessesAndFiles(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	cores := goruntime.GOMAXPROCS(0)
+	cores := goruntime.NumCPU()
 	if len(c.source.containers) < cores { // Otherwise it would take a core from CRIU.
 		go format.WriteBehind(ctx, c.entry.Output)
 	}

@@ -62,7 +62,7 @@ func (c *capture) copyRound(ctx context.Context) (pages uint64, _ error) {
 			return fault.InContainer(ctr.name(), err)
 		})
 	}
-	if err := parallel.Run(ctx, goruntime.GOMAXPROCS(0), tasks); err != nil {
+	if err := parallel.Run(ctx, goruntime.NumCPU(), tasks); err != nil {
 		return 0, err
 	}
 	return c.recordRound(time.Since(start), slices.Max(pauses))

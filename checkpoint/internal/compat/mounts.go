@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/internal/kubelet"
 )
 
 // restrictions are the mount options that take something away, with their flags.
@@ -45,9 +46,9 @@ func checkMounts(saved []*mnt.MntEntry, spec *specs.Spec, requested mounts.Table
 	if spec.Root.Readonly && !isReadOnly(tree.visibleAt("/")) {
 		return mismatch("the root file system was not saved read-only")
 	}
-	// runc skips a masked or read-only path that does not exist.
+	// runc skips a masked or read-only path that does not exist. The wrapper masks the CPUs.
 	exists := func(name string) bool { return savedPoints[name] || kernelProvides(name) }
-	for _, name := range spec.Linux.MaskedPaths {
+	for _, name := range kubelet.WithoutCPUMasks(spec.Linux.MaskedPaths) {
 		if exists(name) && !isMask(tree.visibleAt(name), spec) {
 			return mismatch("the masked path %q was saved unmasked", name)
 		}

@@ -48,7 +48,13 @@ func ThisNode(criu runtime.CRIU) (format.Node, error) {
 	if err != nil {
 		return format.Node{}, fmt.Errorf("read the CPU's features: %w", err)
 	}
-	return format.Node{Architecture: goruntime.GOARCH, CPUFeatures: features, CRIUVersion: criu.Version}, nil
+	return format.Node{
+		Architecture: goruntime.GOARCH,
+		CPUFeatures:  features,
+		CRIUVersion:  criu.Version,
+		PageBytes:    os.Getpagesize(),
+		XSAVEBytes:   xsaveBytes(),
+	}, nil
 }
 
 // Node refuses a checkpoint that this machine or its CRIU cannot run.
@@ -61,6 +67,14 @@ func Node(saved, here format.Node) error {
 	if len(missing) > 0 {
 		shown := missing[:min(len(missing), 20)]
 		return fault.New(codes.FailedPrecondition, "this node's CPU lacks %.100q, which the saved processes may use; restore on a CPU that has them", shown)
+	}
+	if saved.PageBytes != 0 && saved.PageBytes != here.PageBytes {
+		return fault.New(codes.FailedPrecondition, "the checkpoint has pages of %d bytes and this node of %d; restore it on a matching node", saved.PageBytes, here.PageBytes)
+	}
+	// libc sizes the room for the registers on its stack once. A CPU that saves more writes past that room.
+	if saved.XSAVEBytes != 0 && saved.XSAVEBytes != here.XSAVEBytes {
+		return fault.New(codes.FailedPrecondition, "the checkpoint is from a CPU with an XSAVE size of %d bytes, and this node's is %d; restore it on the same kind of CPU",
+			saved.XSAVEBytes, here.XSAVEBytes)
 	}
 	// The last two digits are the patch release, which does not change the images.
 	if saved.CRIUVersion/100 > here.CRIUVersion/100 {

@@ -10,6 +10,8 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/cri-shim/cri-shim/internal/kubelet"
 )
 
 // setting is one kind of thing that a restore cannot change, such as the mounts.
@@ -19,6 +21,8 @@ type setting struct {
 	values map[string]string
 	// secret values may hold credentials, and stay out of errors.
 	secret bool
+	// hint says why the setting may differ though the pod is the same.
+	hint string
 }
 
 // settings lists what CRIU restores as it was saved, whatever the new spec says.
@@ -47,15 +51,23 @@ func settings(c Container) []setting {
 		{kind: "device", values: devices(linux, c.Config.GetLinux().GetSecurityContext().GetPrivileged())},
 		{kind: "mount", values: mountFlags(c.Spec)},
 		{kind: "root propagation", values: single(linux.RootfsPropagation)},
-		{kind: "masked path", values: namesOnly(linux.MaskedPaths)},
+		{kind: "masked path", values: namesOnly(kubelet.WithoutCPUMasks(linux.MaskedPaths))},
 		{kind: "read-only path", values: namesOnly(linux.ReadonlyPaths)},
 		{kind: "environment variable", values: environment(c), secret: true},
-		{kind: "seccomp profile", values: single(asJSON(linux.Seccomp)), secret: true},
+		{kind: "seccomp profile", values: single(asJSON(linux.Seccomp)), secret: true, hint: seccompHint(c.Config)},
 		{kind: "scheduler", values: single(asJSON(process.Scheduler))},
 		{kind: "personality", values: single(asJSON(linux.Personality))},
 		{kind: "clock offset", values: clockOffsets(linux)},
 		{kind: "hook", values: containerHooks(c.Spec.Hooks)},
 	}
+}
+
+func seccompHint(config *cri.ContainerConfig) string {
+	profile := config.GetLinux().GetSecurityContext().GetSeccomp()
+	if profile != nil && profile.GetProfileType() == cri.SecurityProfile_RuntimeDefault {
+		return "RuntimeDefault is containerd's own profile, which an upgrade of containerd may change"
+	}
+	return ""
 }
 
 func single(value string) map[string]string { return map[string]string{"": value} }

@@ -77,6 +77,9 @@ func compare(saved, requested setting) error {
 	if len(problems) > maxListedProblems {
 		problems = append(problems[:maxListedProblems], fmt.Sprintf("%d more differ", len(problems)-maxListedProblems))
 	}
+	if saved.hint != "" && requested.hint != "" {
+		problems = append(problems, saved.hint)
+	}
 	return mismatch("%s", strings.Join(problems, "; "))
 }
 

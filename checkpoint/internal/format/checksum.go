@@ -30,7 +30,7 @@ func checksums(ctx context.Context, f io.ReaderAt, size int64) ([]uint32, error)
 	const maxWorkers = 8
 	sums := make([]uint32, chunkCount(size))
 	var group errgroup.Group
-	group.SetLimit(min(goruntime.GOMAXPROCS(0), maxWorkers))
+	group.SetLimit(min(goruntime.NumCPU(), maxWorkers))
 	for i := range sums {
 		group.Go(fault.Contain(func() (err error) {
 			if ctx.Err() != nil {

@@ -82,6 +82,9 @@ type Node struct {
 	Architecture string   `json:"architecture"`
 	CPUFeatures  []string `json:"cpuFeatures"`
 	CRIUVersion  int      `json:"criuVersion"`
+	// These are zero where they were not recorded. XSAVEBytes is the size of the saved registers on x86.
+	PageBytes  int `json:"pageBytes,omitempty"`
+	XSAVEBytes int `json:"xsaveBytes,omitempty"`
 }
 
 // Container describes the directory that ContainerPath gives for its index.

@@ -3,7 +3,6 @@ package format
 import (
 	"archive/tar"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,22 +20,6 @@ func (c *Checkpoint) Verify(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// Pack writes the checkpoint as a tar of its manifest and then its files, in the manifest's order.
-func (c *Checkpoint) Pack(ctx context.Context, w io.Writer) error {
-	manifest, err := json.Marshal(c.Manifest)
-	if err != nil {
-		return err
-	}
-	out := tar.NewWriter(w)
-	if err := out.WriteHeader(&tar.Header{Name: ManifestFile, Mode: 0o600, Size: int64(len(manifest))}); err != nil {
-		return err
-	}
-	if _, err := out.Write(manifest); err != nil {
-		return err
-	}
-	return c.packFiles(ctx, out, "")
 }
 
 // PackContainer writes the i-th container as the archive that checkpointctl reads.
@@ -78,7 +61,7 @@ func (c *Checkpoint) writeTo(ctx context.Context, w io.Writer, name string) erro
 	return verified.Unchanged(f)
 }
 
-// Unpack reads what Pack wrote into an empty directory. It makes only the
+// Unpack reads a tar of the manifest and then its files, in its order, into an empty directory. It makes only the
 // regular files that a valid manifest lists, of at most maxBytes in all.
 func Unpack(ctx context.Context, r io.Reader, dir string, maxBytes int64) error {
 	in := tar.NewReader(r)

@@ -109,8 +109,11 @@ func completeFile(ctx context.Context, dir string, file *File) error {
 		return err
 	}
 	defer f.Close()
-	if err := f.Chmod(0o600); err != nil {
-		return err
+	// A needless change of mode would move the change time.
+	if info, err := f.Stat(); err != nil || info.Mode() != 0o600 {
+		if err := f.Chmod(0o600); err != nil {
+			return err
+		}
 	}
 	id, err := identify(f)
 	if err != nil {

@@ -34,6 +34,26 @@ func LazyPages(dir string, pid uint32) (runs []Run, file string, err error) {
 	return runs, m.pagesFile(), nil
 }
 
+// LazyRuns returns what LazyPages does for every process, by the name of its file.
+func (s *Set) LazyRuns() (map[string][]Run, error) {
+	all := map[string][]Run{}
+	for _, process := range s.tree {
+		areas, err := s.memoryAreas(process.GetPid())
+		if err != nil {
+			return nil, err
+		}
+		if len(areas) == 0 {
+			continue // It is a zombie.
+		}
+		runs, file, err := LazyPages(s.dir, process.GetPid())
+		if err != nil {
+			return nil, err
+		}
+		all[file] = runs
+	}
+	return all, nil
+}
+
 // ChooseLazyPages marks the pages that a lazy restore leaves out. The dump's own
 // marks will not do: CRIU sets none in a process if any thread's stack pointer
 // happens to be a multiple of the page size (see is_stack in its mem.c).

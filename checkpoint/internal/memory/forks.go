@@ -52,7 +52,7 @@ func (f *forks) accept(parent *addressSpace) (*addressSpace, error) {
 	if len(woken) == 0 {
 		return nil, errUnknownParent
 	}
-	child := &addressSpace{uffd: fd, pending: f.waiting[woken[0]].inherited(parent), pages: parent.pages}
+	child := &addressSpace{uffd: fd, pending: f.waiting[woken[0]].inherited(parent), file: parent.file}
 	for _, thread := range woken {
 		// Another thread may have woken for a reason of its own. That is harmless if both would leave the same child.
 		fork := f.waiting[thread]

@@ -43,6 +43,14 @@ type Dir string
 func (d Dir) cgroup() string  { return filepath.Join(string(d), "cgroup.json") }
 func (d Dir) failure() string { return filepath.Join(string(d), "failure.json") }
 
+// awaited is a file whose presence asks the page server to stop learning, and to load.
+func (d Dir) awaited() string { return filepath.Join(string(d), "awaited") }
+
+func (d Dir) isAwaited() bool {
+	_, err := os.Lstat(d.awaited())
+	return err == nil
+}
+
 // Loader is the wrapper's handle on the two processes.
 type Loader struct {
 	dir   Dir
@@ -129,6 +137,7 @@ var errIncomplete = fault.New(codes.DataLoss, "its lazy restore did not finish, 
 
 // Wait returns when no memory is being loaded.
 func (d Dir) Wait(ctx context.Context) error {
+	_ = os.WriteFile(d.awaited(), nil, 0o600) // The loading may have ended.
 	for {
 		lock, err := statefile.TryLock(string(d))
 		if !errors.Is(err, statefile.ErrLocked) {
@@ -141,7 +150,7 @@ func (d Dir) Wait(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(2 * time.Millisecond):
 		}
 	}
 }

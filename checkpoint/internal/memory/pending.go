@@ -54,3 +54,21 @@ func (p pendingPages) at(address uint64) (images.Run, bool) {
 	}
 	return images.Run{}, false
 }
+
+// within returns the pages in an area.
+func (p pendingPages) within(area images.Run) (runs []images.Run) {
+	first, after := images.Overlapping(p, area.Address, area.End())
+	for _, run := range p[first:after] {
+		runs = append(runs, run.Clip(area.Address, area.End()))
+	}
+	return runs
+}
+
+// firstFrom returns the first pending address that is not below the given one, or else the given one.
+func (p pendingPages) firstFrom(address uint64) uint64 {
+	first, _ := images.Overlapping(p, address, address)
+	if first == len(p) {
+		return address
+	}
+	return max(address, p[first].Address)
+}

@@ -4,14 +4,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/workingset"
 )
 
 const (
@@ -20,41 +21,58 @@ const (
 	maxAddressSpaces = 16384
 )
 
-// PageSource finds the pages that CRIU leaves out of a process, given its ID in the container.
-type PageSource func(pid uint32) ([]images.Run, io.ReaderAt, error)
-
 // server stands in for `criu lazy-pages`, which keeps the descriptors of forked
 // children to itself and would not notice a checkpoint changing under it.
 type server struct {
-	memory PageSource
+	dir    Dir
+	source Source
+	// Of these two, at most one is set.
+	workingSet workingset.Set
+	learner    *learner
 	// criu is the connection from `criu restore`, or -1 once that has finished.
-	criu   int
-	spaces []*addressSpace
-	forks  forks
-	buffer []byte
+	criu    int
+	spaces  []*addressSpace
+	forks   forks
+	buffers [][]byte
+	// isWaiting says that the last round had nothing to load.
+	isWaiting bool
 	// turn rotates the background loading among the spaces.
 	turn int
+	// huge has the ranges to collapse at the end, by process, and left the pages that the wrapper loads.
+	huge map[uint32][]images.Run
+	left []leftPages
 }
 
 func (s *server) criuIsRunning() bool { return s.criu >= 0 }
 
 // Serve is the page server's main function. It returns when every page is loaded.
-func (d Dir) Serve(memory PageSource) error {
+func (d Dir) Serve(source Source) error {
 	ignoreSignals()
-	if err := d.serve(memory); err != nil {
+	s := &server{dir: d, source: source, forks: forks{dir: d, waiting: map[blockedThread]*waitingFork{}}, huge: map[uint32][]images.Run{}}
+	if err := s.serve(); err != nil {
 		// Our descriptors stay open until the container is dead, in case the supervisor is gone.
 		return d.killContainer(err.Error())
 	}
 	_ = send(peerFD, allDone) // Without a supervisor there is nobody to tell.
 	// RemoveAll alone could fail if the wrapper wrote a file meanwhile. A rename is atomic.
 	done := filepath.Join(filepath.Dir(string(d)), "done-"+filepath.Base(string(d)))
-	return errors.Join(os.Rename(string(d), done), os.RemoveAll(done))
+	cgroup, cgroupErr := cgroupFile.Read(d.cgroup())
+	err := errors.Join(os.Rename(string(d), done), os.RemoveAll(done))
+	if cgroupErr == nil && len(s.huge) > 0 {
+		collapse(cgroup, s.huge)
+	}
+	return err
 }
 
-func (d Dir) serve(memory PageSource) (err error) {
-	s := &server{memory: memory, forks: forks{dir: d, waiting: map[blockedThread]*waitingFork{}}}
+func (s *server) serve() (err error) {
 	defer s.endPauses()
-	s.buffer, err = unix.Mmap(-1, 0, backgroundChunkBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if dir := s.source.WorkingSetDir; dir != "" {
+		s.workingSet = workingset.Read(dir)
+		if s.workingSet == nil {
+			s.learner = newLearner(dir)
+		}
+	}
+	s.buffers, err = newBuffers()
 	if err != nil {
 		return err
 	}
@@ -66,6 +84,9 @@ func (d Dir) serve(memory PageSource) (err error) {
 		if err := s.serveOnce(); err != nil {
 			return err
 		}
+	}
+	if s.source.LeftPath != "" {
+		return leftPagesFile.Write(s.source.LeftPath, s.left)
 	}
 	return nil
 }
@@ -97,17 +118,13 @@ func poll(fds []unix.PollFd, timeoutMillis int) error {
 	}
 }
 
-// serveOnce answers every fault, and then loads one chunk in the background.
+// serveOnce answers every fault, and then loads one round in the background.
 func (s *server) serveOnce() error {
 	fds := []unix.PollFd{{Fd: int32(s.criu), Events: unix.POLLIN}} // poll ignores -1.
 	for _, sp := range s.spaces {
 		fds = append(fds, unix.PollFd{Fd: int32(sp.uffd), Events: unix.POLLIN})
 	}
-	timeoutMillis := 0
-	if s.criuIsRunning() {
-		timeoutMillis = 10
-	}
-	if err := poll(fds, timeoutMillis); err != nil {
+	if err := poll(fds, s.pollTimeoutMillis()); err != nil {
 		return err
 	}
 	for i, fd := range fds[1:] {
@@ -123,20 +140,50 @@ func (s *server) serveOnce() error {
 	if s.criuIsRunning() {
 		return nil
 	}
-	sp := s.nextToLoad()
-	err := sp.ignoreTransient(sp.fillNext(s.buffer))
+	s.endLearningIfDue()
+	var err error
+	if s.learner == nil {
+		err = s.loadInBackground()
+	}
+	if s.source.LeftPath != "" {
+		s.leaveHugePagesIfDue()
+	}
 	s.spaces = slices.DeleteFunc(s.spaces, (*addressSpace).closeIfLoaded)
 	return err
 }
 
-// nextToLoad prefers the spaces that have a thread paused. Meanwhile, a child that calls exec needs next to no pages.
-func (s *server) nextToLoad() *addressSpace {
-	s.turn++
-	paused := slices.DeleteFunc(slices.Clone(s.spaces), func(sp *addressSpace) bool { return len(sp.pauses) == 0 })
-	if len(paused) > 0 {
-		return paused[s.turn%len(paused)]
+// pollTimeoutMillis is short while pages are awaited, since no descriptor tells of their arrival.
+func (s *server) pollTimeoutMillis() int {
+	hasFaults := slices.ContainsFunc(s.spaces, func(sp *addressSpace) bool { return len(sp.faults) > 0 })
+	switch {
+	case !s.criuIsRunning() && s.learner == nil && !s.isWaiting:
+		return 0
+	case hasFaults, !s.criuIsRunning() && s.source.LeftPath != "":
+		return 1
 	}
-	return s.spaces[s.turn%len(s.spaces)]
+	return 10
+}
+
+// loadInBackground prefers the spaces that have a thread paused. Meanwhile, a child that calls exec needs next to no pages.
+func (s *server) loadInBackground() error {
+	candidates := s.pausedSpaces()
+	if len(candidates) == 0 {
+		candidates = s.spaces
+	}
+	for range candidates {
+		s.turn++
+		sp := candidates[s.turn%len(candidates)]
+		hasLoaded, err := sp.loadNext(s.buffers)
+		s.isWaiting = !hasLoaded
+		if hasLoaded || err != nil {
+			return sp.ignoreTransient(err)
+		}
+	}
+	return nil
+}
+
+func (s *server) pausedSpaces() []*addressSpace {
+	return slices.DeleteFunc(slices.Clone(s.spaces), func(sp *addressSpace) bool { return len(sp.pauses) == 0 })
 }
 
 func (s *server) handleEvents(sp *addressSpace, readable bool) error {
@@ -145,7 +192,7 @@ func (s *server) handleEvents(sp *addressSpace, readable bool) error {
 			return err
 		}
 	}
-	return sp.ignoreTransient(sp.answerFaults(s.buffer))
+	return sp.ignoreTransient(sp.answerFaults(s.buffers[0], s.learner))
 }
 
 func (s *server) readEventsAndForks(sp *addressSpace) error {
@@ -158,6 +205,7 @@ func (s *server) readEventsAndForks(sp *addressSpace) error {
 		if err != nil || child == nil {
 			return err
 		}
+		clear(s.huge) // Collapsing would copy the pages that the child shares.
 		if err := s.add(child); err != nil {
 			return err
 		}
@@ -220,9 +268,24 @@ func (s *server) readFromCRIU() error {
 	if err := uffd(fd).handToSupervisor(); err != nil {
 		return fmt.Errorf("reach the supervisor: %w", err)
 	}
-	runs, pages, err := s.memory(pid)
+	pages, err := s.source.Pages(pid)
 	if err != nil {
 		return err
 	}
-	return s.add(&addressSpace{uffd: uffd(fd), pending: runs, pages: pages})
+	return s.add(s.newSpace(uffd(fd), pid, pages))
+}
+
+func (s *server) newSpace(fd uffd, pid uint32, pages Pages) *addressSpace {
+	sp := &addressSpace{uffd: fd, process: pid, pending: pages.Runs, file: pages.File}
+	if s.source.LeftPath != "" {
+		sp.workingSet = images.Without(pages.Runs, pages.Huge)
+		sp.leavesTheRest = true
+		return sp
+	}
+	sp.workingSet = atOffsets(pages.Runs, format.Merge(s.workingSet[pages.File.Name]))
+	s.learner.noteProcess(pages.Runs)
+	if len(pages.Huge) > 0 {
+		s.huge[pid] = pages.Huge
+	}
+	return sp
 }

@@ -3,7 +3,6 @@ package memory
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 
@@ -12,24 +11,27 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 )
 
-const (
-	// faultWindowBytes is filled around a fault, since a round trip costs as much as several pages.
-	faultWindowBytes = 64 << 10
-	// backgroundChunkBytes is loaded at a time in the background. A fault may have to wait for one such chunk.
-	backgroundChunkBytes = 256 << 10
-)
+// chunkBytes is the most that is copied at once. It stays in the CPU's cache between the read and the copy.
+const chunkBytes = 256 << 10
 
 var pageSize = uint64(os.Getpagesize())
 
 // addressSpace is one process's memory. While the process is changing its mappings, the
 // kernel refuses every copy with EAGAIN until we have read about the change. So
-// as long as one thread both reads and copies, no page goes to a stale address.
+// as long as no event is read while a copy is under way, no page goes to a stale address.
 type addressSpace struct {
-	uffd    uffd
+	uffd uffd
+	// process is its ID in the container, unless it was forked after the restore.
+	process uint32
 	pending pendingPages
-	pages   io.ReaderAt
-	// faults have been read and not yet answered.
-	faults []uint64
+	file    *File
+	// workingSet has the addresses to load first.
+	workingSet []images.Run
+	// leavesTheRest says that nothing but the working set is loaded in the background.
+	leavesTheRest bool
+	faults        []pageFault
+	// lastWindow was filled for the last fault.
+	lastWindow images.Run
 	// moves are the mremaps that may not have returned yet.
 	moves []move
 	// pauses are of the threads that have forked, and end when all pages are loaded.
@@ -88,7 +90,7 @@ func (s *addressSpace) readUntilFork() (child uffd, err error) {
 		}
 		switch e.kind {
 		case eventFault:
-			s.faults = append(s.faults, e.faultAddress()&^(pageSize-1))
+			s.faults = append(s.faults, pageFault{address: e.faultAddress() &^ (pageSize - 1)})
 		case eventRemap:
 			s.remap(e.move())
 		case eventUnmap:
@@ -108,39 +110,8 @@ func (s *addressSpace) endPauses() {
 	s.pauses = nil
 }
 
-// answerFaults keeps a fault that it could not answer, for the next try.
-func (s *addressSpace) answerFaults(buffer []byte) error {
-	for len(s.faults) > 0 {
-		if err := s.answerFault(s.faults[0], buffer); err != nil {
-			return err
-		}
-		s.faults = s.faults[1:]
-	}
-	return nil
-}
-
-func (s *addressSpace) answerFault(address uint64, buffer []byte) error {
-	if run, ok := s.pending.at(address); ok {
-		start := address &^ (faultWindowBytes - 1)
-		return s.fill(run.Clip(start, start+max(faultWindowBytes, pageSize)), buffer)
-	}
-	// The page was never touched, or was loaded or unmapped meanwhile.
-	err := s.uffd.zero(address)
-	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOENT) {
-		return s.uffd.wake(address)
-	}
-	return err
-}
-
-func (s *addressSpace) fillNext(buffer []byte) error {
-	if len(s.pending) == 0 {
-		return nil
-	}
-	return s.fill(s.pending[0].Clip(0, s.pending[0].Address+backgroundChunkBytes), buffer)
-}
-
 func (s *addressSpace) fill(run images.Run, buffer []byte) error {
-	if _, err := s.pages.ReadAt(buffer[:run.Length], int64(run.Offset)); err != nil {
+	if _, err := s.file.ReadAt(buffer[:run.Length], int64(run.Offset)); err != nil {
 		return fmt.Errorf("read saved pages: %w", err)
 	}
 	return s.copyIn(run.Address, buffer[:run.Length])
@@ -166,12 +137,16 @@ func (s *addressSpace) copyIn(address uint64, data []byte) error {
 			err = s.uffd.wake(address)
 		}
 	}
-	if copied > 0 {
-		s.pending.drop(address, address+copied)
-		s.moves = nil // The kernel would have refused if any were under way.
-	}
+	s.noteCopied(address, copied)
 	if err != nil {
 		return fmt.Errorf("fill the page at %#x: %w", address+copied, err)
 	}
 	return nil
+}
+
+func (s *addressSpace) noteCopied(address, length uint64) {
+	if length > 0 {
+		s.pending.drop(address, address+length)
+		s.moves = nil // The kernel would have refused if any were under way.
+	}
 }

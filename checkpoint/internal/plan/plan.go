@@ -70,6 +70,11 @@ type Container struct {
 	Layer format.Verified `json:"layer"`
 	// Bulk are the images that were checked in place. The others were copied.
 	Bulk []format.Verified `json:"bulk"`
+	// Arriving are the images that are still being downloaded, as paths within CheckpointDir. They have all that CRIU reads.
+	Arriving      []string `json:"arriving,omitempty"`
+	CheckpointDir string   `json:"checkpointDir,omitempty"`
+	// WorkingSetDir is empty if a lazy restore is to use no working set.
+	WorkingSetDir string `json:"workingSetDir,omitempty"`
 	// MountPoints is what the mounts were checked against.
 	MountPoints map[string]string `json:"mountPoints"`
 	Links       []Link            `json:"links"`
@@ -79,7 +84,9 @@ type Container struct {
 	Segments []uint32 `json:"segments"`
 	// Stopped are the processes that were stopped when saved, by their IDs in the container.
 	Stopped []uint32 `json:"stopped"`
-	Lazy    bool     `json:"lazy"`
+	// Lazy says that a page server loads the memory. With AwaitsMemory that ends before the processes run, which makes the restore eager.
+	Lazy         bool `json:"lazy"`
+	AwaitsMemory bool `json:"awaitsMemory,omitempty"`
 	// MaxBackupBytes bounds the backup of each volume.
 	MaxBackupBytes int64 `json:"copyLimit"`
 	// Signal, if not zero, is sent to the first process as it resumes.

@@ -17,16 +17,12 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-const (
-	// maxCopiedBulkBytes is the size up to which a file of pages is copied like metadata.
-	maxCopiedBulkBytes = 64 << 10
-	// maxCopiedBytes bounds what one container's images take in the state directory.
-	maxCopiedBytes = 1 << 30
-)
+// maxCopiedBytes bounds what one container's images take in the state directory.
+const maxCopiedBytes = 1 << 30
 
 // staysInPlace reports whether one of CRIU's images is checked where it lies, instead of being copied.
 func staysInPlace(image format.File) bool {
-	return images.IsBulk(path.Base(image.Path)) && image.Size > maxCopiedBulkBytes
+	return images.IsBulk(path.Base(image.Path)) && image.Size > format.MaxCopiedPagesBytes
 }
 
 // VerifyFiles checks the files of the named containers and their volumes. It leaves out
@@ -59,7 +55,7 @@ func (p *Preparation) verifyContainer(ctx context.Context, i int, isBeingAdded b
 		isDocument := path.Dir(file.Path) == dir && file.Path != layerPath
 		isImage := path.Dir(file.Path) == path.Join(dir, format.ImagesDir)
 		isCopied := isImage && isBeingAdded && !staysInPlace(file)
-		if !isDocument && !isImage || isCopied {
+		if !isDocument && !isImage || isCopied || p.isArriving(file) {
 			continue
 		}
 		verified, err := p.checkpoint.VerifyFile(ctx, file.Path)
@@ -67,6 +63,9 @@ func (p *Preparation) verifyContainer(ctx context.Context, i int, isBeingAdded b
 			return err
 		}
 		p.verified[file.Path] = verified
+	}
+	if isBeingAdded {
+		p.beginReading(i)
 	}
 	return p.verifyArchive(ctx, layerPath, layer.Rootfs)
 }

@@ -29,6 +29,10 @@ import (
 type Options struct {
 	CRIU runtime.CRIU
 	Lazy bool
+	// IsArriving says that the large files of pages are still being downloaded. It needs Lazy.
+	IsArriving bool
+	// UsesWorkingSet has a lazy restore load first what earlier clones needed, or note beside the checkpoint what it needs.
+	UsesWorkingSet bool
 	// CloseTCP drops the connections inside the pod too.
 	CloseTCP bool
 	// VolumesMayBeFilled is for kubelet's pods, whose init containers have run. Otherwise an emptyDir must be unused.
@@ -63,6 +67,9 @@ type Preparation struct {
 
 // Open reads the checkpoint in dir, and fails unless this node can run it.
 func Open(ctx context.Context, dir string, options Options) (*Preparation, error) {
+	if options.IsArriving && !options.Lazy {
+		return nil, podstate.WithCause(podstate.ByNode, errors.New("it is still being fetched"))
+	}
 	here, err := compat.ThisNode(options.CRIU)
 	if err != nil {
 		return nil, err
@@ -116,7 +123,7 @@ func (p *Preparation) WritePlans(ctx context.Context, pod *runtime.Pod, plans pl
 		return err
 	}
 	for _, t := range p.targets {
-		if err := p.writeContainerPlan(plans, t); err != nil {
+		if err := p.writeContainerPlan(ctx, plans, t); err != nil {
 			return fault.InContainer(t.info.Name(), err)
 		}
 	}
@@ -159,27 +166,21 @@ func (p *Preparation) podPlan(ctx context.Context, pod *runtime.Pod, plans plan.
 	return podPlan, p.reservePIDs(maxPID)
 }
 
-func (p *Preparation) writeContainerPlan(plans plan.Dir, t *target) error {
+func (p *Preparation) writeContainerPlan(ctx context.Context, plans plan.Dir, t *target) error {
 	t.plan.Layer = p.verified[format.ContainerPath(t.index, format.LayerFile)]
 	for _, image := range p.checkpoint.Images(t.index) {
-		if staysInPlace(image) {
+		if staysInPlace(image) && !p.isArriving(image) {
 			t.plan.Bulk = append(t.plan.Bulk, p.verified[image.Path])
 		}
 	}
-	t.plan.Lazy = p.options.Lazy
 	t.plan.MaxBackupBytes = p.options.MaxBackupBytes
 	t.plan.Signal = p.options.Signal
 	t.plan.PublicVariables = p.options.PublicVariables
 	if err := t.images.ExemptReservations(); err != nil {
 		return unusable(err)
 	}
-	if p.options.Lazy {
-		if err := t.images.ChooseLazyPages(); err != nil {
-			return unusable(err)
-		}
-		if err := t.keepRepairedPagesEager(); err != nil {
-			return unusable(err)
-		}
+	if err := p.planPages(ctx, t); err != nil {
+		return err
 	}
 	if err := t.images.Save(); err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/kubelet"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -108,6 +109,9 @@ func (p *Preparation) compareSettings(ctx context.Context, t *target, imageID st
 func (t *target) checkAndAdaptImages(dir string) (err error) {
 	t.images, err = images.Open(dir)
 	if err != nil {
+		return err
+	}
+	if err := t.images.DropMasks(kubelet.IsCPUMask); err != nil {
 		return err
 	}
 	if err := compat.Images(t.images, t.info.Spec, t.mounts); err != nil {

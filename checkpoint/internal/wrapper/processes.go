@@ -87,8 +87,13 @@ func (r *restore) restoreProcesses(context.Context) error {
 				return err
 			}
 			bulk = append(bulk, f)
-			if err := unix.Mount(fmt.Sprintf("/proc/self/fd/%d", f.Fd()), filepath.Join(job.Images, path.Base(verified.Name)), "", unix.MS_BIND, ""); err != nil {
-				return fmt.Errorf("mount %s: %w", verified.Name, err)
+			if err := mountImage(fmt.Sprintf("/proc/self/fd/%d", f.Fd()), job.Images, verified.Name); err != nil {
+				return err
+			}
+		}
+		for _, name := range r.containerPlan.Arriving {
+			if err := mountImage(filepath.Join(r.containerPlan.CheckpointDir, name), job.Images, name); err != nil {
+				return err
 			}
 		}
 		mounted = true
@@ -107,4 +112,11 @@ func (r *restore) restoreProcesses(context.Context) error {
 	}
 	r.pid, err = r.call.CreatedPid()
 	return err
+}
+
+func mountImage(source, imagesDir, name string) error {
+	if err := unix.Mount(source, filepath.Join(imagesDir, path.Base(name)), "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("mount %s: %w", name, err)
+	}
+	return nil
 }

@@ -58,6 +58,8 @@ func (r *restore) run(ctx context.Context) error {
 
 		// The processes exist, and are stopped until start.go continues them.
 		r.armPageServer,
+		r.awaitMemory,
+		r.maskCPUs,
 		r.repairProcesses,
 		r.writeIdentity,
 		r.tellGenerators,

@@ -116,7 +116,7 @@ spec:
 {{- /* agent-policy.yaml narrows the writes to the agent's own node. */}}
 {{ include "cri-shim.grant" (dict "root" . "name" (print .Release.Name "-agent") "kind" "ClusterRole" "rules" `
 - {apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch]}
-- {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [cri-shim.github.io], resources: [checkpoints], verbs: [get, list, watch, create]}
 - {apiGroups: [cri-shim.github.io], resources: [checkpoints/status], verbs: [get, patch]}

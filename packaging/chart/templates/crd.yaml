@@ -68,6 +68,12 @@ spec:
             default: {}
             description: CheckpointSpec says what to save.
             properties:
+              keepOn:
+                description: |-
+                  KeepOn selects the nodes that fetch the checkpoint from the registry before a pod needs it, and keep it.
+                  It is all, or labels as for kubectl --selector.
+                maxLength: 1024
+                type: string
               podName:
                 description: |-
                   PodName is that of a running pod in the same namespace, which is saved once and goes on running.

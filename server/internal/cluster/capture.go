@@ -57,7 +57,7 @@ func (s *Service) requestCapture(_ context.Context, req agentapi.CaptureRequest)
 		}
 		s.endCapture(req, err)
 		if err == nil {
-			s.config.Push(s.lifetime, store.Ref{Namespace: req.Namespace, Name: req.Name})
+			s.config.Push(store.Ref{Namespace: req.Namespace, Name: req.Name})
 		}
 	})
 	return agentapi.CaptureState{}, nil

@@ -25,6 +25,7 @@ type State struct {
 	namespaces *saved[[]string]
 	pods       *saved[[]agentapi.Pod]
 	objects    *saved[[]agentapi.Object]
+	wanted     *saved[[][]agentapi.Wanted]
 	// usage is by checkpoint ID.
 	usage     *saved[map[string]agentapi.Usage]
 	deletions *saved[deletions]
@@ -44,6 +45,7 @@ func Load(stateDir string, hasAgent bool) *State {
 		namespaces: load[[]string](path("namespaces.json")),
 		pods:       load[[]agentapi.Pod](path("pods.json")),
 		objects:    load[[]agentapi.Object](path("objects.json")),
+		wanted:     load[[][]agentapi.Wanted](path("wanted.json")),
 		usage:      load[map[string]agentapi.Usage](path("usage.json")),
 		deletions:  load[deletions](path("deletions.json")),
 	}
@@ -56,6 +58,9 @@ func (s *State) HasAgent() bool { return s.hasAgent }
 func (s *State) AllowsWarmStarts(namespace string) bool {
 	return slices.Contains(s.namespaces.get(), namespace)
 }
+
+// Wanted returns what the agent last sent to agentapi.WantedPath.
+func (s *State) Wanted() [][]agentapi.Wanted { return s.wanted.get() }
 
 // Pod reports false until the agent has described the pod.
 func (s *State) Pod(uid string) (agentapi.Pod, bool) {

@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"time"
 
+	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
 )
@@ -54,7 +56,7 @@ func (s *Service) listCopies(ctx context.Context, _ agentapi.Empty) ([]agentapi.
 		return nil, err
 	}
 	usage := s.state.usage.get()
-	workloads := map[string]string{}
+	workloads := map[string]workload{}
 	copies := make([]agentapi.Copy, 0, len(entries))
 	for _, entry := range entries {
 		delete(gone, entry.ID)
@@ -62,16 +64,17 @@ func (s *Service) listCopies(ctx context.Context, _ agentapi.Empty) ([]agentapi.
 			s.removeLateCopy(entry)
 			continue
 		}
-		workload, isKnown := s.workloads[entry.ID]
+		saved, isKnown := s.workloads[entry.ID]
 		if !isKnown {
-			workload, _ = entry.Workload(ctx) // A damaged checkpoint is listed too, so that it can be deleted.
+			saved = readWorkload(ctx, entry)
 		}
-		workloads[entry.ID] = workload
+		workloads[entry.ID] = saved
 		copies = append(copies, agentapi.Copy{
 			Namespace: entry.Namespace,
 			Name:      entry.Name,
 			ID:        entry.ID,
-			Workload:  workload,
+			Workload:  saved.name,
+			KeepOn:    saved.keepOn,
 			SizeBytes: entry.Size,
 			Created:   entry.Created,
 			Damage:    entry.Damage,
@@ -87,4 +90,16 @@ func (s *Service) listCopies(ctx context.Context, _ agentapi.Empty) ([]agentapi.
 		return kept
 	})
 	return copies, nil
+}
+
+// workload is what a checkpoint says of its pod.
+type workload struct{ name, keepOn string }
+
+// readWorkload ignores errors. A damaged checkpoint is listed too, so that it can be deleted.
+func readWorkload(ctx context.Context, entry store.Entry) (w workload) {
+	w.name, _ = entry.Workload(ctx)
+	if info, err := checkpoint.Inspect(ctx, entry.Path); err == nil {
+		w.keepOn = fmt.Sprintf("%.1024s", info.Pod.GetAnnotations()[agentapi.KeepOnAnnotation])
+	}
+	return w
 }

@@ -130,12 +130,5 @@ func (s *Service) deleteArtifact(ctx context.Context, object agentapi.Object) er
 	}
 	ctx, cancel := context.WithTimeout(ctx, registryTimeout)
 	defer cancel()
-	artifact, err := s.config.Remote.Find(ctx, store.Ref{Namespace: object.Namespace, Name: object.Name})
-	if fault.Code(err) == codes.NotFound {
-		return nil
-	}
-	if err != nil || !slices.Contains(object.IDs, artifact.ID) {
-		return err
-	}
-	return artifact.Delete(ctx)
+	return s.config.Remote.Delete(ctx, store.Ref{Namespace: object.Namespace, Name: object.Name}, object.IDs)
 }

@@ -40,7 +40,7 @@ type Config struct {
 	// CountFailure is called for each capture that fails.
 	CountFailure func()
 	// Push shares a new checkpoint, if there is a registry.
-	Push func(context.Context, store.Ref)
+	Push func(store.Ref)
 }
 
 // Service answers the agent.
@@ -59,7 +59,7 @@ type Service struct {
 
 	listing sync.Mutex
 	// workloads are those of the last listing, by checkpoint ID.
-	workloads map[string]string
+	workloads map[string]workload
 }
 
 // Serve answers on listener until ctx ends.
@@ -86,6 +86,7 @@ func (s *Service) routes() http.Handler {
 	mux := http.NewServeMux()
 	route(mux, agentapi.NamespacesPath, setter(s.state.namespaces))
 	route(mux, agentapi.PodsPath, setter(s.state.pods))
+	route(mux, agentapi.WantedPath, setter(s.state.wanted))
 	route(mux, agentapi.EventsPath, s.state.events.take)
 	route(mux, agentapi.CopiesPath, s.listCopies)
 	route(mux, agentapi.CapturePath, s.requestCapture)

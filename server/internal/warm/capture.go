@@ -53,7 +53,7 @@ func (c *candidate) captureIfFirst(ctx context.Context) {
 		s.ruleOutCapture(c.transactionID, failure)
 		return
 	}
-	s.Push(ctx, c.ref)
+	s.Push(c.ref)
 }
 
 func (c *candidate) capture(ctx context.Context) error {

@@ -93,7 +93,10 @@ func (st *start) identify(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		template.CheckpointName = automaticName(templateKey(st.pod.Config), template.MountedDigest, name, key)
+		template.CheckpointName, err = st.withNodeClass(ctx, automaticName(templateKey(st.pod.Config), template.MountedDigest, name, key))
+		if err != nil {
+			return err
+		}
 	}
 	return st.update(func(pod *podstate.Pod) error {
 		pod.Identify(template, name, key)
@@ -113,15 +116,7 @@ func (st *start) checkpointRef() store.Ref {
 func (st *start) findCheckpoint(ctx context.Context, known *facts) {
 	ref := st.checkpointRef()
 	history := st.starter.history.get(templateKey(st.pod.Config))
-	checkpoints := st.starter.checkpoints.Store()
-
-	lease, err := checkpoints.Use(ref)
-	if fault.Code(err) == codes.NotFound && st.starter.sharing.isOn() && !st.state.HasRestored() {
-		err = st.starter.sharing.fetch(ctx, ref, history.Retired)
-		if err == nil {
-			lease, err = checkpoints.Use(ref)
-		}
-	}
+	lease, err := st.leaseCheckpoint(ctx, ref, history.Retired)
 	if err != nil {
 		message := err.Error()
 		if st.request.isAutomatic() {
@@ -146,4 +141,23 @@ func (st *start) findCheckpoint(ctx context.Context, known *facts) {
 	} else if !st.request.isAutomatic() {
 		known.problem = st.checkNamed(ctx, ref.String())
 	}
+}
+
+func (st *start) leaseCheckpoint(ctx context.Context, ref store.Ref, retired []string) (*store.Lease, error) {
+	sharing := st.starter.sharing
+	lease, err := sharing.use(ref, st.request.lazy)
+	if fault.Code(err) == codes.NotFound && sharing.isOn() && !st.state.HasRestored() {
+		err = sharing.fetch(ctx, ref, retired, st.request.lazy)
+		if err == nil {
+			lease, err = sharing.use(ref, st.request.lazy)
+		}
+	}
+	if err != nil || !lease.IsArriving {
+		return lease, err
+	}
+	if err := sharing.checkStillWanted(ref, lease.ID, retired); err != nil {
+		lease.Close()
+		return nil, err
+	}
+	return lease, nil
 }

@@ -155,6 +155,16 @@ func (h *history) get(template string) templateHistory {
 	return templateHistory{}
 }
 
+// allRetired returns the IDs of every template's retired checkpoints.
+func (h *history) allRetired() (ids []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, t := range h.templates {
+		ids = append(ids, t.Retired...)
+	}
+	return ids
+}
+
 // change goes on in memory if the disk is full.
 func (h *history) change(template string, edit func(*templateHistory)) {
 	h.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/kubelet"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
 )
@@ -88,11 +89,15 @@ func (r request) keyOf(ctr *runtime.Container, imageID string) podstate.Key {
 		limits.Unified = nil
 		limits.HugepageLimits = slices.DeleteFunc(limits.HugepageLimits, func(l *cri.HugepageLimit) bool { return l.GetLimit() == 0 })
 	}
+	security := proto.CloneOf(ctr.Config.GetLinux().GetSecurityContext())
+	if security != nil {
+		security.MaskedPaths = kubelet.WithoutCPUMasks(security.MaskedPaths)
+	}
 	key := podstate.Key{
 		imagePart:          digest(imageID),
 		limitsPart:         digestOf(limits),
 		commandPart:        digest(slices.Concat([]string{ctr.Spec.Process.Cwd}, ctr.Spec.Process.Args)...),
-		"security context": digestOf(ctr.Config.GetLinux().GetSecurityContext()),
+		"security context": digestOf(security),
 	}
 	maps.Copy(key, r.environmentKey(ctr.Config))
 	for _, m := range ctr.Config.GetMounts() {

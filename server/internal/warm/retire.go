@@ -50,7 +50,9 @@ func (st *start) retireIfAtFault(ctx context.Context, reason *podstate.Reason, c
 		return
 	}
 	if reason.Cause == podstate.ByUnknown {
-		st.starter.countEarlyCrash(st.automaticCheckpoint(checkpointID))
+		if !st.usedDownload() {
+			st.starter.countEarlyCrash(st.automaticCheckpoint(checkpointID))
+		}
 		return
 	}
 	// A pod with new settings deserves a capture at once. A capture that would fail the same way does not.

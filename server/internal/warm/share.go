@@ -14,7 +14,6 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/fault"
-	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/server/internal/cluster"
 )
 
@@ -29,9 +28,14 @@ const (
 
 // sharing moves checkpoints between the store and the registry.
 type sharing struct {
-	remote  transfer.Remote
-	store   *store.Store
-	cluster *cluster.State
+	remote   transfer.Remote
+	store    *store.Store
+	cluster  *cluster.State
+	stateDir string
+	// allRetired returns the IDs of the checkpoints that any template has retired.
+	allRetired func() []string
+	// usesDownloader says that each download runs in a process of its own, and is offered to lazy pods.
+	usesDownloader bool
 
 	// lifetime bounds the downloads, which outlive the starts that began them.
 	lifetime context.Context
@@ -42,22 +46,32 @@ type sharing struct {
 	mu    sync.Mutex
 	// downloads has those that run or wait.
 	downloads map[store.Ref]*download
+	ahead     aheadDownload
+	// failedIDs are of the last maxDownloads that failed. Such a checkpoint may be broken in the registry.
+	failedIDs []string
+	// dueWorkingSets has the IDs of the checkpoints whose working set is about to be pushed.
+	dueWorkingSets sync.Map
 	// pushing lets one push run at a time.
 	pushing sync.Mutex
 }
 
 type download struct {
-	done chan struct{}
-	err  error
+	// offered is closed once a lazy pod can begin, if ever.
+	offered chan struct{}
+	done    chan struct{}
+	err     error
 }
 
-func newSharing(remote transfer.Remote, checkpoints *store.Store, cluster *cluster.State) *sharing {
+func newSharing(config Config, checkpoints *store.Store, cluster *cluster.State, history *history, stateDir string) *sharing {
 	s := &sharing{
-		remote:    remote,
-		store:     checkpoints,
-		cluster:   cluster,
-		slots:     semaphore.NewWeighted(maxParallelDownloads),
-		downloads: map[store.Ref]*download{},
+		remote:         config.Remote,
+		stateDir:       stateDir,
+		allRetired:     history.allRetired,
+		usesDownloader: config.StartWhileDownloading,
+		store:          checkpoints,
+		cluster:        cluster,
+		slots:          semaphore.NewWeighted(maxParallelDownloads),
+		downloads:      map[store.Ref]*download{},
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	return s
@@ -72,25 +86,33 @@ func (s *sharing) close() {
 	s.running.Wait()
 }
 
+// use takes a lease on a checkpoint that the node has. For a lazy pod it may be one that is still being downloaded.
+func (s *sharing) use(ref store.Ref, isLazy bool) (*store.Lease, error) {
+	if isLazy && s.usesDownloader {
+		return s.store.UseArriving(ref)
+	}
+	return s.store.Use(ref)
+}
+
 // fetch waits only for a while. The download goes on, for the pods to come.
-func (s *sharing) fetch(ctx context.Context, ref store.Ref, retired []string) error {
+func (s *sharing) fetch(ctx context.Context, ref store.Ref, retired []string, isLazy bool) error {
 	ctx, cancel := context.WithTimeout(ctx, thirdOfRemainingTime(ctx))
 	defer cancel()
-	artifact, err := s.lookUp(ctx, ref)
+	artifact, err := s.lookUp(ctx, ref, retired)
 	if err != nil {
 		return err
-	}
-	if slices.Contains(retired, artifact.ID) {
-		return fmt.Errorf("the registry's checkpoint %s has been retired", ref)
-	}
-	if s.cluster.IsDeleted(ref, artifact.ID) {
-		return fmt.Errorf("checkpoint %s has been deleted", ref)
 	}
 	d, err := s.join(ref, artifact)
 	if err != nil {
 		return err
 	}
+	var offered chan struct{}
+	if isLazy {
+		offered = d.offered
+	}
 	select {
+	case <-offered:
+		return nil
 	case <-d.done:
 		return d.err
 	case <-ctx.Done():
@@ -98,14 +120,34 @@ func (s *sharing) fetch(ctx context.Context, ref store.Ref, retired []string) er
 	}
 }
 
-func (s *sharing) lookUp(ctx context.Context, ref store.Ref) (*transfer.Artifact, error) {
+// lookUp returns only what is worth downloading.
+func (s *sharing) lookUp(ctx context.Context, ref store.Ref, retired []string) (*transfer.Artifact, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	artifact, err := s.remote.Find(ctx, ref)
-	if err != nil && fault.Code(err) != codes.NotFound {
-		checkpointEvents.WithLabelValues("fetch_failed").Inc()
+	if err != nil {
+		if fault.Code(err) != codes.NotFound {
+			checkpointEvents.WithLabelValues("fetch_failed").Inc()
+		}
+		return nil, err
 	}
-	return artifact, err
+	if err := s.checkStillWanted(ref, artifact.ID, retired); err != nil {
+		return nil, err
+	}
+	if err := artifact.CheckNode(ctx); err != nil {
+		return nil, err
+	}
+	return artifact, nil
+}
+
+func (s *sharing) checkStillWanted(ref store.Ref, id string, retired []string) error {
+	if slices.Contains(retired, id) {
+		return fmt.Errorf("the registry's checkpoint %s has been retired", ref)
+	}
+	if s.cluster.IsDeleted(ref, id) {
+		return fmt.Errorf("checkpoint %s has been deleted", ref)
+	}
+	return nil
 }
 
 // join returns the download of a checkpoint, which it begins if there is none.
@@ -121,10 +163,13 @@ func (s *sharing) join(ref store.Ref, artifact *transfer.Artifact) (*download, e
 	if len(s.downloads) >= maxDownloads {
 		return nil, fmt.Errorf("checkpoint %s was not fetched, because %d others are waiting to be", ref, maxDownloads)
 	}
-	d := &download{done: make(chan struct{})}
+	if s.ahead.ref == ref {
+		s.ahead.cancel(errWantedByAPod) // That one would wait for images.
+	}
+	d := &download{offered: make(chan struct{}), done: make(chan struct{})}
 	s.downloads[ref] = d
 	s.running.Go(func() {
-		d.err = fault.Contain(func() error { return s.download(ref, artifact) })()
+		d.err = fault.Contain(func() error { return s.download(ref, artifact, func() { close(d.offered) }) })()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.downloads, ref)
@@ -133,55 +178,43 @@ func (s *sharing) join(ref store.Ref, artifact *transfer.Artifact) (*download, e
 	return d, nil
 }
 
-func (s *sharing) download(ref store.Ref, artifact *transfer.Artifact) error {
+func (s *sharing) download(ref store.Ref, artifact *transfer.Artifact, offered func()) (err error) {
 	ctx, cancel := context.WithTimeout(s.lifetime, transferTimeout)
 	defer cancel()
 	if err := s.slots.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer s.slots.Release(1)
-	defer procs.UseAllCores()()
-
-	_, err := artifact.Pull(ctx, s.store, new(transfer.Progress))
 	switch {
-	case fault.Code(err) == codes.AlreadyExists:
+	case s.store.Has(ref):
+		return nil
+	case s.usesDownloader:
+		err = s.runDownloader(ctx, ref, artifact.ID, offered)
+	default:
+		_, err = artifact.Pull(ctx, s.store, new(transfer.Progress))
+	}
+	return s.noteFetch(ref, artifact.ID, err)
+}
+
+// noteFetch returns the error, unless the store has the checkpoint anyway.
+func (s *sharing) noteFetch(ref store.Ref, id string, err error) error {
+	switch {
+	case err != nil && s.store.Has(ref):
 		return nil
 	case err != nil:
+		s.mu.Lock()
+		s.failedIDs = append(s.failedIDs[max(0, len(s.failedIDs)-maxDownloads+1):], id)
+		s.mu.Unlock()
 		checkpointEvents.WithLabelValues("fetch_failed").Inc()
 		slog.Warn("could not fetch a checkpoint", "checkpoint", ref.String(), "error", err)
 		return err
 	}
-	s.cluster.NoteInRegistry(ref, artifact.ID)
+	// It may have been retired by a clone that began before the download had ended.
+	if slices.Contains(s.allRetired(), id) {
+		return s.store.Retire(ref, id)
+	}
+	s.cluster.NoteInRegistry(ref, id)
 	checkpointEvents.WithLabelValues("fetched").Inc()
 	slog.Info("fetched a checkpoint", "checkpoint", ref.String())
 	return nil
-}
-
-// Push shares a new checkpoint with the other nodes, if there is a registry.
-func (s *Starter) Push(ctx context.Context, ref store.Ref) {
-	if s.sharing.isOn() {
-		s.sharing.push(ctx, ref)
-	}
-}
-
-func (s *sharing) push(ctx context.Context, ref store.Ref) {
-	s.pushing.Lock()
-	defer s.pushing.Unlock()
-	defer procs.UseAllCores()()
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-
-	lease, err := s.store.Use(ref)
-	if err == nil {
-		defer lease.Close()
-		_, err = s.remote.Push(ctx, lease, new(transfer.Progress))
-	}
-	if err != nil {
-		checkpointEvents.WithLabelValues("push_failed").Inc()
-		slog.Warn("could not push a checkpoint", "checkpoint", ref.String(), "error", err)
-		return
-	}
-	s.cluster.NoteInRegistry(ref, lease.ID)
-	checkpointEvents.WithLabelValues("pushed").Inc()
-	slog.Info("pushed a checkpoint", "checkpoint", ref.String())
 }

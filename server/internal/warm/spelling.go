@@ -9,6 +9,7 @@ import (
 	"github.com/agnivade/levenshtein"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/internal/agentapi"
 	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 )
 
@@ -24,7 +25,7 @@ const (
 // perContainerKeys may be followed by a dot and a container's name.
 var perContainerKeys = []string{signalKey, string(lifecycle.BeforeCapture), string(lifecycle.AfterRestore)}
 
-var knownKeys = append([]string{fromKey, automaticKey, failureKey, mayDifferKey, memoryKey, clockKey, hooksKey}, perContainerKeys...)
+var knownKeys = append([]string{fromKey, automaticKey, failureKey, mayDifferKey, memoryKey, clockKey, hooksKey, agentapi.KeepOnAnnotation}, perContainerKeys...)
 
 func isKnownKey(key string) bool {
 	withoutContainer, _, _ := strings.Cut(key, ".")

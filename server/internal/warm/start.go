@@ -195,6 +195,8 @@ func (st *start) prepare(ctx context.Context, found podstate.Checkpoint) error {
 		OwnVolumes:      st.request.ownVolumes(),
 		AdvanceClock:    st.request.advanceClock,
 		Lazy:            st.request.lazy,
+		IsArriving:      st.lease.IsArriving,
+		UsesWorkingSet:  true,
 		Signal:          st.request.signal,
 		OrCold:          !st.request.required,
 		Began:           st.began,
@@ -272,11 +274,18 @@ func (st *start) finish(ctx context.Context) {
 		_ = st.update(st.offerForCapture) // If that fails, the pod is not captured.
 		st.starter.watchIfAwaiting(st.state, true)
 	}
-	if !st.state.MayRestore() || container.Is(podstate.Failed) {
+	// A download cannot enter the store while it has a lease, and the pod's next container may be long in coming.
+	if !st.state.MayRestore() || container.Is(podstate.Failed) || st.usedDownload() {
 		st.sandbox.releaseLease()
 	}
-	if st.wasUndecided && st.state.Is(podstate.Warm) && st.request.isAutomatic() {
-		st.starter.observeClone(st.state, st.automaticCheckpoint(st.chosenID()))
+	isNowWarm := st.wasUndecided && st.state.Is(podstate.Warm)
+	if isNowWarm && st.request.lazy {
+		st.starter.shareWorkingSet(st.checkpointRef(), st.chosenID())
+	}
+	if isNowWarm && st.request.isAutomatic() {
+		if !st.usedDownload() {
+			st.starter.observeClone(st.state, st.automaticCheckpoint(st.chosenID()))
+		}
 		st.starter.noteWarmStart(templateKey(st.pod.Config))
 		st.noteIfSlow()
 	}
@@ -300,3 +309,6 @@ func (st *start) noteIgnoredAnnotations() {
 		return nil
 	})
 }
+
+// usedDownload reports whether the clone depends on the registry. Its death then says nothing about its checkpoint.
+func (st *start) usedDownload() bool { return st.lease != nil && st.lease.IsArriving }

@@ -26,6 +26,8 @@ type Config struct {
 	Namespaces []string
 	// Remote has no Repository unless checkpoints are shared between nodes.
 	Remote transfer.Remote
+	// StartWhileDownloading lets a lazy pod begin before its checkpoint has arrived.
+	StartWhileDownloading bool
 }
 
 // journal is what this package needs of the transactions on disk.
@@ -73,8 +75,8 @@ func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Mana
 		history:     loadHistory(filepath.Join(stateDir, "templates")),
 		heartbeat:   &heartbeat{path: filepath.Join(stateDir, "watching")},
 		pacing:      &pacing{epoch: time.Now()},
-		sharing:     newSharing(config.Remote, checkpoints.Store(), cluster),
 	}
+	s.sharing = newSharing(config, checkpoints.Store(), cluster, s.history, stateDir)
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	checkpoints.Transactions().SetSink(s.report)
 	s.lifecycle = lifecycle.NewRunner(lifecycle.Config{
@@ -85,6 +87,7 @@ func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Mana
 	})
 	checkpoints.SetCaptureHooks(s.lifecycle.BeginCapture)
 	s.resumeWatches()
+	s.resumePushes()
 	return s
 }
 

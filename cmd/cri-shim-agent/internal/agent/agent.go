@@ -45,11 +45,16 @@ func Run(ctx context.Context, api *kube.Client, config Config) error {
 	daemon := agentapi.NewClient(config.Socket)
 	namespaceLoop := kube.NewLoop("tell cri-shim the namespaces", tellPause, tellInterval)
 	podLoop := kube.NewLoop("tell cri-shim the pods", tellPause, tellInterval)
+	wantedLoop := kube.NewLoop("tell cri-shim what to keep", mirrorPause, tellInterval)
 	mirrorLoop := kube.NewLoop("mirror the checkpoints", mirrorPause, mirrorInterval)
 
 	namespaces := kube.Watch(ctx, api.Namespaces(), kube.Selectors{Labels: warmStartLabel}, enabledName, namespaceLoop.Wake)
 	pods := kube.Watch(ctx, api.Pods(""), kube.Selectors{Fields: "spec.nodeName=" + config.Node}, describePod, podLoop.Wake)
-	objects := kube.Watch(ctx, api.Checkpoints(""), kube.Selectors{}, func(c *v1alpha1.Checkpoint) object { return viewOf(c, config.Node) }, mirrorLoop.Wake)
+	objects := kube.Watch(ctx, api.Checkpoints(""), kube.Selectors{}, func(c *v1alpha1.Checkpoint) object { return viewOf(c, config.Node) }, func() {
+		mirrorLoop.Wake()
+		wantedLoop.Wake()
+	})
+	node := kube.Watch(ctx, api.Nodes(), kube.Selectors{Fields: "metadata.name=" + config.Node}, (*corev1.Node).GetLabels, wantedLoop.Wake)
 
 	// An empty cache says nothing, and the daemon goes on with what it was last told.
 	start := func(awaitFilled func(context.Context) bool, loop *kube.Loop, pass func(context.Context) error) {
@@ -65,6 +70,7 @@ func Run(ctx context.Context, api *kube.Client, config Config) error {
 	start(namespaces.AwaitFilled, namespaceLoop, func(ctx context.Context) error { return tellNamespaces(ctx, daemon, namespaces.List()) })
 	start(pods.AwaitFilled, podLoop, func(ctx context.Context) error { return tellPods(ctx, daemon, pods.List()) })
 	start(objects.AwaitFilled, mirrorLoop, m.pass)
+	start(objects.AwaitFilled, wantedLoop, func(ctx context.Context) error { return tellWanted(ctx, daemon, node.List(), objects.List()) })
 	start(pods.AwaitFilled, kube.NewLoop("publish events", 0, 0), events.pass)
 
 	isFilled := func() bool { return namespaces.IsFilled() && pods.IsFilled() && objects.IsFilled() }

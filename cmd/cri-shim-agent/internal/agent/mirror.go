@@ -140,7 +140,7 @@ func (m *mirror) deleteUnwanted(ctx context.Context, objects map[types.Namespace
 func (m *mirror) createObjects(ctx context.Context, objects map[types.NamespacedName]object, stored map[types.NamespacedName]*agentapi.Copy) error {
 	maps.DeleteFunc(m.refused, func(_ types.NamespacedName, at time.Time) bool { return time.Since(at) > refusalLifetime })
 	tried := 0
-	for name := range stored {
+	for name, c := range stored {
 		_, exists := objects[name]
 		_, wasRefused := m.refused[name]
 		if exists || wasRefused {
@@ -151,11 +151,7 @@ func (m *mirror) createObjects(ctx context.Context, objects map[types.Namespaced
 			break
 		}
 		tried++
-		created, err := m.api.Checkpoints(name.Namespace).Create(ctx, &v1alpha1.Checkpoint{ObjectMeta: metav1.ObjectMeta{
-			Namespace: name.Namespace,
-			Name:      name.Name,
-			Labels:    map[string]string{v1alpha1.ManagedByLabel: v1alpha1.ManagedByAgent},
-		}}, metav1.CreateOptions{})
+		created, err := m.api.Checkpoints(name.Namespace).Create(ctx, objectFor(c), metav1.CreateOptions{})
 		switch {
 		case apierrors.IsAlreadyExists(err): // The watch will bring it.
 		case kube.IsRefusal(err):
@@ -168,6 +164,19 @@ func (m *mirror) createObjects(ctx context.Context, objects map[types.Namespaced
 		}
 	}
 	return nil
+}
+
+// objectFor passes the pod's wish on only for its automatic checkpoint. A named one has its own.
+func objectFor(stored *agentapi.Copy) *v1alpha1.Checkpoint {
+	c := &v1alpha1.Checkpoint{ObjectMeta: metav1.ObjectMeta{
+		Namespace: stored.Namespace,
+		Name:      stored.Name,
+		Labels:    map[string]string{v1alpha1.ManagedByLabel: v1alpha1.ManagedByAgent},
+	}}
+	if c.IsAutomatic() {
+		c.Spec.KeepOn = stored.KeepOn
+	}
+	return c
 }
 
 func (m *mirror) remember(ctx context.Context, objects map[types.NamespacedName]object, stored map[types.NamespacedName]*agentapi.Copy) error {

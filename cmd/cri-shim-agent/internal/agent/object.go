@@ -25,11 +25,12 @@ type object struct {
 	// entry is this node's in the status.
 	entry *v1alpha1.Copy
 	// podUID is set while this node is asked to capture that pod.
-	podUID string
+	podUID  string
+	keeping keeping
 }
 
 func viewOf(c *v1alpha1.Checkpoint, node string) object {
-	o := object{name: types.NamespacedName{Namespace: c.Namespace, Name: c.Name}, uid: string(c.UID)}
+	o := object{name: types.NamespacedName{Namespace: c.Namespace, Name: c.Name}, uid: string(c.UID), keeping: keepingOf(c)}
 	for _, id := range []string{c.Status.ID, c.Status.RegistryID} {
 		if id != "" {
 			o.sharedIDs = append(o.sharedIDs, id)

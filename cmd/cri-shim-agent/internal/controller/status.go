@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	maxNamedNodes   = 3
-	automaticPrefix = "warm-"
+	maxNamedNodes = 3
 	// emptyLifetime gives an agent time to fill in the object that it has made.
 	emptyLifetime = time.Minute
 	// registryOnlyLifetime keeps the checkpoints of old revisions from piling up, in the API server and in the registry.
@@ -46,6 +45,7 @@ func bind(c *v1alpha1.Checkpoint, pod *corev1.Pod) {
 // summarize derives the rest of the status from the nodes' entries.
 func summarize(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
 	status := &c.Status
+	checkKeepOn(c)
 	maps.DeleteFunc(status.Copies, func(node string, _ v1alpha1.Copy) bool { return !nodes.Has(node) })
 	if c.ReadyReason() == v1alpha1.ReasonCapturing {
 		followCapture(c, nodes)
@@ -74,6 +74,15 @@ func summarize(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
 	status.Nodes = nodesText(holders)
 	reason, message := availability(c, holders)
 	setReady(c, reason, message)
+}
+
+func checkKeepOn(c *v1alpha1.Checkpoint) {
+	_, err := v1alpha1.ParseKeepOn(c.Spec.KeepOn)
+	if err == nil {
+		meta.RemoveStatusCondition(&c.Status.Conditions, v1alpha1.ConditionKeepOnValid)
+		return
+	}
+	meta.SetStatusCondition(&c.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionKeepOnValid, Status: metav1.ConditionFalse, Reason: "BadSelector", Message: err.Error()})
 }
 
 func followCapture(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
@@ -138,7 +147,7 @@ func isMadeByAgent(c *v1alpha1.Checkpoint) bool {
 // isSpent reports whether no node has had an automatic checkpoint for a while. Deleting its object costs
 // at most a cold start, even if a node does have it and has not said so. A named one is the user's to delete.
 func isSpent(c *v1alpha1.Checkpoint, now time.Time) bool {
-	if !isMadeByAgent(c) || !strings.HasPrefix(c.Name, automaticPrefix) || c.Status.NoCopySince == nil || len(c.Status.Copies) > 0 {
+	if !isMadeByAgent(c) || !c.IsAutomatic() || c.Status.NoCopySince == nil || len(c.Status.Copies) > 0 {
 		return false
 	}
 	if c.Status.RegistryID != "" {

@@ -72,6 +72,11 @@ type CheckpointSpec struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
 	PodName string `json:"podName,omitempty"`
+	// KeepOn selects the nodes that fetch the checkpoint from the registry before a pod needs it, and keep it.
+	// It is all, or labels as for kubectl --selector.
+	//
+	// +kubebuilder:validation:MaxLength=1024
+	KeepOn string `json:"keepOn,omitempty"`
 }
 
 // CheckpointStatus says where the checkpoint is.

@@ -19,7 +19,6 @@ import (
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, s *settings.Settings, version string) error {
-	procs.UseOneCoreWhenIdle()
 	// Every daemon takes the socket and then the state directory, and waits for neither,
 	// so of several that start together one serves and the others exit.
 	listener, err := listen(ctx, s.Listen)
@@ -104,6 +103,7 @@ func serve(ctx context.Context, s *settings.Settings, listener net.Listener, con
 			defer stop()
 		}
 	}
+	background.Go(func() { procs.Govern(backgroundCtx, monitor.server.Calls) })
 	background.Go(func() { systemd.Supervise(ctx, monitor.healthy) })
 	background.Go(func() { monitor.logReachability(backgroundCtx) })
 	return monitor.server.Serve(ctx, listener)

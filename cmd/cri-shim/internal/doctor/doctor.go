@@ -86,6 +86,7 @@ func (e *examination) checks() []check {
 		{name: "capabilities", run: checkCapabilities},
 		{name: "cgroups", run: checkCgroups},
 		{name: "lsm", run: checkLSM},
+		{name: "registry", run: e.checkRegistry},
 		{name: "nri", run: e.checkNRI},
 		{name: "cpu-pinning", run: e.checkPinning},
 		{name: "userns", run: e.checkHostNetwork},

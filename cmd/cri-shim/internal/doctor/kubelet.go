@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/kubelet"
+	"github.com/cri-shim/cri-shim/internal/kubelet"
 )
 
 func (e *examination) checkKubelet(context.Context) finding {

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/doctor"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/kubelet"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
+	"github.com/cri-shim/cri-shim/internal/kubelet"
 )
 
 // Options are those of both commands. Uninstall ignores Prefix and KeysDir.

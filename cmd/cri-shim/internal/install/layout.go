@@ -10,7 +10,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/kubelet"
+	"github.com/cri-shim/cri-shim/internal/kubelet"
 )
 
 const defaultContainerdSocket = "/run/containerd/containerd.sock"
@@ -117,6 +117,7 @@ func exists(path string) bool {
 func (n *node) adoptLayout() {
 	if !n.Settings.IsInFile("containerd") {
 		n.Settings.Containerd = n.layout.ContainerdSocket
+		n.Settings.WarmStarts.Remote.Containerd = n.layout.ContainerdSocket
 	}
 	if n.layout.BinDir != "" {
 		_ = os.Setenv("PATH", n.layout.BinDir+":"+os.Getenv("PATH")) // The name is valid.

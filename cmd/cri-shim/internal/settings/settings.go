@@ -92,10 +92,13 @@ func (s *Settings) addWarmStartFlags() {
 	f.Var((*durationValue)(&limits.MaxAge), "store-max-age", "how long a stored checkpoint is kept after its last restore; 0 for no limit")
 	f.IntVar(&limits.MinFreePercent, "store-min-free-percent", 15, "share of the disk that the store leaves free; keep it at or above kubelet's eviction thresholds")
 	f.StringVar(&s.WarmStarts.Remote.Repository, "checkpoint-repository", "", "`repository` through which nodes share checkpoints, such as registry.example/checkpoints; off if empty")
+	f.BoolVar(&s.WarmStarts.Remote.SingleRepository, "checkpoint-single-repository", false, "keep every checkpoint in that repository itself, and not in one below it for each namespace")
+	f.BoolVar(&s.WarmStarts.StartWhileDownloading, "start-while-downloading", false, "let a lazy pod run before its checkpoint has arrived; it is killed if the registry stays away")
 	f.StringVar(&s.WarmStarts.Remote.KeysDir, "checkpoint-keys", "/etc/cri-shim/keys", "`directory` of the keys that encrypt and sign shared checkpoints")
 }
 
 func (s *Settings) checkWarmStarts() error {
+	s.WarmStarts.Remote.Containerd = s.Containerd
 	for _, namespace := range s.WarmStarts.Namespaces {
 		if err := (store.Ref{Namespace: namespace, Name: "any"}).Check(); err != nil {
 			return fmt.Errorf("warm-start-namespace: %w", err)

@@ -1,4 +1,4 @@
-// Package kubelet finds out which sockets a node's kubelet talks to.
+// Package kubelet finds out which sockets a node's kubelet talks to, and where it gets its logins.
 package kubelet
 
 import (
@@ -24,17 +24,35 @@ type Config struct {
 
 // Running returns the configuration of the process named kubelet, or nil if there is none.
 func Running() (*Config, error) {
+	process, err := findProcess()
+	if process == nil {
+		return nil, err
+	}
+	return OfProcess(process.PID)
+}
+
+// findProcess passes over other users' processes, since any pod can have one of that name, and its flags name programs to run.
+func findProcess() (*procfs.Proc, error) {
 	procs, err := procfs.AllProcs()
 	if err != nil {
 		return nil, err
 	}
 	for _, p := range procs {
 		name, _ := p.Comm() // A process that has just gone has none.
-		if name == "kubelet" {
-			return OfProcess(p.PID)
+		if name == "kubelet" && isTheNodes(p) {
+			return &p, nil
 		}
 	}
 	return nil, nil
+}
+
+// isTheNodes is false for a container's process, even one that is root in the node's PID namespace.
+func isTheNodes(p procfs.Proc) bool {
+	status, err := p.NewStatus()
+	root, rootErr := os.Stat(fmt.Sprintf("/proc/%d/root", p.PID))
+	ownRoot, ownErr := os.Stat("/")
+	isOwnUser := err == nil && status.UIDs[0] == uint64(os.Getuid())
+	return isOwnUser && rootErr == nil && ownErr == nil && os.SameFile(root, ownRoot)
 }
 
 // OfProcess returns the configuration of a running kubelet.

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package compat
+
+func xsaveBytes() int { return 0 }

@@ -1,0 +1,162 @@
+package transfer
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"hash"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/zeebo/blake3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/internal/fault"
+)
+
+// upload has three stages that run side by side: cutting and sealing pieces, joining them into parts, and sending those.
+type upload struct {
+	registry *registry
+	tempDir  string
+	index    *index
+	parts    []ocispec.Descriptor
+}
+
+// sealing is a piece that is complete once done is closed.
+type sealing struct {
+	done      chan struct{}
+	plainSize int
+	stored    []byte
+	sum       [32]byte
+	err       error
+}
+
+// openPart is a part that is being written.
+type openPart struct {
+	file partFile
+	hash hash.Hash
+	size int64
+}
+
+func newUpload(r *registry, tempDir string) *upload {
+	key := make([]byte, 32)
+	_, _ = rand.Read(key) // It never fails.
+	return &upload{registry: r, tempDir: tempDir, index: &index{Key: key}}
+}
+
+// run sends what fill gives the cutter.
+func (u *upload) run(ctx context.Context, cp *format.Checkpoint, progress *Progress, fill func(context.Context, *cutter) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	pieces := make(chan *sealing, maxWorkers)
+	// Unbuffered, so that there are at most two parts on the disk.
+	parts := make(chan *openPart)
+	c := newCutter(cp, progress, func(number int, plain []byte) error { return send(ctx, pieces, u.beginSealing(number, plain)) })
+	defer c.close()
+	group.Go(fault.Contain(func() error {
+		defer close(pieces)
+		if err := fill(ctx, c); err != nil {
+			return err
+		}
+		return c.flush()
+	}))
+	group.Go(fault.Contain(func() error {
+		defer close(parts)
+		return u.joinPieces(ctx, pieces, parts)
+	}))
+	group.Go(fault.Contain(func() error { return u.sendParts(ctx, parts) }))
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for number := range u.index.Pieces {
+		u.index.Pieces[number].Places = c.places[number]
+	}
+	return nil
+}
+
+func send[T any](ctx context.Context, to chan<- T, value T) error {
+	select {
+	case to <- value:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (u *upload) beginSealing(number int, plain []byte) *sealing {
+	s := &sealing{done: make(chan struct{}), plainSize: len(plain)}
+	go func() {
+		defer close(s.done)
+		s.err = fault.Contain(func() (err error) {
+			s.stored, err = u.index.seal(number, plain)
+			s.sum = blake3.Sum256(s.stored)
+			return err
+		})()
+	}()
+	return s
+}
+
+func (u *upload) joinPieces(ctx context.Context, pieces <-chan *sealing, parts chan<- *openPart) error {
+	var part *openPart
+	defer func() {
+		if part != nil {
+			part.file.remove()
+		}
+	}()
+	handOver := func() error {
+		err := send(ctx, parts, part)
+		if err == nil {
+			part = nil
+		}
+		return err
+	}
+	count := 0
+	for s := range pieces {
+		<-s.done
+		if s.err != nil {
+			return s.err
+		}
+		if part != nil && part.size+int64(len(s.stored)) > partSize {
+			if err := handOver(); err != nil {
+				return err
+			}
+		}
+		if part == nil {
+			file, err := newPartFile(u.tempDir)
+			if err != nil {
+				return err
+			}
+			part = &openPart{file: file, hash: sha256.New()}
+			count++
+		}
+		u.index.Pieces = append(u.index.Pieces, piece{Part: count - 1, Offset: part.size, Size: len(s.stored), PlainSize: s.plainSize, BLAKE3: s.sum[:]})
+		if _, err := part.file.Write(s.stored); err != nil {
+			return err
+		}
+		part.hash.Write(s.stored)
+		part.size += int64(len(s.stored))
+	}
+	if part == nil {
+		return nil
+	}
+	return handOver()
+}
+
+func (u *upload) sendParts(ctx context.Context, parts <-chan *openPart) error {
+	for part := range parts {
+		described := ocispec.Descriptor{MediaType: partType, Digest: digest.NewDigest(digest.SHA256, part.hash), Size: part.size}
+		err := withRetries(ctx, func(ctx context.Context) error {
+			return u.registry.writable.Push(ctx, described, part.file.content(part.size))
+		})
+		part.file.remove()
+		if err != nil {
+			return err
+		}
+		u.parts = append(u.parts, described)
+		if len(u.parts) > maxParts {
+			return fmt.Errorf("it has more than %d parts", maxParts)
+		}
+	}
+	return nil
+}
