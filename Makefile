@@ -40,7 +40,7 @@ E2E_TAGS := $(E2E_TAGS),nosoftdirty
 endif
 
 # The guest's CPU is emulated, so it runs the tests whose outcome may differ there.
-GUEST_TESTS := ^TestGuest|NotThrottled|KeepsAPodsQuota|NewSandboxFinds|InterruptedStartOf|ThawThatFails|WarmStartByName|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|Inotify|SQLite|EverySocketOption|EditedRepairs|TransientState|FilesInMemory|ProcessState|HidesFromAChild|HostNetworkPod|KillOfCRIU|Cancellation|TestDoctor\b|DoctorListsFrozen|ClonesOf(OpenSSL|Go)|NearMisses|ForkFlags|TestClocks|HookCommandRuns|HooksKeepClients|UnpreparedSource
+GUEST_TESTS := ^TestGuest|LargeMemory|CPUMasks|EarlyStartOfAForked|NotThrottled|KeepsAPodsQuota|NewSandboxFinds|InterruptedStartOf|ThawThatFails|WarmStartByName|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|Inotify|SQLite|EverySocketOption|EditedRepairs|TransientState|FilesInMemory|ProcessState|HidesFromAChild|HostNetworkPod|KillOfCRIU|Cancellation|TestDoctor\b|DoctorListsFrozen|ClonesOf(OpenSSL|Go)|NearMisses|ForkFlags|TestClocks|HookCommandRuns|HooksKeepClients|UnpreparedSource
 
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis

@@ -26,6 +26,9 @@ const (
 	holdTime = 2 * time.Second
 )
 
+// Epoch is where the daemon's periodic timers count from, so that they fire together. Waking costs more than most of them do.
+var Epoch = time.Now()
+
 // sample is of totals since the daemon began.
 type sample struct {
 	cpuTime time.Duration
@@ -42,8 +45,6 @@ func Govern(ctx context.Context, calls func() int64) {
 		return
 	}
 	runtime.GOMAXPROCS(1)
-	ticker := time.NewTicker(sampleInterval)
-	defer ticker.Stop()
 	var before sample
 	// busyUntil is zero while there is one thread.
 	var busyUntil time.Time
@@ -62,7 +63,7 @@ func Govern(ctx context.Context, calls func() int64) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(sampleInterval - time.Since(Epoch)%sampleInterval):
 		}
 	}
 }

@@ -3,6 +3,8 @@ package memory
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -11,10 +13,11 @@ import (
 
 const (
 	maxLoaders = 4
-	// Each loader takes this many chunks in one round. A fault may have to wait for one round.
+	// Each of several loaders takes this many chunks in one round. A fault may have to wait for one round.
 	chunksPerLoader = 4
 	// maxRunsPerRound bounds a round of scattered pages.
 	maxRunsPerRound = 256
+	startTime       = 500 * time.Millisecond
 )
 
 // newBuffers returns one for each loader, outside Go's heap.
@@ -29,22 +32,38 @@ func newBuffers() (buffers [][]byte, _ error) {
 	return buffers, nil
 }
 
+// loadersFor leaves the other cores to the rest of the start, and to the first requests, unless those need the pages.
+func (s *server) loadersFor(sp *addressSpace) int {
+	isReadingThrough := sp.lastWindow.Length >= chunkBytes
+	if len(sp.workingSet) > 0 || len(sp.pauses) > 0 || isReadingThrough || time.Since(s.restored) > startTime {
+		return len(s.buffers)
+	}
+	return 1
+}
+
 // loadNext loads one round's worth of pages, the working set first. It reports false if none of those has arrived.
 func (s *addressSpace) loadNext(buffers [][]byte) (hasLoaded bool, _ error) {
-	round, err := s.nextRound(uint64(len(buffers) * chunksPerLoader * chunkBytes))
+	chunks := 1
+	if len(buffers) > 1 {
+		chunks = len(buffers) * chunksPerLoader
+	}
+	round, err := s.nextRound(uint64(chunks * chunkBytes))
 	if len(round) == 0 {
 		return len(s.pending) == 0, err
 	}
 	// No event is read during a round, so each loader's addresses are as valid as one thread's would be.
 	copied := make([]uint64, len(round))
-	var loaders sync.WaitGroup
-	for first, buffer := range buffers[:min(len(buffers), len(round))] {
-		loaders.Go(func() {
-			for i := first; i < len(round); i += len(buffers) {
-				copied[i] = s.tryCopy(round[i], buffer)
-			}
-		})
+	var taken atomic.Int32
+	load := func(buffer []byte) {
+		for i := int(taken.Add(1)) - 1; i < len(round); i = int(taken.Add(1)) - 1 {
+			copied[i] = s.tryCopy(round[i], buffer)
+		}
 	}
+	var loaders sync.WaitGroup
+	for _, buffer := range buffers[1:min(len(buffers), len(round))] {
+		loaders.Go(func() { load(buffer) })
+	}
+	load(buffers[0])
 	loaders.Wait()
 	for i, run := range round {
 		s.noteCopied(run.Address, copied[i])

@@ -25,8 +25,6 @@ type learner struct {
 	set                 workingset.Set
 	extents             int
 	touched, totalBytes uint64
-	// began is when the processes were restored.
-	began time.Time
 }
 
 // newLearner returns nil if another clone is learning.
@@ -56,9 +54,9 @@ func (l *learner) noteFault(file *File, run images.Run) {
 	l.touched += run.Length
 }
 
-// hasEnough also ends the learning for a clone that uses most of its memory, which is better served in bulk.
+// hasEnough ends the learning for a clone that uses most of its memory, which is better served in bulk.
 func (l *learner) hasEnough() bool {
-	return time.Since(l.began) > learningTime || l.extents >= workingset.MaxExtents || l.touched > l.totalBytes/2
+	return l.extents >= workingset.MaxExtents || l.touched > l.totalBytes/2
 }
 
 // endLearningIfDue is called once CRIU has finished.
@@ -67,13 +65,10 @@ func (s *server) endLearningIfDue() {
 	if l == nil {
 		return
 	}
-	if l.began.IsZero() {
-		l.began = time.Now()
-	}
 	switch {
 	case l.totalBytes < minLearningBytes, s.dir.isAwaited():
 		// What has been seen so far says too little.
-	case l.hasEnough(), len(s.pausedSpaces()) > 0:
+	case time.Since(s.restored) > learningTime, l.hasEnough(), len(s.pausedSpaces()) > 0:
 		_ = workingset.Write(fmt.Sprintf("/proc/self/fd/%d", l.dir.Fd()), l.set) // Without it, the next clone learns.
 	default:
 		return

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -30,10 +31,12 @@ type server struct {
 	workingSet workingset.Set
 	learner    *learner
 	// criu is the connection from `criu restore`, or -1 once that has finished.
-	criu    int
-	spaces  []*addressSpace
-	forks   forks
-	buffers [][]byte
+	criu int
+	// restored is when it finished.
+	restored time.Time
+	spaces   []*addressSpace
+	forks    forks
+	buffers  [][]byte
 	// isWaiting says that the last round had nothing to load.
 	isWaiting bool
 	// turn rotates the background loading among the spaces.
@@ -173,7 +176,7 @@ func (s *server) loadInBackground() error {
 	for range candidates {
 		s.turn++
 		sp := candidates[s.turn%len(candidates)]
-		hasLoaded, err := sp.loadNext(s.buffers)
+		hasLoaded, err := sp.loadNext(s.buffers[:s.loadersFor(sp)])
 		s.isWaiting = !hasLoaded
 		if hasLoaded || err != nil {
 			return sp.ignoreTransient(err)
@@ -255,6 +258,7 @@ func (s *server) readFromCRIU() error {
 	pid := binary.NativeEndian.Uint32(message[:])
 	if pid == criuFinished {
 		s.criu = -1
+		s.restored = time.Now()
 		_, err := unix.Write(readyFD, []byte{0})
 		return err
 	}

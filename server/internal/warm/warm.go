@@ -15,6 +15,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/server/internal/cluster"
 	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
@@ -74,7 +75,7 @@ func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Mana
 		journal:     checkpoints.Transactions(),
 		history:     loadHistory(filepath.Join(stateDir, "templates")),
 		heartbeat:   &heartbeat{path: filepath.Join(stateDir, "watching")},
-		pacing:      &pacing{epoch: time.Now()},
+		pacing:      &pacing{epoch: procs.Epoch},
 	}
 	s.sharing = newSharing(config, checkpoints.Store(), cluster, s.history, stateDir)
 	s.lifetime, s.stop = context.WithCancel(context.Background())
