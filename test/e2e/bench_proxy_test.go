@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/runtime"
@@ -37,6 +39,11 @@ func perCall(b *testing.B, callers, calls int, call func() error) func() time.Du
 			group.Wait()
 		}) / time.Duration(calls)
 	}
+}
+
+// leanCall does not decode the reply. That time would be on both sides, and would flatter the ratio.
+func leanCall(b *testing.B, client *runtime.Client, method string, request proto.Message) func() error {
+	return func() error { return client.Conn.Invoke(b.Context(), method, request, new(emptypb.Empty)) }
 }
 
 // createContainers gives them the labels and annotations that kubelet would.
@@ -69,10 +76,7 @@ func BenchmarkSmallCall(b *testing.B) {
 	require.NoError(b, err)
 	defer relay.Close()
 	status := func(client *runtime.Client) func() error {
-		return func() error {
-			_, err := client.ContainerStatus(b.Context(), &cri.ContainerStatusRequest{ContainerId: p.ids["app"]})
-			return err
-		}
+		return leanCall(b, client, cri.RuntimeService_ContainerStatus_FullMethodName, &cri.ContainerStatusRequest{ContainerId: p.ids["app"]})
 	}
 	eventually(b, status(relay))
 	s := interleave(101, perCall(b, 1, 40, status(n.Client)), perCall(b, 1, 40, status(relay)))
@@ -103,10 +107,7 @@ func BenchmarkList(b *testing.B) {
 	const perPod = 22
 	made := 0
 	list := func(client *runtime.Client) func() error {
-		return func() error {
-			_, err := client.ListContainers(b.Context(), &cri.ListContainersRequest{})
-			return err
-		}
+		return leanCall(b, client, cri.RuntimeService_ListContainers_FullMethodName, &cri.ListContainersRequest{})
 	}
 	for _, count := range []int{110, 1100} {
 		for made < count {

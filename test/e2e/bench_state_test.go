@@ -32,7 +32,11 @@ func podWithHeaps(b *testing.B, containers, mebibytes int) (p *pod, names []stri
 	}
 	p = newPod(b, names...).run()
 	for _, name := range names {
-		p.eval(name, randomHeap, mebibytes)
+		// In one step, a large heap would take longer than an answer may.
+		p.eval(name, "heap = mmap.mmap(-1, %d << 20, flags=mmap.MAP_PRIVATE)", mebibytes)
+		for left := mebibytes; left > 0; left -= 256 {
+			p.eval(name, "for _ in range(%d): heap.write(os.urandom(1 << 20))", min(left, 256))
+		}
 		p.eval(name, ticker)
 	}
 	return p, names
@@ -126,10 +130,13 @@ func BenchmarkRestore(b *testing.B) {
 	}
 	s := interleave(11, unseen, firstAnswer(source, dir, "eager"))
 	report(b, "Eager restore of 1 GiB, first sight", s[0], "The same, not reading checksums", s[1], 1.2)
+}
 
+func BenchmarkLazyRestore(b *testing.B) {
+	source, dir := savedHeap(b, 1024)
 	large, largeDir := savedHeap(b, 8192)
 	reportMemory(b, "after a checkpoint of 8 GiB")
-	s = interleave(15, firstAnswer(source, dir, "lazy"), firstAnswer(large, largeDir, "lazy"), func() time.Duration {
+	s := interleave(15, firstAnswer(source, dir, "lazy"), firstAnswer(large, largeDir, "lazy"), func() time.Duration {
 		p := idlePod(b)
 		defer p.remove()
 		return timeOf(func() { p.run() })

@@ -31,6 +31,9 @@ func (s sample) String() string {
 		}
 		return fmt.Sprintf("%.0f", value)
 	}
+	if len(s) == 1 {
+		return format(0.5) + " " + name
+	}
 	return fmt.Sprintf("%s %s (%s–%s)", format(0.5), name, format(0.25), format(0.75))
 }
 
@@ -62,7 +65,10 @@ var bars []bar
 
 // report prints a row of the table in docs/performance.md, and draws the chart again.
 func report(b *testing.B, what string, ours sample, beside string, peer sample, target float64) {
-	ratio := float64(ours.quantile(0.5)) / float64(peer.quantile(0.5))
+	reportRatio(b, what, ours.String(), beside, peer.String(), float64(ours.quantile(0.5))/float64(peer.quantile(0.5)), target)
+}
+
+func reportRatio(b *testing.B, what, ours, beside, peer string, ratio, target float64) {
 	verdict := "met"
 	if ratio > target {
 		verdict = "**missed**"
@@ -77,12 +83,12 @@ func report(b *testing.B, what string, ours sample, beside string, peer sample, 
 // chart draws each ratio as a share of its target, so that one line marks them all.
 func chart() []byte {
 	const (
-		labelWidth  = 330
+		labelWidth  = 450
 		targetWidth = 240
 		rowHeight   = 24
 	)
 	height := rowHeight*len(bars) + 40
-	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="820" height="%d" font-family="sans-serif" font-size="13">`, height)
+	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="940" height="%d" font-family="sans-serif" font-size="13">`, height)
 	svg = append(svg, `<rect width="100%" height="100%" fill="white"/>`+"\n"...)
 	for i, b := range bars {
 		top := 30 + rowHeight*i
