@@ -78,11 +78,12 @@ func (a *Artifact) begin(ctx context.Context, draft *store.Draft, d *download) (
 	if err := d.whole.index.check(a.statement.Parts, d.manifest.Files); err != nil || d.manifest.ID != a.ID {
 		return format.Damaged(errors.Join(err, errors.New("it is not as its statement says")))
 	}
-	d.workingSet = <-workingSet
-	if d.workingSet == nil || d.workingSet.index.FirstOfPages != 0 || d.workingSet.index.check(d.workingSet.parts, d.manifest.Files) != nil {
-		d.workingSet = nil
+	found := <-workingSet
+	isUsable := found != nil && found.index.FirstOfPages == 0 && found.index.check(found.parts, d.manifest.Files) == nil
+	if !isUsable {
 		return nil
 	}
+	d.workingSet = found
 	return d.workingSet.writeWorkingSet(d.dir, d.manifest.Files)
 }
 

@@ -75,7 +75,7 @@ func BenchmarkNewNode(b *testing.B) {
 		took := timeOf(func() { clone.run().expect("app", sumScattered, source.scatteredSum) })
 		l.bytesPerSecond.Store(0)
 		clone.remove()
-		awaitInStore(b, "default/v1")
+		awaitDownloaded(b)
 		eventually(b, func() error {
 			_, err := command(b, node.Binary(), "checkpoints", "rm", "v1", config)
 			return err

@@ -81,7 +81,7 @@ func TestEarlyStartSurvivesASlowRegistryAnOutageAndARestart(t *testing.T) {
 	require.NoError(t, <-sum)
 	second.expect("app", sumHeap, source.sum)
 
-	awaitInStore(t, "default/v1")
+	awaitDownloaded(t)
 	require.Less(t, l.sent.Load(), int64(earlyHeapMiB<<21), "the clones did not share the download")
 	l.command(t, config, "verify", "v1")
 	source.clone().annotate("restore-from", "v1").run().expect("app", sumHeap, source.sum)
@@ -134,7 +134,7 @@ func TestEarlyStartFetchesTheWorkingSetFirst(t *testing.T) {
 	require.Less(t, l.sent.Load(), int64(earlyHeapMiB<<20)*3/4, "it waited for the pieces around its pages")
 	l.bytesPerSecond.Store(0)
 	second.expect("app", sumHeap, source.sum)
-	awaitInStore(t, "default/v1")
+	awaitDownloaded(t)
 	require.FileExists(t, storeDir+"/default/v1/containers/0/working-set.json")
 
 	// The checkpoint is whole without its working set.
@@ -142,7 +142,7 @@ func TestEarlyStartFetchesTheWorkingSetFirst(t *testing.T) {
 	l.command(t, config, "rm", "v1")
 	l.loseWorkingSet(t)
 	source.lazyClone().run().expect("app", sumScattered, source.scatteredSum)
-	awaitInStore(t, "default/v1")
+	awaitDownloaded(t)
 }
 
 func (l *link) awaitWorkingSet(t testing.TB, namespace string) {
@@ -192,7 +192,7 @@ if os.fork() == 0:
 	clone.expect("app", sumHeap, sum)
 	clone.expect("app", "ask.send(b'?'); int(ask.recv(20))", sum)
 	clone.expect("app", "shared[:] == heap[:1 << 20]", "True")
-	awaitInStore(t, "default/v1")
+	awaitDownloaded(t)
 }
 
 func bytesReadBy(t testing.TB, pid int) int {

@@ -43,7 +43,7 @@ func TestUnlikeNodesKeepACheckpointEach(t *testing.T) {
 		first := automaticPod(template, "").run()
 		first.awaitSaid("app", "starting cold: the registry has no checkpoint")
 		first.eval("app", "lacking = %q; %s", lacking, listenOn9000)
-		awaitMetric(t, `cri_shim_warm_checkpoints_total{event="pushed"}`, 1)
+		awaitCountedOnce(t, `cri_shim_warm_checkpoints_total{event="pushed"}`)
 		if lacking == "" {
 			l.publish(first, config, "named")
 		}

@@ -104,9 +104,9 @@ func (l *link) await(bytes int) {
 	time.Sleep(wait)
 }
 
-func (l *link) command(t testing.TB, config string, args ...string) string {
+func (l *link) command(t testing.TB, config string, args ...string) {
 	t.Helper()
-	return mustRun(t, node.Binary(), slices.Concat([]string{"checkpoints", config}, args, l.flags)...)
+	mustRun(t, node.Binary(), slices.Concat([]string{"checkpoints", config}, args, l.flags)...)
 }
 
 // publish leaves a pod's checkpoint in the registry alone, as a new node would find it.
@@ -122,7 +122,7 @@ func isStored(ref string) bool {
 	return err == nil
 }
 
-func awaitInStore(t testing.TB, ref string) {
+func awaitDownloaded(t testing.TB) {
 	t.Helper()
-	eventually(t, func() error { return unless(isStored(ref), "the store lacks %s", ref) })
+	eventually(t, func() error { return unless(isStored("default/v1"), "the store lacks default/v1") })
 }

@@ -139,11 +139,11 @@ func TestAFailedPushIsRetriedEvenByTheNextDaemon(t *testing.T) {
 	l.cutNamespace.Store(new("default"))
 	first.eval("app", listenOn9000)
 	const failed = `cri_shim_warm_checkpoints_total{event="push_failed"}`
-	awaitMetric(t, failed, 1)
+	awaitCountedOnce(t, failed)
 	restart(t, n.Shim, syscall.SIGKILL)
-	awaitMetric(t, failed, 1)
+	awaitCountedOnce(t, failed)
 
 	l.cutNamespace.Store(nil)
-	awaitMetric(t, `cri_shim_warm_checkpoints_total{event="pushed"}`, 1)
+	awaitCountedOnce(t, `cri_shim_warm_checkpoints_total{event="pushed"}`)
 	require.Equal(t, 1, strings.Count(l.tags(t, "default"), "warm-"))
 }

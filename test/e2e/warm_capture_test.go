@@ -162,7 +162,7 @@ func TestPodWithItsDataOpenIsNotCaptured(t *testing.T) {
 	p.mount("app", p.volume("csi", "data"), "/data")
 	p.run().eval("app", "db = open('/data/db', 'w')")
 	p.awaitSaid("app", "not captured: .*clones could corrupt")
-	awaitMetric(t, `cri_shim_warm_checkpoints_total{event="capture_failed"}`, 1)
+	awaitCountedOnce(t, `cri_shim_warm_checkpoints_total{event="capture_failed"}`)
 	leftover, _ := filepath.Glob(storeDir + "/*/*")
 	require.Empty(t, leftover)
 }

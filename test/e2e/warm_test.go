@@ -154,11 +154,11 @@ func awaitStored(t *testing.T, count int) (entries []stored) {
 	return entries
 }
 
-func awaitMetric(t *testing.T, series string, want float64) {
+func awaitCountedOnce(t *testing.T, series string) {
 	t.Helper()
 	eventually(t, func() error {
 		value, _ := node.Metric(series)
-		return unless(value == want, "%s is %v", series, value)
+		return unless(value == 1, "%s is %v", series, value)
 	})
 }
 

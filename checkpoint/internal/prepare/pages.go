@@ -27,16 +27,18 @@ func (p *Preparation) planPages(ctx context.Context, t *target) error {
 		t.plan.WorkingSetDir = p.workingSetDir(t.index)
 		return p.chooseLazyPages(ctx, t)
 	}
-	if size < minParallelBytes || goruntime.NumCPU() == 1 || p.options.CRIU.CheckLazy(ctx) != nil {
+	if size < minParallelBytes || goruntime.NumCPU() == 1 || !p.canServePages(ctx, t) {
 		return nil
-	}
-	// If this cri-shim cannot tell where the pages are, CRIU still can.
-	if _, err := t.images.LazyRuns(); err != nil {
-		return nil //nolint:nilerr // It is restored in the plain way.
 	}
 	t.plan.Lazy = true
 	t.plan.AwaitsMemory = true
 	return p.chooseLazyPages(ctx, t)
+}
+
+// canServePages is false without userfaultfd, and for images in which only CRIU can tell where the pages are.
+func (p *Preparation) canServePages(ctx context.Context, t *target) bool {
+	_, err := t.images.LazyRuns()
+	return err == nil && p.options.CRIU.CheckLazy(ctx) == nil
 }
 
 func (p *Preparation) chooseLazyPages(ctx context.Context, t *target) error {

@@ -30,10 +30,7 @@ func (s *Starter) FetchAhead(ctx context.Context, isPullingImages func() bool) {
 	if !s.sharing.isOn() || !s.cluster.HasAgent() {
 		return
 	}
-	giveWay := func(ctx context.Context) {
-		for isPullingImages() && sleep(ctx, imagePollInterval) {
-		}
-	}
+	giveWay := func(ctx context.Context) { sleepWhile(ctx, imagePollInterval, isPullingImages) }
 	// failed has the time of each failure.
 	failed := map[agentapi.Wanted]time.Time{}
 	for sleep(ctx, aheadInterval) {

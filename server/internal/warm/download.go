@@ -69,8 +69,7 @@ func Download(ctx context.Context, in io.Reader, out io.Writer) error {
 func (s *sharing) runDownloader(ctx context.Context, ref store.Ref, id string, offered func()) error {
 	if s.store.IsArriving(ref) {
 		offered()
-		for s.store.IsArriving(ref) && sleep(ctx, arrivingPollInterval) {
-		}
+		sleepWhile(ctx, arrivingPollInterval, func() bool { return s.store.IsArriving(ref) })
 		_, err := s.store.Get(ref)
 		return err
 	}

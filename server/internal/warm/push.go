@@ -150,8 +150,8 @@ func (s *Starter) shareWorkingSet(ref store.Ref, id string) {
 	}
 	s.inBackground(func(ctx context.Context) {
 		defer s.sharing.dueWorkingSets.Delete(id)
-		for sleep(ctx, workingSetDelay) && s.checkpoints.Store().IsArriving(ref) {
-		}
+		sleep(ctx, workingSetDelay)
+		sleepWhile(ctx, time.Second, func() bool { return s.checkpoints.Store().IsArriving(ref) })
 		err := s.sharing.withLease(ctx, ref, id, s.sharing.remote.PushWorkingSet)
 		if code := fault.Code(err); err != nil && ctx.Err() == nil && code != codes.FailedPrecondition && code != codes.NotFound {
 			slog.Warn("could not push a checkpoint's working set", "checkpoint", ref.String(), "error", err)

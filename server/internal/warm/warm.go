@@ -109,6 +109,13 @@ func (s *Starter) inBackground(work func(context.Context)) {
 	})
 }
 
+// sleepWhile returns early if ctx ends.
+func sleepWhile(ctx context.Context, interval time.Duration, condition func() bool) {
+	for ctx.Err() == nil && condition() {
+		sleep(ctx, interval)
+	}
+}
+
 // sleep reports false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
