@@ -20,7 +20,7 @@ const (
 	runcShim = "io.containerd.runc.v2"
 
 	// InstallDropIn is the remedy for a missing or stale twin.
-	InstallDropIn = "run `cri-shim install`; or run `cri-shim containerd-config > /etc/containerd/conf.d/cri-shim.toml`, " +
+	InstallDropIn = "run `cri-shim containerd-config > /etc/containerd/conf.d/cri-shim.toml`, " +
 		"make sure that containerd's config.toml imports that folder, and restart containerd"
 )
 
