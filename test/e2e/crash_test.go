@@ -233,3 +233,11 @@ func TestFullDiskAndThenAHundredRounds(t *testing.T) {
 		return unless(isSteady, "it had %+v, and has %+v", before, after)
 	})
 }
+
+func TestHalfWrittenJournalEntryIsRemoved(t *testing.T) {
+	entry := node.StateDir + "/journal/checkpoint-KILLED.json.tmp"
+	require.NoError(t, os.MkdirAll(node.StateDir+"/journal", 0o700))
+	writeFile(t, entry, "{")
+	restart(t, n.Shim, syscall.SIGKILL)
+	require.NoFileExists(t, entry)
+}

@@ -146,6 +146,11 @@ func (j *Journal) RetryUndos(ctx context.Context) {
 // Recover undoes the checkpoints that an earlier cri-shim left unfinished. It needs no containerd.
 func (j *Journal) Recover() error {
 	names, _ := fs.Glob(os.DirFS(j.dir()), entryPrefix+"*"+entrySuffix) // It fails only on a bad pattern.
+	// An entry is written before its acts, so one that a kill has left half written stands for none.
+	unfinished, _ := fs.Glob(os.DirFS(j.dir()), entryPrefix+"*"+entrySuffix+".tmp")
+	for _, name := range unfinished {
+		_ = os.Remove(filepath.Join(j.dir(), name)) // It does no harm if it stays.
+	}
 	var errs []error
 	for _, name := range names {
 		errs = append(errs, j.recoverEntry(strings.TrimSuffix(strings.TrimPrefix(name, entryPrefix), entrySuffix)))
