@@ -6,6 +6,7 @@ import (
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/capture"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -30,6 +31,12 @@ func (m *Manager) Capture(ctx context.Context, pod *runtime.Pod, describe func()
 	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
 	return m.capturer.SaveAutomatic(ctx, pod, int64(m.limits.Volumes), describe)
+}
+
+// Move is Checkpoint for a pod that is to go on elsewhere, with pre-copy if the kernel has it. Once the receiver has the
+// checkpoint, the pod is killed without having run again. Only a Step with IsMove restores it. The receiver's type is internal.
+func (m *Manager) Move(ctx context.Context, req *cri.CheckpointPodRequest, to capture.Receiver) error {
+	return m.capturer.Move(ctx, req, int64(m.limits.Volumes), to)
 }
 
 // Enter is for a call that must not act on a frozen pod or container, given its

@@ -50,6 +50,8 @@ type Step struct {
 	IsArriving bool
 	// UsesWorkingSet lets a lazy restore keep, beside the checkpoint, which pages its clones need first.
 	UsesWorkingSet bool
+	// IsMove says that the pod has claimed a checkpoint of Manager.Move. It goes on as the same processes, and is no clone.
+	IsMove bool
 	// Began is when the start was asked for.
 	Began time.Time
 }
@@ -113,7 +115,8 @@ func (m *Manager) Prepare(ctx context.Context, step Step) error {
 				OwnVolumes:         step.OwnVolumes,
 				InitFiles:          transaction.InitFiles(m.stateDir, transactionID),
 				AdvanceClock:       step.AdvanceClock,
-				FreshRandom:        true,
+				FreshRandom:        !step.IsMove,
+				IsMove:             step.IsMove,
 			},
 			orCold:     step.OrCold,
 			began:      began,

@@ -132,5 +132,19 @@ func (c Cgroup) Kill() {
 	}
 }
 
+// SendKill sends SIGKILL to each process of a frozen cgroup. Under cgroup v1 they die only at the thaw.
+func (c Cgroup) SendKill() error {
+	pids, err := c.Pids()
+	if err != nil && !c.isGone() {
+		return fmt.Errorf("list the processes to kill: %w", err)
+	}
+	for _, pid := range pids {
+		if err := syscall.Kill(pid, syscall.SIGKILL); err != nil && !errors.Is(err, syscall.ESRCH) {
+			return fmt.Errorf("kill process %d: %w", pid, err)
+		}
+	}
+	return nil
+}
+
 // Pids lists the processes in the cgroup and below it.
 func (c Cgroup) Pids() ([]int, error) { return cgroups.GetAllPids(string(c)) }

@@ -1,6 +1,36 @@
 package server
 
-import "context"
+import (
+	"context"
+	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// maxGraceSeconds keeps a timeout within a time.Duration.
+const maxGraceSeconds = 1 << 30
+
+// afterSave lets a pod that moves be saved before its containers are stopped. That time counts against the grace period.
+func (s *Server) afterSave(next handler) handler {
+	return func(ctx context.Context, c *call) (_ *frame, err error) {
+		req := new(cri.StopContainerRequest)
+		if err := c.request.decode(req); err != nil {
+			return nil, err
+		}
+		began := time.Now()
+		mayMove := s.warm.SaveIfLeaving(ctx, req.GetContainerId(), time.Duration(min(req.GetTimeout(), maxGraceSeconds))*time.Second)
+		if !mayMove || req.GetTimeout() <= 0 {
+			return next(ctx, c)
+		}
+		req.Timeout = max(1, req.GetTimeout()-int64(time.Since(began).Round(time.Second).Seconds()))
+		c.request.free()
+		c.request, err = encode(req)
+		if err != nil {
+			return nil, err
+		}
+		return next(ctx, c)
+	}
+}
 
 func (s *Server) stopContainer(ctx context.Context, c *call) (*frame, error) {
 	id, err := c.target()

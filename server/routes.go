@@ -25,7 +25,7 @@ func (s *Server) routes() map[string]handler {
 
 		cri.RuntimeService_Exec_FullMethodName:                      s.afterThaw(forward),
 		cri.RuntimeService_ExecSync_FullMethodName:                  s.afterThaw(forward),
-		cri.RuntimeService_StopContainer_FullMethodName:             s.afterThaw(s.stopContainer),
+		cri.RuntimeService_StopContainer_FullMethodName:             s.afterSave(s.afterThaw(s.stopContainer)),
 		cri.RuntimeService_RemoveContainer_FullMethodName:           s.afterThaw(forward),
 		cri.RuntimeService_UpdateContainerResources_FullMethodName:  s.afterThaw(forward),
 		cri.RuntimeService_StopPodSandbox_FullMethodName:            s.afterThaw(s.stopPod),

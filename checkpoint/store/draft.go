@@ -70,6 +70,9 @@ func (s *Store) newDraft(ref Ref, kind reservation) (*Draft, error) {
 	return d, nil
 }
 
+// Ref returns the name that Commit will give it.
+func (d *Draft) Ref() Ref { return d.ref }
+
 // IsDraft reports whether a directory is that of a draft.
 func (s *Store) IsDraft(dir string) bool { return filepath.Dir(filepath.Dir(dir)) == s.stagingDir() }
 

@@ -63,6 +63,11 @@ func (d *Draft) MakeRoomWithTemp(size, tempBytes int64) (tempDir string, err err
 	return d.workDir, d.store.reserve(d.workDir, wanted)
 }
 
+// MakeRoomForTemp is MakeRoomWithTemp for a draft that has the room for its checkpoint already.
+func (d *Draft) MakeRoomForTemp(tempBytes int64) (tempDir string, err error) {
+	return d.MakeRoomWithTemp(readReservation(d.workDir).CheckpointBytes, tempBytes)
+}
+
 // TempDir reserves disk space for a reader's temporary files, and returns a directory for them.
 // It evicts no named checkpoint. Those of a named one need only fit on the disk, since pushing it may be how an operator makes room.
 func (l *Lease) TempDir(size int64) (dir string, remove func(), err error) {

@@ -50,6 +50,8 @@ type Entry struct {
 	Containers []string  `json:"containers"`
 	// Damage says why its manifest cannot be read.
 	Damage string `json:"damage,omitempty"`
+	// IsMove says that only the saved pod's successor can restore it.
+	IsMove bool `json:"-"`
 	// Keys are those of an automatic capture, by container.
 	Keys map[string]Key `json:"-"`
 	// ColdStart is how long the saved pod took to become ready, or zero if that is not known.
@@ -93,6 +95,7 @@ func (e *Entry) describe(manifest *format.Manifest) {
 	e.ID = manifest.ID
 	e.Size = manifest.Size()
 	e.Created = manifest.Created
+	e.IsMove = manifest.Move != nil
 	e.Keys = manifest.Keys
 	e.ColdStart = manifest.ColdStart
 	for _, c := range manifest.Containers {

@@ -32,6 +32,7 @@ type cutter struct {
 	// places has those of each piece. The last is for pending, which has not been emitted.
 	places  [][]place
 	pending []byte
+	buffer  [minPieceBytes]byte
 
 	// sent is nil unless several processes have pages.
 	sent    map[uint64]sentBlock
@@ -44,16 +45,22 @@ type cutter struct {
 // sentBlock is kept small, since there are many.
 type sentBlock struct{ file, block, piece, from uint32 }
 
-func newCutter(cp *format.Checkpoint, progress *Progress, emit func(int, []byte) error) *cutter {
-	c := &cutter{checkpoint: cp, progress: progress, emit: emit, places: [][]place{nil}, seed: maphash.MakeSeed(), open: map[int]*os.File{}}
+// newCutter takes the size of the checkpoint, or an estimate.
+func newCutter(size int64, progress *Progress, emit func(int, []byte) error) *cutter {
+	c := &cutter{progress: progress, emit: emit, places: [][]place{nil}, seed: maphash.MakeSeed(), open: map[int]*os.File{}}
 	c.pieceBytes = minPieceBytes
-	for c.pieceBytes < maxPieceBytes && cp.Size()/int64(c.pieceBytes) > usualPieces {
+	for c.pieceBytes < maxPieceBytes && size/int64(c.pieceBytes) > usualPieces {
 		c.pieceBytes *= 2
 	}
-	if len(largePages(cp.Files)) > 1 {
+	return c
+}
+
+// setCheckpoint comes before addFile.
+func (c *cutter) setCheckpoint(cp *format.Checkpoint) {
+	c.checkpoint = cp
+	if c.sent == nil && len(largePages(cp.Files)) > 1 {
 		c.sent = map[uint64]sentBlock{}
 	}
-	return c
 }
 
 func largePages(files []format.File) []format.File {
@@ -82,20 +89,26 @@ func (c *cutter) addFile(ctx context.Context, file int, extents ...format.Extent
 	} else {
 		defer f.Close()
 	}
-	buffer := make([]byte, min(listed.Size, minPieceBytes))
 	for _, e := range extents {
-		for offset := e.Offset; offset < e.End(); offset += minPieceBytes {
-			data := buffer[:min(minPieceBytes, e.End()-offset)]
-			if _, err := f.ReadAt(data, offset); err != nil {
-				return err
-			}
-			if err := c.addBlocks(file, offset, data); err != nil {
-				return err
-			}
-			c.progress.Add(int64(len(data)))
+		if err := c.addExtent(f, file, e); err != nil {
+			return err
 		}
 	}
 	return verified.Unchanged(f)
+}
+
+func (c *cutter) addExtent(f *os.File, file int, e format.Extent) error {
+	for offset := e.Offset; offset < e.End(); offset += minPieceBytes {
+		data := c.buffer[:min(minPieceBytes, e.End()-offset)]
+		if _, err := f.ReadAt(data, offset); err != nil {
+			return err
+		}
+		if err := c.addBlocks(file, offset, data); err != nil {
+			return err
+		}
+		c.progress.Add(int64(len(data)))
+	}
+	return nil
 }
 
 func (c *cutter) addBlocks(file int, offset int64, data []byte) error {

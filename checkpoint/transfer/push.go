@@ -20,10 +20,12 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
-// pusher makes one artifact of a stored checkpoint.
+// pusher makes one artifact of a checkpoint.
 type pusher struct {
-	registry   *registry
-	signer     ed25519.PrivateKey
+	ref      store.Ref
+	registry *registry
+	signer   ed25519.PrivateKey
+	// lease is nil for a draft.
 	lease      *store.Lease
 	checkpoint *format.Checkpoint
 }
@@ -50,28 +52,38 @@ func (r Remote) Push(ctx context.Context, lease *store.Lease, progress *Progress
 	if now := rival(); now != "" && now != before {
 		return "", fault.New(codes.AlreadyExists, "another node has just pushed %s", lease.Ref)
 	}
-	var tag string
-	err = withRetries(ctx, func(ctx context.Context) (err error) {
-		tag, err = p.registry.publish(ctx, lease.Ref, manifest)
-		return err
-	})
+	tag, err := p.publish(ctx, manifest)
 	if err != nil {
 		return "", fmt.Errorf("push %s: %w", lease.Ref, err)
 	}
 	return p.registry.writable.Reference.String() + ":" + tag, nil
 }
 
-func (r Remote) newPusher(ctx context.Context, lease *store.Lease) (p *pusher, err error) {
-	p = &pusher{lease: lease}
-	p.registry, err = r.open(ctx, lease.Ref)
+func (p *pusher) publish(ctx context.Context, manifest []byte) (tag string, err error) {
+	err = withRetries(ctx, func(ctx context.Context) (err error) {
+		tag, err = p.registry.publish(ctx, p.ref, manifest)
+		return err
+	})
+	return tag, err
+}
+
+func (r Remote) newPusher(ctx context.Context, lease *store.Lease) (*pusher, error) {
+	p, err := r.openForPush(ctx, lease.Ref)
+	if err != nil {
+		return nil, err
+	}
+	p.lease = lease
+	p.checkpoint, err = format.Open(lease.Path)
+	return p, err
+}
+
+func (r Remote) openForPush(ctx context.Context, ref store.Ref) (p *pusher, err error) {
+	p = &pusher{ref: ref}
+	p.registry, err = r.open(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
 	p.signer, err = loadSigningKey(r.KeysDir)
-	if err != nil {
-		return nil, err
-	}
-	p.checkpoint, err = format.Open(lease.Path)
 	return p, err
 }
 
@@ -107,15 +119,23 @@ func (p *pusher) upload(ctx context.Context, kind string, progress *Progress, fi
 		return nil, err
 	}
 	defer removeTempDir()
-	u := newUpload(p.registry, tempDir)
-	if err := u.run(ctx, p.checkpoint, progress, func(ctx context.Context, c *cutter) error { return fill(ctx, c, u.index) }); err != nil {
+	u := newUpload(p.registry, tempDir, partSize)
+	err = u.run(ctx, p.lease.Size, progress, func(ctx context.Context, c *cutter) error {
+		c.setCheckpoint(p.checkpoint)
+		return fill(ctx, c, u.index)
+	})
+	if err != nil {
 		return nil, err
 	}
+	return p.sendIndexAndStatement(ctx, kind, u)
+}
+
+func (p *pusher) sendIndexAndStatement(ctx context.Context, kind string, u *upload) (manifest []byte, _ error) {
 	encryptedIndex, err := u.index.encrypt(p.registry.keys)
 	if err != nil {
 		return nil, err
 	}
-	s := statement{Type: kind, Ref: p.lease.Ref, ID: p.lease.ID, Size: p.lease.Size, Node: p.checkpoint.Node, Parts: u.parts}
+	s := statement{Type: kind, Ref: p.ref, ID: p.checkpoint.ID, Size: p.checkpoint.Size(), Node: p.checkpoint.Node, Parts: u.parts}
 	s.Index, err = p.pushBytes(ctx, indexType, encryptedIndex)
 	if err != nil {
 		return nil, err

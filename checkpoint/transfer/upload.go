@@ -12,16 +12,16 @@ import (
 	"github.com/zeebo/blake3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
 // upload has three stages that run side by side: cutting and sealing pieces, joining them into parts, and sending those.
 type upload struct {
-	registry *registry
-	tempDir  string
-	index    *index
-	parts    []ocispec.Descriptor
+	registry  *registry
+	tempDir   string
+	partBytes int64
+	index     *index
+	parts     []ocispec.Descriptor
 }
 
 // sealing is a piece that is complete once done is closed.
@@ -40,19 +40,19 @@ type openPart struct {
 	size int64
 }
 
-func newUpload(r *registry, tempDir string) *upload {
+func newUpload(r *registry, tempDir string, partBytes int64) *upload {
 	key := make([]byte, 32)
 	_, _ = rand.Read(key) // It never fails.
-	return &upload{registry: r, tempDir: tempDir, index: &index{Key: key}}
+	return &upload{registry: r, tempDir: tempDir, partBytes: partBytes, index: &index{Key: key}}
 }
 
 // run sends what fill gives the cutter.
-func (u *upload) run(ctx context.Context, cp *format.Checkpoint, progress *Progress, fill func(context.Context, *cutter) error) error {
+func (u *upload) run(ctx context.Context, size int64, progress *Progress, fill func(context.Context, *cutter) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	pieces := make(chan *sealing, maxWorkers)
 	// Unbuffered, so that there are at most two parts on the disk.
 	parts := make(chan *openPart)
-	c := newCutter(cp, progress, func(number int, plain []byte) error { return send(ctx, pieces, u.beginSealing(number, plain)) })
+	c := newCutter(size, progress, func(number int, plain []byte) error { return send(ctx, pieces, u.beginSealing(number, plain)) })
 	defer c.close()
 	group.Go(fault.Contain(func() error {
 		defer close(pieces)
@@ -117,7 +117,7 @@ func (u *upload) joinPieces(ctx context.Context, pieces <-chan *sealing, parts c
 		if s.err != nil {
 			return s.err
 		}
-		if part != nil && part.size+int64(len(s.stored)) > partSize {
+		if part != nil && part.size+int64(len(s.stored)) > u.partBytes {
 			if err := handOver(); err != nil {
 				return err
 			}

@@ -1,5 +1,6 @@
 // Package agentapi is the protocol between the agent and the daemon: JSON over HTTP on a root-only socket.
-// The agent makes every request, so the daemon never waits for it. The socket offers nothing of the CRI.
+// The agent makes every request, so the daemon waits for it only in a move, and for a bounded time.
+// The socket offers nothing of the CRI.
 package agentapi
 
 import "time"
@@ -78,6 +79,7 @@ type EventReason string
 // The reasons.
 const (
 	WarmStarted       EventReason = "WarmStarted"
+	Resumed           EventReason = "Resumed"
 	ColdStarted       EventReason = "ColdStarted"
 	WarmStartFailed   EventReason = "WarmStartFailed"
 	WarmStartNotice   EventReason = "WarmStartNotice"
@@ -116,6 +118,8 @@ type Copy struct {
 	Created   time.Time `json:"created"`
 	// KeepOn is the saved pod's annotation cri-shim/keep-on.
 	KeepOn string `json:"keepOn,omitempty"`
+	// IsMove says that it is for one successor, and of no use without its object.
+	IsMove bool `json:"isMove,omitempty"`
 	// Damage says why it cannot be read.
 	Damage string `json:"damage,omitempty"`
 	Usage

@@ -17,6 +17,8 @@ type Event struct {
 	Notice string        `json:"notice,omitempty"`
 	// SlowStart stands in for the text of a notice.
 	SlowStart *SlowStart `json:"slowStart,omitempty"`
+	// Departure is the result of saving the pod for its successor.
+	Departure *Departure `json:"departure,omitempty"`
 	// Generators says what becomes of a captured pod's random numbers in its clones.
 	Generators string `json:"generators,omitempty"`
 }

@@ -100,6 +100,8 @@ type Pod struct {
 	HasMultipathSysctl bool `json:"hasMultipathSysctl,omitempty"`
 	// WantsRuntimeHooks says that a container which starts cold gets the hooks for language runtimes.
 	WantsRuntimeHooks bool `json:"wantsRuntimeHooks,omitempty"`
+	// Moves says that the pod asks to be saved when it is evicted, and to resume its predecessor.
+	Moves bool `json:"moves,omitempty"`
 
 	Phase Phase `json:"phase"`
 	// Reason is why the pod is cold or mixed.
@@ -112,6 +114,12 @@ type Pod struct {
 	Containers map[string]*Container `json:"containers"`
 	// Interruptions counts the restores that were cut short.
 	Interruptions int `json:"interruptions,omitempty"`
+
+	// The next three are for a pod that Moves. Claim is nil until it has asked, and Departure until it is being saved.
+	Claim     *Claim     `json:"claim,omitempty"`
+	Departure *Departure `json:"departure,omitempty"`
+	// Signalled has the IDs of the containers that have been told to stop.
+	Signalled []string `json:"signalled,omitempty"`
 
 	Shared Shared `json:"shared"`
 	// Undo has the steps of the restores that containerd has not confirmed, oldest first.

@@ -37,6 +37,8 @@ const (
 	NotFirstStart Code = "not-first-start"
 	// Manual means that the pod asks for no warm start, only to be prepared for a checkpoint by command.
 	Manual Code = "manual"
+	// NoPredecessor means that the pod asks only to move, and no pod was saved for it.
+	NoPredecessor Code = "no-predecessor"
 	// CaptureFailed means that the pod gave its signal and could not be saved.
 	CaptureFailed Code = "capture-failed"
 	// NotCaptured means that no capture was tried.

@@ -194,8 +194,8 @@ func (p *Pod) Fail(id string, reason *Reason) {
 		p.Interruptions++
 	}
 	switch {
-	case mayHaveRun && p.HasRestored():
-		// The others may have seen what it did, so it cannot be set back to the checkpoint.
+	case mayHaveRun && (p.HasRestored() || p.Resumes()):
+		// The others may have seen what it did, and the state of a move runs only once. So it cannot be set back to the checkpoint.
 		p.GoCold(reason)
 	case p.Origin == RestorePod && reason.Code != Interrupted:
 		p.queueHoldRelease()

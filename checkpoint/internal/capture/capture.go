@@ -39,6 +39,7 @@ func (c *capture) run(ctx context.Context) error {
 	steps := []func(context.Context) error{
 		// The pod runs.
 		c.makeDirectories,
+		c.beginHandover,
 		c.runBeforeCapture,
 		c.nameWatches,
 		c.drainCalls,
@@ -50,14 +51,13 @@ func (c *capture) run(ctx context.Context) error {
 		c.noteRepairs,
 		c.holdConnections,
 		c.saveProcessesAndFiles,
-		c.thaw,
-
-		// The pod runs again.
-		c.runAfterRestore,
-		c.mergeRounds,
-		c.describeInitFiles,
-		c.describe,
-		c.complete,
+	}
+	if c.options.receiver == nil {
+		// The pod runs again while the checkpoint is finished.
+		steps = append(steps, c.thaw, c.runAfterRestore, c.mergeRounds, c.describeInitFiles, c.describe, c.complete)
+	} else {
+		// A pod that moves stays frozen, so that a failure can still let it go on.
+		steps = append(steps, c.mergeRounds, c.noteHeldFiles, c.describe, c.complete, c.options.receiver.Finish, c.kill, c.thaw)
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {

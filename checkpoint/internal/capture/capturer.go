@@ -53,6 +53,8 @@ type Options struct {
 
 	// automatic is nil unless the pod itself asked for the checkpoint.
 	automatic *automatic
+	// receiver is nil unless the pod moves.
+	receiver Receiver
 }
 
 // Save writes a checkpoint and leaves the pod running. After a failure the output directory is empty again.

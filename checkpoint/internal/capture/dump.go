@@ -8,6 +8,7 @@ import (
 	goruntime "runtime"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
@@ -24,6 +25,8 @@ const maxLayerGrowthBytes = 256 << 20
 func (c *capture) saveProcessesAndFiles(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	// The thaw corrects this, except for a pod that moves: its manifest is written first.
+	defer func() { c.manifest.Frozen = time.Since(c.manifest.Created) }()
 	cores := goruntime.NumCPU()
 	if len(c.source.containers) < cores { // Otherwise it would take a core from CRIU.
 		go format.WriteBehind(ctx, c.entry.Output)

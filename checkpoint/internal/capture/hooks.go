@@ -11,6 +11,8 @@ type Hooks interface {
 	BeforeCapture(context.Context) error
 	// AfterRestore is called once the pod is thawed, however the capture goes. A further call only waits for the first.
 	AfterRestore(context.Context) error
+	// Drop takes the place of AfterRestore for a pod that has been killed.
+	Drop()
 }
 
 // BeginHooks blocks the new connections of a pod that is about to be frozen. It returns nil, and blocks nothing, if the pod has no hooks.

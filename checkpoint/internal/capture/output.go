@@ -65,7 +65,7 @@ func (c *Capturer) reserveRoom(src *source, output string, options Options) erro
 
 // estimateSize errs on the low side. It notes the size of each writable layer as it goes.
 func (src *source) estimateSize(options Options) (int64, error) {
-	var total int64
+	var total, rounds int64
 	for _, volume := range src.volumes {
 		total += layer.Size(volume.dir)
 		if total > options.MaxVolumeBytes {
@@ -82,10 +82,11 @@ func (src *source) estimateSize(options Options) (int64, error) {
 		ctr.layerBytes = layer.Size(ctr.overlay.Upper)
 		total += memoryBytes + ctr.layerBytes
 		if options.PreCopy {
-			total += memoryBytes // The rounds stay until they are merged.
+			rounds += memoryBytes // They stay until they are merged.
 		}
 	}
-	return total, nil
+	src.estimatedBytes = total
+	return total + rounds, nil
 }
 
 func saveError(what string, err error) error {

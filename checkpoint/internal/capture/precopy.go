@@ -44,6 +44,9 @@ func (c *capture) preCopy(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if err := c.letReceiverCatchUp(ctx); err != nil {
+			return err
+		}
 		if pages < fewPages || pages > previous/2 {
 			break
 		}

@@ -27,6 +27,8 @@ type source struct {
 	allIDs []string
 	// leftOut names the containers that run and were not selected.
 	leftOut []string
+	// estimatedBytes is the size of the finished checkpoint, or less.
+	estimatedBytes int64
 }
 
 // volume is one that is saved with the pod.

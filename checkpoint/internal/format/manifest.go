@@ -64,6 +64,7 @@ type Manifest struct {
 	ColdStart time.Duration `json:"coldStartNanoseconds,omitempty"`
 	// Keys say, for an automatic capture, what each container that ran was made from.
 	Keys  map[string]Key `json:"keys,omitempty"`
+	Move  *Move          `json:"move,omitempty"`
 	Files []File         `json:"files"`
 }
 

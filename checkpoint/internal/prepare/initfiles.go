@@ -20,8 +20,12 @@ func (p *Preparation) compareInitFiles(ctx context.Context, placed []plan.Volume
 	if !p.options.VolumesMayBeFilled {
 		return nil
 	}
-	if err := p.checkLateInitFiles(ctx, state); err != nil {
-		return err
+	mergeOf := p.exactMergeOf
+	if !p.options.IsMove {
+		mergeOf = p.mergeOf
+		if err := p.checkLateInitFiles(ctx, state); err != nil {
+			return err
+		}
 	}
 	for i, saved := range p.checkpoint.Volumes {
 		scratch, err := p.scratchFor(saved)
@@ -32,7 +36,7 @@ func (p *Preparation) compareInitFiles(ctx context.Context, placed []plan.Volume
 			continue
 		}
 		volume := &placed[slices.IndexFunc(placed, func(v plan.Volume) bool { return v.Dir == scratch.Dir })]
-		volume.Merge, err = p.mergeOf(ctx, i, scratch)
+		volume.Merge, err = mergeOf(ctx, i, scratch)
 		if err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ import (
 )
 
 // adaptFiles deals with the open files that lie outside the checkpoint.
-func (t *target) adaptFiles(relinks map[string]string) error {
+func (t *target) adaptFiles(relinks map[string]string, isMove bool) error {
 	files, links, err := t.images.Files()
 	if err != nil {
 		return err
@@ -34,6 +34,8 @@ func (t *target) adaptFiles(relinks map[string]string) error {
 		case mounts.IsWrittenPerPod(m):
 			f.Name = new(mounts.CurrentVersion(f.GetName()))
 			acceptAnyContent(f)
+		case isMove:
+			acceptAnyContent(f) // checkHeldFiles is stricter, and knows of the pod's other containers.
 		default:
 			if err := checkVolumeFile(f, m.Source, rel); err != nil {
 				return fault.New(codes.FailedPrecondition, "the open file %q, on a volume that is not saved, %w; put it back as it was, or take a new checkpoint", f.GetName(), err)

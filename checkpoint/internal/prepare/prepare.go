@@ -47,6 +47,8 @@ type Options struct {
 	InitFiles initfiles.Records
 	// FreshRandom reseeds the generators that were found in the checkpoint.
 	FreshRandom bool
+	// IsMove says that the pod has claimed the checkpoint of a pod that moved.
+	IsMove bool
 	// AdvanceClock moves CLOCK_MONOTONIC on by the checkpoint's age.
 	AdvanceClock bool
 	// PublicVariables and Signal go into the plan.
@@ -83,7 +85,7 @@ func Open(ctx context.Context, dir string, options Options) (*Preparation, error
 	if err != nil {
 		return nil, err
 	}
-	if err := compat.Node(checkpoint.Node, here); err != nil {
+	if err := cmp.Or(checkClaimed(checkpoint, options), compat.Node(checkpoint.Node, here)); err != nil {
 		checkpoint.Close()
 		return nil, podstate.WithCause(podstate.ByCheckpoint, err)
 	}
@@ -114,6 +116,9 @@ func (p *Preparation) WritePlans(ctx context.Context, pod *runtime.Pod, plans pl
 	podPlan.Volumes, err = p.placeVolumes(podPlan.Volumes)
 	if err != nil {
 		return podstate.WithCause(podstate.ByPod, err)
+	}
+	if err := p.checkHeldFiles(state); err != nil {
+		return err
 	}
 	if err := p.compareInitFiles(ctx, podPlan.Volumes, state); err != nil {
 		return err

@@ -80,7 +80,7 @@ func (p *Preparation) AddContainer(ctx context.Context, pod *runtime.Pod, plans 
 	if err := t.checkSocketsAreFree(); err != nil {
 		return err
 	}
-	if err := t.adaptFiles(saved.Relinks); err != nil {
+	if err := t.adaptFiles(saved.Relinks, p.options.IsMove); err != nil {
 		return unusable(err)
 	}
 	p.targets = append(p.targets, t)

@@ -72,11 +72,24 @@ spec:
     - message: an agent may not ask for a pod to be saved, or cause or hold up a deletion
       expression: >-
         variables.kind != 'Checkpoint' || variables.isStatus ||
-        !variables.new.?spec.?podName.hasValue() && !has(variables.new.metadata.finalizers) && !has(variables.new.metadata.ownerReferences)
+        !variables.new.?spec.?podName.hasValue() && !has(variables.new.metadata.finalizers) &&
+        variables.new.metadata.?ownerReferences.orValue([]).all(o, variables.new.?spec.?move.hasValue() && !has(o.blockOwnerDeletion))
+    - message: an agent may begin a move only from its own node
+      expression: >-
+        variables.kind != 'Checkpoint' || variables.isStatus || variables.new.?spec.?move.?node.orValue(variables.node) == variables.node
+    - message: only the node that saves a pod may say what became of that, and only once
+      expression: >-
+        !variables.isStatus || variables.new.status.?outcome == variables.old.status.?outcome ||
+        !has(variables.old.status.outcome) && variables.old.spec.?move.?node.orValue('') == variables.node
+    - message: only the successor's node may claim a move, and only once
+      expression: >-
+        !variables.isStatus || variables.new.status.?claim == variables.old.status.?claim ||
+        !has(variables.old.status.claim) && variables.old.status.?successor.?node.orValue('') == variables.node
     - message: an agent may change only its own node's entry in status.copies
       expression: >-
         !variables.isStatus ||
-        variables.new.status.transformMap(k, v, k != 'copies', v) == variables.old.status.transformMap(k, v, k != 'copies', v) &&
+        variables.new.status.transformMap(k, v, !(k in ['copies', 'outcome', 'claim']), v) ==
+        variables.old.status.transformMap(k, v, !(k in ['copies', 'outcome', 'claim']), v) &&
         variables.newCopies.transformMap(k, v, k != variables.node, v) == variables.oldCopies.transformMap(k, v, k != variables.node, v)
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -117,6 +117,8 @@ spec:
 {{ include "cri-shim.grant" (dict "root" . "name" (print .Release.Name "-agent") "kind" "ClusterRole" "rules" `
 - {apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [cri-shim.github.io], resources: [checkpoints], verbs: [get, list, watch, create]}
 - {apiGroups: [cri-shim.github.io], resources: [checkpoints/status], verbs: [get, patch]}

@@ -30,8 +30,8 @@ spec:
 {{ include "cri-shim.account" (dict "root" . "name" (print .Release.Name "-controller")) }}
 ---
 {{ include "cri-shim.grant" (dict "root" . "name" (print .Release.Name "-controller") "kind" "ClusterRole" "rules" `
-- {apiGroups: [""], resources: [pods], verbs: [get]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-- {apiGroups: [cri-shim.github.io], resources: [checkpoints], verbs: [list, watch, delete]}
+- {apiGroups: [cri-shim.github.io], resources: [checkpoints], verbs: [get, list, watch, delete]}
 - {apiGroups: [cri-shim.github.io], resources: [checkpoints/status], verbs: [update]}
 `) }}

@@ -74,6 +74,51 @@ spec:
                   It is all, or labels as for kubectl --selector.
                 maxLength: 1024
                 type: string
+              move:
+                description: Move is set by cri-shim, for a pod that it saves because
+                  of the annotation cri-shim/on-eviction.
+                properties:
+                  deadline:
+                    description: Deadline is the end of the pod's grace period.
+                    format: date-time
+                    type: string
+                  node:
+                    maxLength: 253
+                    type: string
+                  podCreated:
+                    format: date-time
+                    type: string
+                  podName:
+                    maxLength: 253
+                    type: string
+                  podUID:
+                    maxLength: 64
+                    type: string
+                  resourceVersion:
+                    description: ResourceVersion is where in the history of the namespace's
+                      pods that search begins.
+                    maxLength: 64
+                    type: string
+                  revision:
+                    description: Revision is that of a StatefulSet's pod. A Job has
+                      only one.
+                    maxLength: 253
+                    type: string
+                  selector:
+                    description: Selector narrows the search for the successor.
+                    maxLength: 1024
+                    type: string
+                required:
+                - deadline
+                - node
+                - podCreated
+                - podName
+                - podUID
+                - resourceVersion
+                type: object
+                x-kubernetes-validations:
+                - message: move cannot be changed
+                  rule: self == oldSelf
               podName:
                 description: |-
                   PodName is that of a running pod in the same namespace, which is saved once and goes on running.
@@ -87,11 +132,23 @@ spec:
                 it anew
               rule: has(self.podName) == has(oldSelf.podName) && (!has(self.podName)
                 || self.podName == oldSelf.podName)
+            - message: move cannot be changed
+              rule: has(self.move) == has(oldSelf.move)
+            - message: the Checkpoint of a move has neither podName nor keepOn
+              rule: '!has(self.move) || !has(self.podName) && !has(self.keepOn)'
           status:
             default:
               copies: {}
             description: CheckpointStatus says where the checkpoint is.
             properties:
+              claim:
+                description: Claim is written by the successor's node before it resumes,
+                  and stands for one sandbox.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: claim cannot be changed
+                  rule: self == oldSelf
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current
@@ -195,6 +252,22 @@ spec:
               nodes:
                 description: Nodes names the first few that have a copy.
                 type: string
+              outcome:
+                description: Outcome is that of a move, and is written by the node
+                  that saves the pod.
+                properties:
+                  failure:
+                    maxLength: 2000
+                    type: string
+                  id:
+                    description: ID is that of the checkpoint. The registry has it,
+                      and the pod was killed without having run again.
+                    maxLength: 128
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: outcome cannot be changed
+                  rule: self == oldSelf
               registryID:
                 description: RegistryID is that of the checkpoint which the registry
                   has under this name.
@@ -204,6 +277,10 @@ spec:
                   copies that are listed.
                 format: int64
                 type: integer
+              searchedUpTo:
+                description: SearchedUpTo is the resource version up to which there
+                  was no successor.
+                type: string
               size:
                 description: Size is that of the newest copy, rounded up.
                 type: string
@@ -219,6 +296,29 @@ spec:
                 - node
                 - podUID
                 type: object
+              successor:
+                description: Successor is the one pod that may claim a move.
+                properties:
+                  node:
+                    maxLength: 253
+                    type: string
+                  podName:
+                    maxLength: 253
+                    type: string
+                  podUID:
+                    maxLength: 64
+                    type: string
+                required:
+                - node
+                - podName
+                - podUID
+                type: object
+                x-kubernetes-validations:
+                - message: successor cannot be changed
+                  rule: self == oldSelf
+              void:
+                description: Void says why the successor must not resume.
+                type: string
               workload:
                 description: Workload is the saved pod's, such as deployment/web.
                 type: string

@@ -1,6 +1,6 @@
 // Package cluster is the daemon's side of the agent. It keeps what the agent has said, on disk, so that
 // pods start as before while the agent or the API server is away, and it holds what the agent has yet to hear.
-// Nothing here waits for the agent.
+// Only Ask waits for the agent.
 package cluster
 
 import (
@@ -19,8 +19,9 @@ import (
 
 // State is what the node knows of its cluster. Without an agent it stays empty.
 type State struct {
-	hasAgent bool
-	events   *eventQueue
+	hasAgent  bool
+	events    *eventQueue
+	questions *questions
 
 	namespaces *saved[[]string]
 	pods       *saved[[]agentapi.Pod]
@@ -42,6 +43,7 @@ func Load(stateDir string, hasAgent bool) *State {
 	return &State{
 		hasAgent:   hasAgent,
 		events:     newEventQueue(),
+		questions:  &questions{added: make(chan struct{})},
 		namespaces: load[[]string](path("namespaces.json")),
 		pods:       load[[]agentapi.Pod](path("pods.json")),
 		objects:    load[[]agentapi.Object](path("objects.json")),

@@ -88,6 +88,8 @@ func (s *Service) routes() http.Handler {
 	route(mux, agentapi.PodsPath, setter(s.state.pods))
 	route(mux, agentapi.WantedPath, setter(s.state.wanted))
 	route(mux, agentapi.EventsPath, s.state.events.take)
+	route(mux, agentapi.QuestionsPath, s.state.questions.take)
+	route(mux, agentapi.AnswerPath, s.state.questions.answer)
 	route(mux, agentapi.CopiesPath, s.listCopies)
 	route(mux, agentapi.CapturePath, s.requestCapture)
 	route(mux, agentapi.DeletePath, s.deleteObject)

@@ -34,6 +34,7 @@ func (s *Starter) RunPod(ctx context.Context, req *cri.RunPodSandboxRequest, run
 	sysctls := req.GetConfig().GetLinux().GetSysctls()
 	pod.HasMultipathSysctl = sysctls["net.mptcp.enabled"] == "1" || sysctls["net/mptcp/enabled"] == "1"
 	pod.WantsRuntimeHooks = wantsRuntimeHooks(req.GetConfig())
+	pod.Moves = evictionValue(req.GetConfig()) == saveValue
 	if reason != nil {
 		pod.GoCold(reason)
 	}
@@ -114,8 +115,8 @@ func (s *Starter) admit(ctx context.Context, req *cri.RunPodSandboxRequest, isNe
 	if request.usesProbes && !s.cluster.HasAgent() {
 		return req, cmp.Or(reason, podstate.NewReason(podstate.Unsupported, podstate.ByNode, probeNeedsAgent)), nil
 	}
-	// A command may save a manual pod at any time, so each of its sandboxes needs the wrapper.
-	if !isNew && !request.manual {
+	// A manual pod, or one that moves, may be saved at any time, so each of its sandboxes needs the wrapper.
+	if !isNew && !request.manual && !request.moves {
 		return req, reason, nil
 	}
 	restorable, err := s.checkpoints.Restorable(ctx, req)

@@ -11,6 +11,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
 	"github.com/cri-shim/cri-shim/server/internal/warm/lifecycle"
 	"github.com/cri-shim/cri-shim/server/internal/warm/ready"
 )
@@ -25,6 +26,7 @@ const (
 	memoryKey    = "cri-shim/restore-memory"
 	clockKey     = "cri-shim/restore-clock"
 	hooksKey     = "cri-shim/runtime-hooks"
+	evictionKey  = agentapi.OnEvictionAnnotation
 )
 
 // The values of automaticKey that package ready does not parse.
@@ -32,6 +34,9 @@ const (
 	manualValue = "manual"
 	probeValue  = "probe"
 )
+
+// saveValue is the one value of evictionKey.
+const saveValue = "save"
 
 // request is what a pod's annotations ask for.
 type request struct {
@@ -41,6 +46,8 @@ type request struct {
 	from       store.Ref
 	// manual asks that the pod be prepared for a checkpoint by command.
 	manual bool
+	// moves asks that the pod be saved when it is evicted, and resume its predecessor.
+	moves bool
 	// required turns a cold start into a failure.
 	required  bool
 	lazy      bool
@@ -63,18 +70,37 @@ func (r request) signalName() string {
 	return r.ready.String()
 }
 
+// hasWarmStart reports whether the pod has a checkpoint to look for, apart from its predecessor's.
+func (r request) hasWarmStart() bool { return r.isAutomatic() || r.from.Name != "" }
+
 // isOnlyManual reports whether the pod has no checkpoint to look for.
-func (r request) isOnlyManual() bool { return r.manual && r.from.Name == "" }
+func (r request) isOnlyManual() bool { return r.manual && !r.hasWarmStart() && !r.moves }
+
+// resuming returns the request of a pod that has claimed a checkpoint. The only copy of its state depends on no page server.
+func (r request) resuming(claimed store.Ref) request {
+	r.ready = nil
+	r.usesProbes = false
+	r.from = claimed
+	r.lazy = false
+	return r
+}
+
+func evictionValue(pod *cri.PodSandboxConfig) string {
+	return strings.ToLower(strings.TrimSpace(pod.GetAnnotations()[evictionKey]))
+}
+
+// askingKeys are the annotations that give a pod a transaction.
+var askingKeys = []string{fromKey, automaticKey, evictionKey}
 
 // IsAsked reports whether a pod asks for a warm start, or seems to have meant to.
 func IsAsked(pod *cri.PodSandboxConfig) bool {
-	for _, key := range []string{fromKey, automaticKey} {
+	for _, key := range askingKeys {
 		if pod.GetAnnotations()[key] != "" || pod.GetLabels()[key] != "" {
 			return true
 		}
 	}
 	for key := range pod.GetAnnotations() {
-		if meant := meantKey(key); meant == fromKey || meant == automaticKey {
+		if slices.Contains(askingKeys, meantKey(key)) {
 			return true
 		}
 	}
@@ -83,6 +109,9 @@ func IsAsked(pod *cri.PodSandboxConfig) bool {
 
 // wantsRuntimeHooks is false for a value that makes no sense too, since such a pod starts cold.
 func wantsRuntimeHooks(pod *cri.PodSandboxConfig) bool {
+	if evictionValue(pod) != "" && pod.GetAnnotations()[fromKey] == "" && pod.GetAnnotations()[automaticKey] == "" {
+		return false // It will have no clones.
+	}
 	value := strings.TrimSpace(pod.GetAnnotations()[hooksKey])
 	return value == "" || value == "on"
 }
@@ -97,6 +126,7 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 	signalName := cmp.Or(get(signalKey+"."+container), get(signalKey))
 	r := request{
 		manual:       strings.EqualFold(get(automaticKey), manualValue),
+		moves:        evictionValue(pod) == saveValue,
 		required:     get(failureKey) == "fail",
 		lazy:         get(memoryKey) == "lazy",
 		mayDiffer:    parseMayDiffer(get(mayDifferKey)),
@@ -122,8 +152,10 @@ func parseRequest(pod *cri.PodSandboxConfig, container string) (request, error) 
 		return r, badValue(hooksKey, get(hooksKey), "on or off")
 	case signalName != "" && slices.Contains([]syscall.Signal{0, unix.SIGKILL, unix.SIGSTOP}, r.signal):
 		return r, badValue(signalKey, signalName, "a signal that can be caught, such as SIGUSR1")
-	case r.manual && get(fromKey) == "":
-		r.required = false // There is no restore that could fail.
+	case !r.moves && evictionValue(pod) != "":
+		return r, badValue(evictionKey, get(evictionKey), "save, or be left out")
+	case get(fromKey) == "" && (r.manual || r.moves && get(automaticKey) == ""):
+		r.required = r.required && r.moves // Otherwise there is no restore that could fail.
 		return r, nil
 	case r.manual:
 	case get(fromKey) != "" && get(automaticKey) != "":

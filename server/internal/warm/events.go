@@ -36,6 +36,9 @@ func (s *Starter) reportToAgent(pod *podstate.Pod, transition podstate.Event) {
 func containerEvent(pod *podstate.Pod, transition podstate.Event) agentapi.Event {
 	about := fmt.Sprintf("container %s ", transition.Container.Name)
 	reason := transition.Reason
+	if transition.ContainerPhase == podstate.Running && pod.Resumes() {
+		return agentapi.Event{Reason: agentapi.Resumed, Message: about + "goes on where its predecessor stopped: it was " + describeRestore(pod, transition)}
+	}
 	if transition.ContainerPhase == podstate.Running {
 		return agentapi.Event{Reason: agentapi.WarmStarted, Message: about + "was " + describeRestore(pod, transition)}
 	}
@@ -44,7 +47,7 @@ func containerEvent(pod *podstate.Pod, transition podstate.Event) agentapi.Event
 	}
 	switch transition.ContainerPhase {
 	case podstate.StartingCold, podstate.FellBack, podstate.Restarted:
-		isExpected := reason.Is(podstate.Manual, podstate.NotFirstStart) || reason.Is(podstate.Missing) && pod.Template != nil
+		isExpected := reason.Is(podstate.Manual, podstate.NotFirstStart, podstate.NoPredecessor) || reason.Is(podstate.Missing) && pod.Template != nil
 		return agentapi.Event{Reason: agentapi.ColdStarted, IsWarning: !isExpected, Message: about + "starts cold: " + reason.Message + remedy(pod, reason)}
 	case podstate.Failed:
 		// One that may start cold has its Event when it does.
@@ -60,6 +63,8 @@ func remedy(pod *podstate.Pod, reason *podstate.Reason) string {
 	switch {
 	case reason.Is(podstate.Missing) && pod.Template != nil:
 		return "; the first pod to be ready is captured for those that follow"
+	case pod.Moves:
+		return "" // No later pod could do better.
 	case reason.Is(podstate.Missing):
 		return "; `kubectl get checkpoints` shows which nodes have it"
 	case reason.Is(podstate.NotFirstStart, podstate.Interrupted):
@@ -78,6 +83,8 @@ func podEvent(pod *podstate.Pod, transition podstate.Event) agentapi.Event {
 		}
 	case transition.Phase == podstate.Closed && transition.Reason != nil:
 		return agentapi.Event{Reason: agentapi.CaptureFailed, IsWarning: true, Message: "not captured: " + transition.Reason.Message}
+	case transition.Departure != nil:
+		return departureEvent(pod, *transition.Departure)
 	case transition.SlowStart != nil:
 		return agentapi.Event{Reason: agentapi.WarmStartNotice, IsWarning: true, Message: describeSlowStart(*transition.SlowStart)}
 	case transition.Notice != "":

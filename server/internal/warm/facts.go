@@ -1,6 +1,7 @@
 package warm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -28,6 +29,16 @@ func (st *start) gatherFacts(ctx context.Context) (facts, error) {
 		return known, nil
 	}
 
+	problem, err := st.claimCheckpoint(ctx)
+	if problem != nil || err != nil {
+		known.automatic = false // No later pod would be spared a cold start by this one's.
+		known.problem = problem
+		return known, err
+	}
+	if st.state.Resumes() {
+		return st.gatherFactsOfMove(ctx, known)
+	}
+
 	if request.isAutomatic() {
 		known.missedByCapture = st.isMissedByCapture()
 		err := st.identify(ctx)
@@ -52,6 +63,19 @@ func (st *start) gatherFacts(ctx context.Context) (facts, error) {
 	}
 	st.findCheckpoint(ctx, &known)
 	return known, context.Cause(ctx)
+}
+
+func (st *start) gatherFactsOfMove(ctx context.Context, known facts) (_ facts, err error) {
+	st.request = st.request.resuming(store.Ref{Namespace: st.pod.Config.GetMetadata().GetNamespace(), Name: st.state.Claim.CheckpointName})
+	known.automatic = false
+	if !needsCheckpoint(st.state, known.container) {
+		return known, nil
+	}
+	known.problem, err = st.fetchClaimed(ctx)
+	if known.problem == nil && err == nil {
+		st.findCheckpoint(ctx, &known)
+	}
+	return known, cmp.Or(err, context.Cause(ctx))
 }
 
 func ruleOutCaptureSilently(pod *podstate.Pod) error {
@@ -138,6 +162,8 @@ func (st *start) findCheckpoint(ctx context.Context, known *facts) {
 		known.problem = podstate.NewReason(podstate.Refused, podstate.ByCheckpoint, fmt.Sprintf("checkpoint %s: %s", ref, lease.Damage))
 	} else if err := checkContainerNames(st.pod.Config, lease.Containers); err != nil {
 		known.problem = podstate.NewReason(podstate.Invalid, podstate.ByPod, err.Error())
+	} else if st.state.Resumes() {
+		known.problem = st.checkClaimed(ctx, ref.String())
 	} else if !st.request.isAutomatic() {
 		known.problem = st.checkNamed(ctx, ref.String())
 	}

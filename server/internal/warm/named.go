@@ -22,13 +22,16 @@ func (st *start) checkNamed(ctx context.Context, name string) *podstate.Reason {
 			"checkpoint %s is of %s, and this is %s; a clone would take itself for its source, so use %s, which keeps a checkpoint for each",
 			name, savedOrdinal, ownOrdinal, automaticKey))
 	}
+	if found := st.environmentDifferences(saved); len(found) > 0 {
+		return podstate.NewReason(podstate.Refused, podstate.ByPod, found.explain(name, st.request.mayDiffer))
+	}
+	return nil
+}
+
+func (st *start) environmentDifferences(saved *checkpoint.Info) differences {
 	for _, config := range saved.Containers {
-		if config.GetMetadata().GetName() != st.container.Name() {
-			continue
-		}
-		found := differencesOf(st.container.Name(), st.request.environmentKey(config), st.request.environmentKey(st.container.Config))
-		if len(found) > 0 {
-			return podstate.NewReason(podstate.Refused, podstate.ByPod, found.explain(name, st.request.mayDiffer))
+		if config.GetMetadata().GetName() == st.container.Name() {
+			return differencesOf(st.container.Name(), st.request.environmentKey(config), st.request.environmentKey(st.container.Config))
 		}
 	}
 	return nil

@@ -75,8 +75,8 @@ func decide(pod *podstate.Pod, f facts) action {
 func (f facts) coldOrRefuse(pod *podstate.Pod, reason *podstate.Reason) action {
 	// Some pod of a template has to start cold, or none could ever start warm.
 	isFirstOfTemplate := f.automatic && (reason.Code == podstate.Missing && !pod.HasRestored() || reason.Code == podstate.Outdated)
-	// The annotations count only where the operator allows them, and for a pod's first start.
-	isExempt := reason.Code == podstate.NotAllowed || reason.Code == podstate.NotFirstStart
+	// The annotations count only where the operator allows them, for a pod's first start, and if there can be a checkpoint.
+	isExempt := reason.Is(podstate.NotAllowed, podstate.NotFirstStart, podstate.NoPredecessor)
 	if f.required && !isFirstOfTemplate && !isExempt {
 		return action{kind: refuse, reason: reason}
 	}
@@ -92,8 +92,8 @@ func (f facts) earlierFailure(pod *podstate.Pod) *podstate.Reason {
 		if !c.Is(podstate.Failed) {
 			continue
 		}
-		// Once part of the pod is warm, another try is the only way to a whole pod.
-		isWorthRetrying := c.Reason.Code == podstate.Interrupted && pod.HasRestored() && pod.Interruptions < maxInterruptions
+		// Once part of the pod is warm, another try is the only way to a whole pod. In a move, it is the only way to its state.
+		isWorthRetrying := c.Reason.Code == podstate.Interrupted && (pod.HasRestored() || pod.Resumes()) && pod.Interruptions < maxInterruptions
 		if !isWorthRetrying {
 			return c.Reason
 		}

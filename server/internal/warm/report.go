@@ -62,6 +62,8 @@ func (s *Starter) report(pod *podstate.Pod, event podstate.Event) {
 	case event.Phase != "":
 		slog.Debug("pod transition", "pod", pod.Name, "phase", event.Phase)
 		reportPod(pod, event)
+	case event.Departure != nil:
+		reportDeparture(pod, *event.Departure)
 	case event.SlowStart != nil:
 		reportSlowStart(pod, *event.SlowStart)
 	case event.Generators != "":
@@ -174,6 +176,8 @@ func (s *Starter) reportHookFailure(failure lifecycle.Failure) {
 
 func reportPod(pod *podstate.Pod, event podstate.Event) {
 	switch {
+	case event.Phase == podstate.Warm && pod.Resumes():
+		moves.WithLabelValues("resumed").Inc()
 	case event.Phase == podstate.Captured:
 		namespace, _, _ := strings.Cut(pod.Name, "/")
 		name := namespace + "/" + pod.Template.CheckpointName

@@ -2,6 +2,7 @@ package warm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -25,6 +26,8 @@ const (
 	maxParallelDownloads = 2
 	maxDownloads         = 64
 )
+
+var errStillFetching = errors.New("is still being fetched")
 
 // sharing moves checkpoints between the store and the registry.
 type sharing struct {
@@ -116,7 +119,7 @@ func (s *sharing) fetch(ctx context.Context, ref store.Ref, retired []string, is
 	case <-d.done:
 		return d.err
 	case <-ctx.Done():
-		return fmt.Errorf("checkpoint %s is still being fetched", ref)
+		return fmt.Errorf("checkpoint %s %w", ref, errStillFetching)
 	}
 }
 

@@ -25,7 +25,7 @@ const (
 // perContainerKeys may be followed by a dot and a container's name.
 var perContainerKeys = []string{signalKey, string(lifecycle.BeforeCapture), string(lifecycle.AfterRestore)}
 
-var knownKeys = append([]string{fromKey, automaticKey, failureKey, mayDifferKey, memoryKey, clockKey, hooksKey, agentapi.KeepOnAnnotation}, perContainerKeys...)
+var knownKeys = append([]string{fromKey, automaticKey, failureKey, mayDifferKey, memoryKey, clockKey, hooksKey, evictionKey, agentapi.KeepOnAnnotation}, perContainerKeys...)
 
 func isKnownKey(key string) bool {
 	withoutContainer, _, _ := strings.Cut(key, ".")
@@ -69,6 +69,9 @@ func checkSpelling(pod *cri.PodSandboxConfig) error {
 		if meant := meantKey(key); meant != "" {
 			return fmt.Errorf("annotation %.200q is unknown; did you mean %s?", key, meant)
 		}
+	}
+	if pod.GetLabels()[evictionKey] != "" && evictionValue(pod) == "" {
+		return fmt.Errorf("%s is among the pod's labels; put it under annotations", evictionKey)
 	}
 	if pod.GetAnnotations()[fromKey] != "" || pod.GetAnnotations()[automaticKey] != "" {
 		return nil

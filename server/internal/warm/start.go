@@ -184,13 +184,18 @@ func thirdOfRemainingTime(ctx context.Context) time.Duration {
 func (st *start) prepare(ctx context.Context, found podstate.Checkpoint) error {
 	ctx, cancel := context.WithTimeout(ctx, thirdOfRemainingTime(ctx))
 	defer cancel()
+	fixed := st.request.fixed
+	if st.state.Resumes() {
+		fixed = func([]string) []string { return nil } // checkClaimed has named the differences.
+	}
 	err := st.starter.checkpoints.Prepare(ctx, checkpoint.Step{
 		Pod:             st.pod,
 		ContainerID:     st.container.Status.GetId(),
 		Dir:             st.lease.Path,
 		CheckpointID:    found.ID,
 		CheckpointName:  found.Name,
-		Fixed:           st.request.fixed,
+		Fixed:           fixed,
+		IsMove:          st.state.Resumes(),
 		PublicVariables: st.request.mayDiffer,
 		OwnVolumes:      st.request.ownVolumes(),
 		AdvanceClock:    st.request.advanceClock,

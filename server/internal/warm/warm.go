@@ -3,6 +3,7 @@
 // package checkpoint's work, and each pod's state is a podstate.Pod in its journal.
 //
 // start.go has the sequence of a start, policy.go the decision, and report.go all that is said about it.
+// A pod that moves is saved by depart.go, and arrive.go claims that checkpoint for a start.
 package warm
 
 import (
@@ -89,6 +90,7 @@ func New(config Config, containerd *runtime.Client, checkpoints *checkpoint.Mana
 	checkpoints.SetCaptureHooks(s.lifecycle.BeginCapture)
 	s.resumeWatches()
 	s.resumePushes()
+	s.resumeDepartures()
 	return s
 }
 

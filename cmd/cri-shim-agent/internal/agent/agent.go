@@ -2,7 +2,7 @@
 // with the daemon. Each of its jobs runs by itself, so that one that is stuck holds up no other.
 //
 // pods.go tells the daemon what only the API server knows, events.go publishes what the daemon reports,
-// and mirror.go keeps the store and the Checkpoint objects in step.
+// mirror.go keeps the store and the Checkpoint objects in step, and questions.go answers the daemon about pods that move.
 package agent
 
 import (
@@ -72,6 +72,8 @@ func Run(ctx context.Context, api *kube.Client, config Config) error {
 	start(objects.AwaitFilled, mirrorLoop, m.pass)
 	start(objects.AwaitFilled, wantedLoop, func(ctx context.Context) error { return tellWanted(ctx, daemon, node.List(), objects.List()) })
 	start(pods.AwaitFilled, kube.NewLoop("publish events", 0, 0), events.pass)
+	moves := &mover{node: config.Node, api: api, daemon: daemon}
+	start(pods.AwaitFilled, kube.NewLoop("answer cri-shim about moves", 0, 0), moves.pass)
 
 	isFilled := func() bool { return namespaces.IsFilled() && pods.IsFilled() && objects.IsFilled() }
 	group.Go(func() error {

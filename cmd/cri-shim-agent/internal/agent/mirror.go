@@ -121,9 +121,13 @@ func (m *mirror) listStore(ctx context.Context) (map[types.NamespacedName]*agent
 	return stored, err
 }
 
-// deleteUnwanted is for a capture whose object was deleted while it was under way.
+// deleteUnwanted is for a capture whose object was deleted while it was under way, and for a move that is over.
 func (m *mirror) deleteUnwanted(ctx context.Context, objects map[types.NamespacedName]object, stored map[types.NamespacedName]*agentapi.Copy) (err error) {
 	for name, c := range stored {
+		if c.IsMove {
+			err = errors.Join(err, m.deleteIfOver(ctx, objects, c))
+			continue
+		}
 		if c.RequestUID == "" {
 			continue
 		}
@@ -136,6 +140,18 @@ func (m *mirror) deleteUnwanted(ctx context.Context, objects map[types.Namespace
 	return err
 }
 
+// deleteIfOver asks the API server itself, since the object of a move may be newer than the cache.
+func (m *mirror) deleteIfOver(ctx context.Context, objects map[types.NamespacedName]object, move *agentapi.Copy) error {
+	if _, exists := objects[types.NamespacedName{Namespace: move.Namespace, Name: move.Name}]; exists {
+		return nil
+	}
+	if _, err := m.api.Checkpoints(move.Namespace).Get(ctx, move.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	_, err := agentapi.Call[agentapi.Empty](ctx, m.daemon, agentapi.DeletePath, agentapi.Object{Namespace: move.Namespace, Name: move.Name, IDs: []string{move.ID}})
+	return err
+}
+
 // createObjects makes one for each checkpoint that has none.
 func (m *mirror) createObjects(ctx context.Context, objects map[types.NamespacedName]object, stored map[types.NamespacedName]*agentapi.Copy) error {
 	maps.DeleteFunc(m.refused, func(_ types.NamespacedName, at time.Time) bool { return time.Since(at) > refusalLifetime })
@@ -143,7 +159,7 @@ func (m *mirror) createObjects(ctx context.Context, objects map[types.Namespaced
 	for name, c := range stored {
 		_, exists := objects[name]
 		_, wasRefused := m.refused[name]
-		if exists || wasRefused {
+		if exists || wasRefused || c.IsMove {
 			continue
 		}
 		if tried == maxCreatesAtOnce {

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/kube"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
 )
 
@@ -29,15 +30,11 @@ func tellPods(ctx context.Context, daemon *agentapi.Client, pods []*agentapi.Pod
 
 // describePod returns nil for a pod that will not be captured.
 func describePod(pod *corev1.Pod) *agentapi.Pod {
-	hasEnded := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	if hasEnded || !hasOwnAnnotation(pod) {
+	if kube.HasEnded(pod) || !hasOwnAnnotation(pod) {
 		return nil
 	}
 	description := &agentapi.Pod{UID: string(pod.UID)}
-	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool {
-		return c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways
-	})
-	for _, c := range slices.Concat(sidecars, pod.Spec.Containers) {
+	for _, c := range lastingContainers(pod) {
 		description.Containers = append(description.Containers, agentapi.Container{
 			Name:      c.Name,
 			Startup:   describeProbe(c.StartupProbe, &c),
@@ -48,6 +45,16 @@ func describePod(pod *corev1.Pod) *agentapi.Pod {
 		return &agentapi.Pod{UID: description.UID, IsTooLarge: true}
 	}
 	return description
+}
+
+// lastingContainers returns the sidecars, and then the application's containers.
+func lastingContainers(pod *corev1.Pod) []corev1.Container {
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return !isSidecar(c) })
+	return slices.Concat(sidecars, pod.Spec.Containers)
+}
+
+func isSidecar(init corev1.Container) bool {
+	return init.RestartPolicy != nil && *init.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
 func hasOwnAnnotation(pod *corev1.Pod) bool {

@@ -1,5 +1,5 @@
 // Package controller does for Checkpoint objects what no single node may do. It finds the node of the pod
-// that one names, and sums up what the nodes report. It keeps no state, and two may run at once.
+// that one names, finds the successor of a pod that moves, and sums up what the nodes report. It keeps no state, and two may run at once.
 package controller
 
 import (
@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/kube"
@@ -31,10 +32,12 @@ func Run(ctx context.Context, api *kube.Client) {
 	if !nodes.AwaitFilled(ctx) || !checkpoints.AwaitFilled(ctx) {
 		return
 	}
-	loop.Run(ctx, func(ctx context.Context) (failures error) {
+	successors := &searches{api: api, cancels: map[types.UID]context.CancelFunc{}}
+	loop.Run(ctx, func(passCtx context.Context) (failures error) {
+		successors.update(ctx, checkpoints.List())
 		existing := sets.New(nodes.List()...)
 		for _, c := range checkpoints.List() {
-			err := reconcile(ctx, api, c, existing)
+			err := reconcile(passCtx, api, c, existing)
 			// A change that caused a conflict also causes another pass.
 			if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 				failures = errors.Join(failures, fmt.Errorf("%s/%s: %w", c.Namespace, c.Name, err))
@@ -52,7 +55,15 @@ func withoutManagedFields(c *v1alpha1.Checkpoint) *v1alpha1.Checkpoint {
 
 func reconcile(ctx context.Context, api *kube.Client, cached *v1alpha1.Checkpoint, nodes sets.Set[string]) error {
 	client := api.Checkpoints(cached.Namespace)
-	if isSpent(cached, time.Now()) {
+	isOver := isSpent(cached, time.Now())
+	if cached.Spec.Move != nil {
+		var err error
+		isOver, err = isMoveOver(ctx, api, cached)
+		if err != nil {
+			return err
+		}
+	}
+	if isOver {
 		return client.Delete(ctx, cached.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &cached.UID, ResourceVersion: &cached.ResourceVersion}})
 	}
 	c := cached.DeepCopy()

@@ -47,19 +47,30 @@ func summarize(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
 	status := &c.Status
 	checkKeepOn(c)
 	maps.DeleteFunc(status.Copies, func(node string, _ v1alpha1.Copy) bool { return !nodes.Has(node) })
+	if c.Spec.Move != nil {
+		summarizeCopies(c)
+		summarizeMove(c)
+		return
+	}
 	if c.ReadyReason() == v1alpha1.ReasonCapturing {
 		followCapture(c, nodes)
 	}
 	if c.Spec.PodName != "" && status.ID == "" {
 		return // The condition says why there is no checkpoint.
 	}
+	reason, message := availability(c, summarizeCopies(c))
+	setReady(c, reason, message)
+}
 
+// summarizeCopies returns the nodes that have a usable one.
+func summarizeCopies(c *v1alpha1.Checkpoint) (holders []string) {
+	status := &c.Status
 	if len(status.Copies) > 0 {
 		status.NoCopySince = nil
 	} else if status.NoCopySince == nil {
 		status.NoCopySince = new(metav1.Now())
 	}
-	holders := usableNodes(c)
+	holders = usableNodes(c)
 	status.Restores = 0
 	for _, node := range holders {
 		entry := status.Copies[node]
@@ -72,8 +83,7 @@ func summarize(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
 	}
 	slices.Sort(holders)
 	status.Nodes = nodesText(holders)
-	reason, message := availability(c, holders)
-	setReady(c, reason, message)
+	return holders
 }
 
 func checkKeepOn(c *v1alpha1.Checkpoint) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,8 +27,8 @@ const (
 
 // Client has a method for each kind. An empty namespace stands for all.
 type Client struct {
-	core, apps, coordination, own *rest.RESTClient
-	parameters                    runtime.ParameterCodec
+	core, apps, batch, coordination, own *rest.RESTClient
+	parameters                           runtime.ParameterCodec
 }
 
 // InCluster returns a client with the pod's service account.
@@ -39,7 +40,7 @@ func InCluster() (*Client, error) {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(v1alpha1.GroupVersion, &v1alpha1.Checkpoint{}, &v1alpha1.CheckpointList{})
 	metav1.AddToGroupVersion(scheme, v1alpha1.GroupVersion)
-	if err := errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), batchv1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
@@ -49,10 +50,11 @@ func InCluster() (*Client, error) {
 
 	core, coreErr := groupClient(*config, "/api", corev1.SchemeGroupVersion)
 	apps, appsErr := groupClient(*config, "/apis", appsv1.SchemeGroupVersion)
+	batch, batchErr := groupClient(*config, "/apis", batchv1.SchemeGroupVersion)
 	coordination, coordinationErr := groupClient(*config, "/apis", coordinationv1.SchemeGroupVersion)
 	own, ownErr := groupClient(*config, "/apis", v1alpha1.GroupVersion)
-	client := &Client{core: core, apps: apps, coordination: coordination, own: own, parameters: runtime.NewParameterCodec(scheme)}
-	return client, errors.Join(coreErr, appsErr, coordinationErr, ownErr)
+	client := &Client{core: core, apps: apps, batch: batch, coordination: coordination, own: own, parameters: runtime.NewParameterCodec(scheme)}
+	return client, errors.Join(coreErr, appsErr, batchErr, coordinationErr, ownErr)
 }
 
 func groupClient(config rest.Config, path string, group schema.GroupVersion) (*rest.RESTClient, error) {
@@ -91,6 +93,16 @@ func (c *Client) Secrets(namespace string) *gentype.Client[*corev1.Secret] {
 // DaemonSets is the client for those of a namespace.
 func (c *Client) DaemonSets(namespace string) *gentype.Client[*appsv1.DaemonSet] {
 	return gentype.NewClient("daemonsets", c.apps, c.parameters, namespace, newOf[appsv1.DaemonSet])
+}
+
+// StatefulSets is the client for those of a namespace.
+func (c *Client) StatefulSets(namespace string) *gentype.Client[*appsv1.StatefulSet] {
+	return gentype.NewClient("statefulsets", c.apps, c.parameters, namespace, newOf[appsv1.StatefulSet])
+}
+
+// Jobs is the client for those of a namespace.
+func (c *Client) Jobs(namespace string) *gentype.Client[*batchv1.Job] {
+	return gentype.NewClient("jobs", c.batch, c.parameters, namespace, newOf[batchv1.Job])
 }
 
 // Leases is the client for those of a namespace.

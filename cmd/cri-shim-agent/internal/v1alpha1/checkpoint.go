@@ -1,6 +1,7 @@
 // Package v1alpha1 defines the Checkpoint resource. `make generate` turns it into the chart's CRD.
 //
-// Each field of the status has one writer. An agent writes its node's entry in copies, and the controller all the rest.
+// Each field of the status has one writer. An agent writes its node's entry in copies and, in a move, the outcome or the claim.
+// The controller writes all the rest.
 //
 // +groupName=cri-shim.github.io
 // +kubebuilder:object:generate=true
@@ -33,6 +34,8 @@ const (
 	ReasonCaptureFailed = "CaptureFailed"
 	ReasonNoCopy        = "NoCopy"
 	ReasonDamaged       = "Damaged"
+	ReasonClaimed       = "Claimed"
+	ReasonVoid          = "Void"
 )
 
 // Checkpoint is a saved pod, with all its secrets. Deleting the object deletes every copy.
@@ -65,6 +68,8 @@ type Checkpoint struct {
 // CheckpointSpec says what to save.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.podName) == has(oldSelf.podName) && (!has(self.podName) || self.podName == oldSelf.podName)",message="podName cannot be changed; delete the Checkpoint and create it anew"
+// +kubebuilder:validation:XValidation:rule="has(self.move) == has(oldSelf.move)",message="move cannot be changed"
+// +kubebuilder:validation:XValidation:rule="!has(self.move) || !has(self.podName) && !has(self.keepOn)",message="the Checkpoint of a move has neither podName nor keepOn"
 type CheckpointSpec struct {
 	// PodName is that of a running pod in the same namespace, which is saved once and goes on running.
 	// It is empty in the objects that cri-shim makes for the checkpoints that nodes have.
@@ -77,6 +82,8 @@ type CheckpointSpec struct {
 	//
 	// +kubebuilder:validation:MaxLength=1024
 	KeepOn string `json:"keepOn,omitempty"`
+	// Move is set by cri-shim, for a pod that it saves because of the annotation cri-shim/on-eviction.
+	Move *Move `json:"move,omitempty"`
 }
 
 // CheckpointStatus says where the checkpoint is.
@@ -94,6 +101,20 @@ type CheckpointStatus struct {
 	RegistryID string `json:"registryID,omitempty"`
 	// NoCopySince is when the last node's copy went.
 	NoCopySince *metav1.Time `json:"noCopySince,omitempty"`
+
+	// Outcome is that of a move, and is written by the node that saves the pod.
+	Outcome *Outcome `json:"outcome,omitempty"`
+	// Successor is the one pod that may claim a move.
+	Successor *Successor `json:"successor,omitempty"`
+	// SearchedUpTo is the resource version up to which there was no successor.
+	SearchedUpTo string `json:"searchedUpTo,omitempty"`
+	// Void says why the successor must not resume.
+	Void string `json:"void,omitempty"`
+	// Claim is written by the successor's node before it resumes, and stands for one sandbox.
+	//
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="claim cannot be changed"
+	Claim string `json:"claim,omitempty"`
 
 	// Workload is the saved pod's, such as deployment/web.
 	Workload string `json:"workload,omitempty"`

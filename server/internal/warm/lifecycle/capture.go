@@ -110,3 +110,10 @@ func (s *source) AfterRestore(ctx context.Context) error {
 	}
 	return s.after.wait(ctx)
 }
+
+// Drop lets new connections through, so that they are refused at once. If that fails, the block ends with the pod.
+func (s *source) Drop() {
+	defer s.unlock()
+	_ = s.runner.config.Checkpoints.AllowNewConnections(s.pod)
+	_ = s.runner.records.remove(s.pod.Status.GetId())
+}

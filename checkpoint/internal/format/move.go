@@ -1,0 +1,24 @@
+package format
+
+import "time"
+
+// Move marks the checkpoint of a pod that was ended as it was saved. Only the successor that has claimed it may restore it.
+type Move struct {
+	// Volumes are those that were not saved, and on which a process held a file.
+	Volumes []UnsavedVolume `json:"volumes,omitempty"`
+}
+
+// UnsavedVolume is one that outlives the pod.
+type UnsavedVolume struct {
+	Mounts []VolumeMount `json:"mounts"`
+	Files  []HeldFile    `json:"files"`
+}
+
+// HeldFile is a regular file that was open or mapped. It has only what another node sees alike: not the device
+// or inode number, nor the owner, mode or change time, which kubelet sets at each mount for a pod with an fsGroup.
+type HeldFile struct {
+	// Path is within the volume.
+	Path     string    `json:"path"`
+	Size     int64     `json:"size"`
+	Modified time.Time `json:"modified"`
+}

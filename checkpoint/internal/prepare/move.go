@@ -1,0 +1,105 @@
+package prepare
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+)
+
+// checkClaimed keeps the state of a pod that moved from running twice.
+func checkClaimed(checkpoint *format.Checkpoint, options Options) error {
+	switch {
+	case checkpoint.Move != nil && !options.IsMove:
+		return fault.New(codes.FailedPrecondition, "it is of a pod that moved, and only that pod's successor may resume from it")
+	case checkpoint.Move == nil && options.IsMove:
+		return fault.New(codes.FailedPrecondition, "it is not of a pod that moved")
+	}
+	return nil
+}
+
+// checkHeldFiles checks a volume for all containers at once, before the first that mounts it resumes and writes there.
+func (p *Preparation) checkHeldFiles(state *podstate.Pod) error {
+	if p.checkpoint.Move == nil {
+		return nil
+	}
+	for _, volume := range p.checkpoint.Move.Volumes {
+		isInUse := slices.ContainsFunc(volume.Mounts, func(m format.VolumeMount) bool { return state.Containers[m.Container].HasRun() })
+		source, destination := p.findVolume(volume)
+		if isInUse || source == "" {
+			continue
+		}
+		for _, file := range volume.Files {
+			if err := checkHeldFile(source, file); err != nil {
+				return podstate.WithCause(podstate.ByPod, fault.New(codes.FailedPrecondition,
+					"the file %q, which the pod had open or mapped, %w", path.Join(destination, file.Path), err))
+			}
+		}
+	}
+	return nil
+}
+
+// findVolume returns an empty source if no target mounts it.
+func (p *Preparation) findVolume(volume format.UnsavedVolume) (source, destination string) {
+	for _, t := range p.targets {
+		for _, mount := range t.info.Spec.Mounts {
+			if slices.Contains(volume.Mounts, format.VolumeMount{Container: t.info.Name(), Destination: mount.Destination}) {
+				return mount.Source, mount.Destination
+			}
+		}
+	}
+	return "", ""
+}
+
+func checkHeldFile(source string, file format.HeldFile) error {
+	name, err := securejoin.SecureJoin(source, file.Path)
+	if err != nil {
+		return fmt.Errorf("cannot be reached: %w", err)
+	}
+	info, err := os.Lstat(name)
+	switch {
+	case err != nil || !info.Mode().IsRegular():
+		return errors.New("is gone")
+	case info.Size() != file.Size:
+		return fmt.Errorf("has changed: it has %d bytes and had %d", info.Size(), file.Size)
+	case !info.ModTime().Equal(file.Modified):
+		return fmt.Errorf("has changed: it was written at %s", info.ModTime().UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
+// exactMergeOf makes a volume just as the pod left it. What its init containers have written anew is of no account.
+func (p *Preparation) exactMergeOf(ctx context.Context, i int, scratch mounts.Scratch) (merge layer.Merge, _ error) {
+	own, err := listVolume(ctx, scratch.Name, scratch.Dir)
+	if err != nil || len(own) == 0 {
+		return merge, err
+	}
+	archive, err := p.verified[format.VolumePath(i)].Open()
+	if err != nil {
+		return merge, err
+	}
+	defer archive.Close()
+	saved, err := layer.NewIndex(ctx, archive)
+	if err != nil {
+		return merge, err
+	}
+	merge.Deleted = layer.Listing{}
+	for name, file := range own {
+		if !saved.Has(name) {
+			merge.Deleted[name] = file
+		}
+	}
+	return merge, nil
+}

@@ -1,0 +1,60 @@
+package kube
+
+import (
+	"crypto/sha256"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// Slot is a place in a workload that one pod after another takes: an ordinal of a StatefulSet, or an index of a Job.
+type Slot struct {
+	// ID fits in a label. It is empty for a pod that has no such place.
+	ID    string
+	Owner metav1.OwnerReference
+	// Selector matches the slot's pods, and perhaps others.
+	Selector string
+}
+
+// IsInJob is false for a slot of a StatefulSet.
+func (s Slot) IsInJob() bool { return s.Owner.Kind == "Job" }
+
+// SlotOf goes by the workload's UID, so a workload that is made anew has new slots.
+func SlotOf(pod *corev1.Pod) Slot {
+	owner := metav1.GetControllerOf(pod)
+	var place string
+	var keys []string
+	switch {
+	case owner == nil:
+		return Slot{}
+	case owner.APIVersion == "apps/v1" && owner.Kind == "StatefulSet":
+		place = pod.Name
+		keys = []string{appsv1.StatefulSetPodNameLabel}
+	case owner.APIVersion == "batch/v1" && owner.Kind == "Job":
+		place = pod.Annotations[batchv1.JobCompletionIndexAnnotation]
+		keys = []string{batchv1.ControllerUidLabel, batchv1.JobCompletionIndexAnnotation}
+	default:
+		return Slot{}
+	}
+	selector := labels.Set{}
+	for _, key := range keys {
+		if value, ok := pod.Labels[key]; ok {
+			selector[key] = value
+		}
+	}
+	sum := sha256.Sum256([]byte(string(owner.UID) + "/" + place))
+	return Slot{
+		ID:       fmt.Sprintf("%x", sum[:16]),
+		Owner:    metav1.OwnerReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID},
+		Selector: selector.String(),
+	}
+}
+
+// HasEnded reports whether none of a pod's containers will run again.
+func HasEnded(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
