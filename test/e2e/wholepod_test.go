@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -149,6 +150,35 @@ zlib.crc32(os.pread(gone.fileno(), 8 << 20, 0))`)
 		clone.expect("app", "again = SemLock._rebuild(0, 1, 1, '/named'); again.acquire(False), named.release(), again.acquire(False)", "(False, None, True)")
 		require.Equal(t, "sem.named", clone.sh("app", "ls /dev/shm"))
 	}
+}
+
+func TestLocksOnMappedFiles(t *testing.T) {
+	t.Parallel()
+	source := newPod(t, "app").run()
+	source.eval("app", `
+import sqlite3
+def hold(path):
+    f = open(path, 'w+b'); f.truncate(4096)
+    fcntl.lockf(f, fcntl.LOCK_EX, 10, 5); fcntl.lockf(f, fcntl.LOCK_SH, 0, 100)
+    return f, mmap.mmap(f.fileno(), 4096)
+if os.fork() == 0:
+    held = hold('/tmp/child'); open('/tmp/done', 'w')
+    while True: time.sleep(3600)
+held = hold('/tmp/parent')
+db = sqlite3.connect('/tmp/db', isolation_level=None); db.execute('pragma journal_mode=wal'); db.execute('create table t (n)')
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1]); signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)`)
+	source.await("app", "os.path.exists('/tmp/done')")
+	// The seventh field has the device and the inode.
+	const describe = `grep POSIX /proc/[0-9]*/fdinfo/* | awk '{$2 = $7 = ""; print}' | sort; grep -e SigPnd -e SigBlk /proc/1/status`
+	before := source.sh("app", describe)
+	require.Equal(t, 10, strings.Count(before, "POSIX"), before)
+	dir := source.checkpoint()
+
+	eager := source.clone().restore(dir)
+	require.Equal(t, before, eager.sh("app", describe))
+	eager.expect("app", "db.execute('insert into t values (1)').rowcount", "1")
+	lazy := source.clone().lazily().restore(dir)
+	require.Equal(t, before, lazy.sh("app", describe))
 }
 
 func TestSharedPIDNamespace(t *testing.T) {

@@ -80,6 +80,8 @@ type Container struct {
 	Links       []Link            `json:"links"`
 	Repairs     repair.List       `json:"repairs,omitzero"`
 	Renewal     Renewal           `json:"renewal,omitzero"`
+	// Locks come from CRIU's images, so older checkpoints have them too.
+	Locks []images.POSIXLock `json:"locks,omitempty"`
 	// Segments are the SysV segments that it maps.
 	Segments []uint32 `json:"segments"`
 	// Stopped are the processes that were stopped when saved, by their IDs in the container.

@@ -71,6 +71,10 @@ func (p *Preparation) AddContainer(ctx context.Context, pod *runtime.Pod, plans 
 	if err != nil {
 		return unusable(err)
 	}
+	t.plan.Locks, err = t.images.POSIXLocks()
+	if err != nil {
+		return unusable(err)
+	}
 	if err := t.repairImages(images.Elapsed{Age: time.Since(p.checkpoint.Created), OnMonotonic: p.options.AdvanceClock}); err != nil {
 		return unusable(err)
 	}

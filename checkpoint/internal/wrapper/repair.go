@@ -31,6 +31,9 @@ func (r *restore) repairProcesses(context.Context) error {
 	if err := clone.Apply(r.containerPlan.Repairs); err != nil {
 		return podstate.WithCause(podstate.ByUnknown, err)
 	}
+	if err := clone.RetakeLocks(r.containerPlan.Locks); err != nil {
+		return podstate.WithCause(podstate.ByUnknown, fmt.Errorf("put back file locks: %w", err))
+	}
 	if err := clone.Refresh(r.containerPlan.Renewal.Generators); err != nil {
 		return podstate.WithCause(podstate.ByCheckpoint, fmt.Errorf("reseed its random number generators: %w", err))
 	}
