@@ -49,18 +49,26 @@ func (st *start) claimCheckpoint(ctx context.Context) (*podstate.Reason, error) 
 
 	err := st.update(func(pod *podstate.Pod) error {
 		pod.RecordClaim(podstate.Claim{CheckpointName: answer.CheckpointName, CheckpointID: answer.CheckpointID})
-		if answer.Obstacle != "" {
-			pod.Notify("this pod will not be saved when it is evicted: " + answer.Obstacle)
-		}
-		if problem.Is(podstate.Missing) && st.request.hasWarmStart() {
-			pod.Notify(problem.Message)
-		}
 		return nil
 	})
-	if st.request.hasWarmStart() {
-		return nil, err
+	if answer.Obstacle != "" {
+		st.notify("this pod will not be saved when it is evicted: " + answer.Obstacle)
 	}
-	return problem, err
+	if !st.request.hasWarmStart() {
+		return problem, err
+	}
+	if problem.Is(podstate.Missing) {
+		st.notify(problem.Message)
+	}
+	return nil, err
+}
+
+// notify also reaches the log of the container that is starting, which the pod's record may not have yet.
+func (st *start) notify(notice string) {
+	st.starter.notify(st.state.ID, notice)
+	if st.state.ByID(st.container.Status.GetId()) == nil {
+		tellContainer(st.container.Status.GetLogPath(), notice)
+	}
 }
 
 func (st *start) askForClaim(ctx context.Context) agentapi.Answer {
@@ -106,7 +114,7 @@ func (st *start) checkClaimed(ctx context.Context, name string) *podstate.Reason
 		return podstate.NewReason(podstate.Refused, podstate.CauseOf(err), fmt.Sprintf("checkpoint %s: %v", name, err))
 	}
 	if found := st.environmentDifferences(saved); len(found) > 0 {
-		st.starter.notify(st.state.ID, found.clause()+" from the pod that moved here, and its processes keep what they had")
+		st.notify(found.clause() + " from the pod that moved here, and its processes keep what they had")
 	}
 	return nil
 }
