@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -26,6 +27,8 @@ type link struct {
 
 	bytesPerSecond atomic.Int64
 	sent, received atomic.Int64
+	// uploadsWait leaves each upload unanswered.
+	uploadsWait atomic.Bool
 	// cutNamespace and forgedNamespace name the one whose requests fail, and the one whose pages are changed on the way.
 	cutNamespace, forgedNamespace atomic.Pointer[string]
 
@@ -54,6 +57,11 @@ func (l *link) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if isFor(r, &l.cutNamespace) {
 			panic(http.ErrAbortHandler)
+		}
+		if l.uploadsWait.Load() && r.Method == http.MethodPut {
+			_, _ = io.Copy(io.Discard, r.Body) // Only then does the server notice that the client has gone.
+			<-r.Context().Done()
+			return
 		}
 		l.received.Add(max(r.ContentLength, 0))
 		next.ServeHTTP(&linkWriter{ResponseWriter: w, link: l, request: r}, r)

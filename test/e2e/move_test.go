@@ -1,0 +1,284 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+	"github.com/cri-shim/cri-shim/test/internal/node"
+)
+
+const (
+	// exitOnTerm gives a program that has had its SIGTERM an exit code of its own.
+	exitOnTerm = "kept = 1; signal.signal(signal.SIGTERM, lambda *_: os._exit(15))"
+	// countInVolume writes each number once, for as long as the process runs.
+	countInVolume = `
+import itertools
+steps, numbers = os.open('/data/steps', os.O_WRONLY | os.O_CREAT | os.O_APPEND), itertools.count(1)
+background(lambda: (os.write(steps, b'%d\n' % next(numbers)), time.sleep(0.005)))`
+)
+
+// persistentVolume returns a file system with a device number of its own.
+func persistentVolume(t *testing.T) string {
+	dir := t.TempDir()
+	mountTmpfs(t, dir, "mode=777")
+	return dir
+}
+
+// attachAnew gives the pod a copy of the volume that its predecessor had, as another node would show it.
+func (p *pod) attachAnew(t *testing.T, old string) string {
+	volume := persistentVolume(t)
+	mustRun(t, "cp", "--archive", old+"/.", volume)
+	for _, c := range p.containers {
+		for _, m := range c.GetMounts() {
+			m.HostPath = strings.Replace(m.HostPath, old, volume, 1)
+		}
+	}
+	return volume
+}
+
+func requireEachStepOnce(t *testing.T, volume string) {
+	t.Helper()
+	steps := strings.Fields(readFile(t, volume+"/steps"))
+	require.NotEmpty(t, steps)
+	for i, step := range steps {
+		require.Equal(t, fmt.Sprint(i+1), step)
+	}
+}
+
+func TestMoveGoesOnAsTheSameProcesses(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	volume := persistentVolume(t)
+	p := hookedPod(t, "a", "b").withHooks().moving().setEnv("a", "POD_IP", "old")
+	p.mount("a", p.volume("empty-dir", "work"), "/work")
+	p.mount("a", volume, "/data")
+	p.mount("b", volume, "/data")
+	p.run().requireCold("a", "no earlier pod was saved")
+	p.countOverLoopback("127.0.0.1")
+	p.eval("a", exitOnTerm+hookServer+countInVolume)
+	p.eval("a", "import random; random.seed(7); own = random.Random(7); open('/work/result', 'w').write('w'); open('/layer', 'w').write('l')")
+	// The first container writes to this file again before the second has resumed.
+	p.await("b", "os.path.exists('/data/steps')")
+	p.eval("b", exitOnTerm+`
+reader = open('/data/steps')
+locked = open('/data/locked', 'w+b'); locked.truncate(4096); fcntl.flock(locked, fcntl.LOCK_EX); fcntl.lockf(locked, fcntl.LOCK_EX)
+mapped = mmap.mmap(locked.fileno(), 4096)
+import sqlite3
+db = sqlite3.connect('/data/db', isolation_level=None); db.execute('pragma journal_mode=wal'); db.execute('create table t (n)')`)
+
+	for move := 1; move <= 2; move++ {
+		agent.evict(p)
+		require.EqualValues(t, 137, p.awaitExit("a"))
+		require.EqualValues(t, 137, p.awaitExit("b"))
+		p.awaitSaid("a", "saved for its successor as checkpoint default/move-")
+		p = agent.successorOf(p).setEnv("a", "POD_IP", fmt.Sprint(move))
+		volume = p.attachAnew(t, volume)
+		writeFile(t, p.volume("empty-dir", "work")+"/from-init", "")
+
+		p.run().requireCounting()
+		p.awaitSaid("a", `.*"POD_IP" differs from the pod that moved here`)
+		p.expect("a", "os.listdir('/work'), open('/layer').read(), os.environ['POD_IP'], random.random() == own.random()", "(['result'], 'l', 'old', True)")
+		p.expect("a", "','.join(calls)", strings.Repeat(",before,after", move)[1:])
+		p.expect("b", "db.execute('insert into t values (1)'); db.execute('select count(*) from t').fetchone()[0]", fmt.Sprint(move))
+		p.eval("b", "mapped[0] = ord('%d')", move)
+		require.Equal(t, fmt.Sprint(move), readFile(t, volume+"/locked")[:1])
+		for _, lock := range []string{"flock", "lockf"} {
+			_, err := p.tryEval("a", "fcntl."+lock+"(open('/data/locked', 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)")
+			require.ErrorContains(t, err, "BlockingIOError")
+		}
+		requireEachStepOnce(t, volume)
+	}
+}
+
+func TestMoveIsRestoredByNobodyElse(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	source := newPod(t, "app").moving().run()
+	source.eval("app", exitOnTerm)
+	agent.evict(source)
+	name := agentapi.MoveCheckpointName(source.uid())
+	source.clone().annotate("restore-from", name).run().requireCold("app", "only that pod's successor may resume")
+	source.clone().refusesRestore(storeDir+"/default/"+name, codes.FailedPrecondition, "only that pod's successor may resume")
+	agent.successorOf(source).run().expect("app", "kept", "1")
+}
+
+func TestMoveStartsColdIfAHeldFileHasChanged(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	for change, reason := range map[string]string{"echo new >held": "has changed: it was written at", "echo more >>held": "has 9 bytes and had 4", "rm held": "is gone"} {
+		volume := t.TempDir()
+		writeFile(t, volume+"/held", "old\n")
+		source := newPod(t, "a", "b").moving()
+		source.mount("a", volume, "/data")
+		source.mount("b", volume, "/shared")
+		source.run().eval("a", "kept = 1")
+		source.eval("b", "kept = open('/shared/held', 'r+')")
+		agent.evict(source)
+
+		mustRun(t, "sh", "-c", `cd "$0" && `+change, volume)
+		describe := func() string { return mustRun(t, "find", volume, "-printf", `%p %s %T@ %C@\n`) }
+		before := describe()
+		successor := agent.successorOf(source).run()
+		successor.requireCold("a", `"/data/held", which the pod had open or mapped, .*`+reason)
+		successor.requireCold("b", reason)
+		require.Equal(t, before, describe())
+	}
+}
+
+func TestMoveThatFailsLeavesThePodItsSIGTERM(t *testing.T) {
+	l := newLink(t)
+	agent := allowMoves(t, l.flags)
+	// stop returns a pod that has been stopped as usual. It needs a second for that.
+	stop := func(t *testing.T, verdict agentapi.Verdict, graceSeconds int64, code string) *pod {
+		p := newPod(t, "app").moving().run()
+		p.eval("app", "signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1), os._exit(15)))\n"+code)
+		agent.answerBegin(p, verdict)
+		require.NoError(t, p.stopAll(ctx(t), graceSeconds))
+		require.EqualValues(t, 15, p.awaitExit("app"))
+		return p
+	}
+	requireNotSaved := func(p *pod, reason string) {
+		p.awaitSaid("app", "not saved for its successor, and stopped as usual: .*"+reason)
+		require.Regexp(p.t, reason, agent.awaitOutcome(p))
+		require.False(p.t, isStored("default/"+agentapi.MoveCheckpointName(p.uid())))
+		agent.successorOf(p).run().requireCold("app", "cannot resume its predecessor.*"+reason)
+	}
+
+	t.Run("no successor", func(t *testing.T) {
+		stop(t, agentapi.NoMove, 30, "")
+		require.Zero(t, l.received.Load())
+	})
+	t.Run("no agent", func(t *testing.T) {
+		stop(t, "", 30, "").awaitSaid("app", ".*without the pod being saved, because cri-shim's agent on this node did not answer")
+	})
+	t.Run("a pod that cannot be saved", func(t *testing.T) {
+		requireNotSaved(stop(t, agentapi.Granted, 60, "held = libc.mq_open(b'/queue', os.O_RDWR | os.O_CREAT, 0o600, None)"), "message queue")
+	})
+	t.Run("no registry", func(t *testing.T) {
+		l.cutNamespace.Store(new("default"))
+		defer l.cutNamespace.Store(nil)
+		requireNotSaved(stop(t, agentapi.Granted, 60, ""), "reach the registry")
+	})
+	l.uploadsWait.Store(true)
+	t.Run("too slow for its size", func(t *testing.T) {
+		requireNotSaved(stop(t, agentapi.Granted, 45, fmt.Sprintf(randomHeap, 256)), `MiB would take another \d+s at .* raise terminationGracePeriodSeconds`)
+	})
+	t.Run("out of time", func(t *testing.T) {
+		p := stop(t, agentapi.Granted, 12, "")
+		requireNotSaved(p, "was not done after 8s of its grace period of 12s")
+		strict := agent.successorOf(p).annotate("on-restore-failure", "fail")
+		require.NoError(t, strict.runSandbox())
+		refused(t, strict.runContainer(strict.container("app")), codes.FailedPrecondition, "cannot resume its predecessor")
+	})
+}
+
+func TestMoveIsNotTriedOnceThePodHasHadItsSignal(t *testing.T) {
+	l := newLink(t)
+	agent := allowMoves(t, l.flags)
+	p := newPod(t, "app").moving().run()
+	p.eval("app", "signal.signal(signal.SIGTERM, lambda *_: print('shutting down'))")
+	agent.answerBegin(p, agentapi.NoMove)
+	first := async(func() error { return p.stopAll(ctx(t), 3600) })
+	p.awaitLog("app", "shutting down")
+	killDaemon(n.Shim)(t, nil, func() {})
+	require.Error(t, <-first)
+
+	agent.answerBegin(p, agentapi.Granted)
+	require.NoError(t, p.stopAll(ctx(t), 3))
+	require.Zero(t, l.received.Load())
+}
+
+func TestMoveHasItsSuccessorWaitForThePush(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	source := newPod(t, "app").moving().annotate("on-restore-failure", "fail").run()
+	source.eval("app", exitOnTerm)
+	successor := agent.successorOf(source)
+	refused(t, successor.syncOnce(ctx(t)), codes.Unavailable, "still being saved")
+	successor.adopt(successor.id)
+	agent.evict(source)
+	require.NoError(t, successor.syncOnce(ctx(t)))
+	successor.await("app", "kept == 1")
+}
+
+func TestMoveAnnotationAsPeopleTypeIt(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	newPod(t, "app").annotate("on-evict", "save").run().requireCold("app", "did you mean cri-shim/on-eviction")
+	newPod(t, "app").annotate("on-eviction", "true").run().requireCold("app", "must be save")
+	source := newPod(t, "app").annotate("on-eviction", " Save\n", "warm-start", "tcp:9000").run()
+	source.eval("app", "state = 'template'; "+listenOn9000)
+	source.awaitSaid("app", "captured as")
+	source.eval("app", "state = 'moved'")
+	agent.answerBegin(source, agentapi.Granted)
+	require.NoError(t, source.stopAll(ctx(t), 60))
+
+	agent.successorOf(source).run().expect("app", "state", "moved")
+	source.clone().moving().annotate("warm-start", "tcp:9000").run().expect("app", "state", "template")
+}
+
+// Each write of a record begins by opening its spare. The steps go on until a move gets through.
+func TestMoveInterruptedAtEveryRecordedStep(t *testing.T) {
+	mountTmpfs(t, transactionsDir, "mode=700")
+	agent := allowMoves(t, newLink(t).flags)
+	results := map[string]int{}
+	steps := 0
+	for reached := true; reached; steps++ {
+		passed := t.Run(fmt.Sprintf("kill cri-shim at step %d", steps+1), func(t *testing.T) {
+			reached = false
+			var result string
+			reached, result = interruptMove(t, agent, steps+1)
+			results[result]++
+		})
+		require.True(t, passed)
+	}
+	require.Greater(t, steps, 10, "the move was hardly interrupted")
+	require.Greater(t, results["resumed"], results["cold"])
+	require.NotZero(t, results["cold"])
+}
+
+func interruptMove(t *testing.T, agent *standInAgent, step int) (reached bool, result string) {
+	volume := t.TempDir()
+	source := newPod(t, "app").moving()
+	source.mount("app", volume, "/data")
+	source.run().eval("app", exitOnTerm+countInVolume)
+	agent.answerBegin(source, agentapi.Granted)
+	successor := agent.successorOf(source)
+	// Like kubelet, it tries each part until that succeeds.
+	move := func() error {
+		if err := source.stopAll(ctx(t), 60); err != nil {
+			return err
+		}
+		return successor.syncOnce(ctx(t))
+	}
+
+	at := pauseAt(t, transactionsDir, "record.json.spare", step)
+	first := async(move)
+	select {
+	case err := <-first:
+		at.release()
+		require.NoError(t, err)
+	case <-at.reached:
+		reached = true
+		killDaemon(n.Shim)(t, nil, at.release)
+		t.Log("the first try:", <-first)
+		eventually(t, move)
+	}
+	successor.adopt(successor.id)
+
+	result = "resumed"
+	if successor.isRestored("app") {
+		require.EqualValues(t, 137, source.awaitExit("app"))
+		size := len(readFile(t, volume+"/steps"))
+		successor.await("app", fmt.Sprintf("os.path.getsize('/data/steps') > %d", size))
+	} else {
+		result = "cold"
+		successor.requireCold("app", "cri-shim was stopped before the save was done|interrupted")
+	}
+	requireEachStepOnce(t, volume)
+	require.NoError(t, os.RemoveAll(node.StateDir+"/checkpoints/default"))
+	return reached, result
+}
