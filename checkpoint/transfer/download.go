@@ -91,7 +91,9 @@ type download struct {
 func (d *download) finish(ctx context.Context, first int) error {
 	writingCtx, stopWriting := context.WithCancel(ctx)
 	defer stopWriting()
-	go format.WriteBehind(writingCtx, d.dir)
+	if d.manifest.Move == nil { // That of a move is soon deleted, and is not synced.
+		go format.WriteBehind(writingCtx, d.dir)
+	}
 	if err := d.fetchAll(ctx, d.whole, first, len(d.whole.index.Pieces)); err != nil {
 		return err
 	}

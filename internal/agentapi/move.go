@@ -44,7 +44,7 @@ type Question struct {
 	Pod  Subject      `json:"pod"`
 	// Deadline is when the daemon goes on without an answer.
 	Deadline time.Time `json:"deadline"`
-	// CheckpointID or Failure is set for EndMove.
+	// CheckpointID and Failure are for EndMove. With both, the registry may have a checkpoint that nobody must use.
 	CheckpointID string `json:"checkpointID,omitempty"`
 	Failure      string `json:"failure,omitempty"`
 	// Claimant is for ClaimMove. It stands for one sandbox of the pod, and no other gets the checkpoint.
@@ -77,7 +77,7 @@ type Answer struct {
 	Obstacle string `json:"obstacle,omitempty"`
 	// Containers are for BeginMove, and name all that must be saved.
 	Containers []string `json:"containers,omitempty"`
-	// CheckpointName and CheckpointID are for ClaimMove.
+	// CheckpointName and CheckpointID are for ClaimMove. The name may also come with a denial.
 	CheckpointName string `json:"checkpointName,omitempty"`
 	CheckpointID   string `json:"checkpointID,omitempty"`
 }

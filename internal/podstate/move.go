@@ -34,7 +34,7 @@ const (
 // Departure is the one try at saving a pod for its successor.
 type Departure struct {
 	Phase DeparturePhase `json:"phase"`
-	// CheckpointID and Took are set for Saved, and Reason for NotSaved.
+	// CheckpointID is set once the registry may have the checkpoint. Took is for Saved, and Reason for NotSaved.
 	CheckpointID string        `json:"checkpointID,omitempty"`
 	Took         time.Duration `json:"took,omitempty"`
 	Reason       *Reason       `json:"reason,omitempty"`
@@ -72,6 +72,16 @@ func (p *Pod) BeginDeparture() error {
 	p.Departure = &Departure{Phase: Saving}
 	return nil
 }
+
+// NotePush records the checkpoint before the registry has it, so that it is deleted even if the saving then fails.
+func (p *Pod) NotePush(checkpointID string) {
+	if p.Departure != nil {
+		p.Departure.CheckpointID = checkpointID
+	}
+}
+
+// IsSaved reports whether the pod's state now belongs to its successor.
+func (p *Pod) IsSaved() bool { return p.Departure != nil && p.Departure.Phase == Saved }
 
 // EndDeparture records the result. The first one stays.
 func (p *Pod) EndDeparture(result Departure) {

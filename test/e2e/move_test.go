@@ -104,6 +104,8 @@ func TestMoveIsRestoredByNobodyElse(t *testing.T) {
 	agent.evict(source)
 	name := agentapi.MoveCheckpointName(source.uid())
 	source.clone().annotate("restore-from", name).run().requireCold("app", "only that pod's successor may resume")
+	source.container("app").Metadata.Attempt++
+	refused(t, source.runContainer(source.container("app")), codes.FailedPrecondition, "must not run again")
 	source.clone().refusesRestore(storeDir+"/default/"+name, codes.FailedPrecondition, "only that pod's successor may resume")
 	agent.successorOf(source).run().expect("app", "kept", "1")
 }
@@ -128,6 +130,20 @@ func TestMoveStartsColdIfAHeldFileHasChanged(t *testing.T) {
 		successor.requireCold("b", reason)
 		require.Equal(t, before, describe())
 	}
+}
+
+func TestMoveResumesNoContainerIfALaterOnesFileHasChanged(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	source := newPod(t, "a", "b").moving()
+	source.mount("a", source.volume("empty-dir", "work"), "/work")
+	source.mount("b", source.volume("csi", "claim"), "/data")
+	source.run().eval("a", "kept = 1")
+	source.eval("b", "kept = open('/data/held', 'w')")
+	agent.evict(source)
+
+	successor := agent.successorOf(source)
+	writeFile(t, successor.volume("csi", "claim")+"/held", "new")
+	successor.run().requireCold("a", `"/data/held", which the pod had open or mapped, has changed`)
 }
 
 func TestMoveThatFailsLeavesThePodItsSIGTERM(t *testing.T) {

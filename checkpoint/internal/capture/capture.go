@@ -57,7 +57,7 @@ func (c *capture) run(ctx context.Context) error {
 		steps = append(steps, c.thaw, c.runAfterRestore, c.mergeRounds, c.describeInitFiles, c.describe, c.complete)
 	} else {
 		// A pod that moves stays frozen, so that a failure can still let it go on.
-		steps = append(steps, c.mergeRounds, c.noteHeldFiles, c.describe, c.complete, c.options.receiver.Finish, c.kill, c.thaw)
+		steps = append(steps, c.mergeRounds, c.noteHeldFiles, c.describe, c.complete, c.finishHandover, c.kill, c.thaw)
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {

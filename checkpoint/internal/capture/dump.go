@@ -28,7 +28,8 @@ func (c *capture) saveProcessesAndFiles(ctx context.Context) error {
 	// The thaw corrects this, except for a pod that moves: its manifest is written first.
 	defer func() { c.manifest.Frozen = time.Since(c.manifest.Created) }()
 	cores := goruntime.NumCPU()
-	if len(c.source.containers) < cores { // Otherwise it would take a core from CRIU.
+	// It would take a core from CRIU, or from the push of a pod that moves.
+	if len(c.source.containers) < cores && c.options.receiver == nil {
 		go format.WriteBehind(ctx, c.entry.Output)
 	}
 	// To save a relinked file CRIU makes a link beside it. The archives must not

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
@@ -77,6 +78,9 @@ func syncFileSystem(path string) error {
 }
 
 func (c *capture) describeUnsaved(source string) (volume format.UnsavedVolume, _ error) {
+	if _, inPodDir := c.source.containers[0].owner.SplitAtPodDir(source); strings.HasPrefix(inPodDir, "volumes/") {
+		volume.InPodDir = inPodDir
+	}
 	var paths []string
 	for i, ctr := range c.source.containers {
 		for _, mount := range ctr.info.Spec.Mounts {

@@ -16,9 +16,9 @@ type Receiver interface {
 	// CatchUp returns once it has taken what is there so far. The pod runs meanwhile.
 	CatchUp(context.Context) error
 	// Finish returns once it has the whole checkpoint. The pod is frozen meanwhile.
-	Finish(context.Context) error
+	Finish(ctx context.Context, checkpointID string) error
 	// Ended says that the pod will never run again, whatever fails later.
-	Ended(checkpointID string)
+	Ended()
 }
 
 // Move is Save for a pod that is to go on elsewhere. Once the receiver has the checkpoint, the pod is killed without having run again.
@@ -44,6 +44,10 @@ func (c *capture) letReceiverCatchUp(ctx context.Context) error {
 	return c.options.receiver.CatchUp(ctx)
 }
 
+func (c *capture) finishHandover(ctx context.Context) error {
+	return c.options.receiver.Finish(ctx, c.manifest.ID)
+}
+
 // kill signals the processes while they are frozen, so the thaw only lets them die.
 // If cri-shim dies half way, the receiver has not been told, and nobody uses the checkpoint.
 func (c *capture) kill(context.Context) error {
@@ -52,7 +56,7 @@ func (c *capture) kill(context.Context) error {
 			return fault.InContainer(ctr.name(), err)
 		}
 	}
-	c.options.receiver.Ended(c.manifest.ID)
+	c.options.receiver.Ended()
 	if c.hooks != nil {
 		c.hooks.Drop()
 		c.hooks = nil

@@ -11,7 +11,9 @@ type Move struct {
 // UnsavedVolume is one that outlives the pod.
 type UnsavedVolume struct {
 	Mounts []VolumeMount `json:"mounts"`
-	Files  []HeldFile    `json:"files"`
+	// InPodDir is where kubelet has it in the pod's directory. It is empty for a hostPath or a subPath.
+	InPodDir string     `json:"inPodDir,omitempty"`
+	Files    []HeldFile `json:"files"`
 }
 
 // HeldFile is a regular file that was open or mapped. It has only what another node sees alike: not the device

@@ -64,7 +64,7 @@ func Seal(ctx context.Context, dir string, m *Manifest) error {
 		others = append(others, path.Dir(want.Path))
 		group.Go(fault.Contain(func() error {
 			got := File{Path: want.Path}
-			if err := completeFile(ctx, dir, &got); err != nil {
+			if err := completeFile(ctx, dir, &got, m.Move == nil); err != nil {
 				return err
 			}
 			if got.Size != want.Size || !slices.Equal(got.Checksums, want.Checksums) {

@@ -53,7 +53,8 @@ func WriteBehind(ctx context.Context, dir string) {
 }
 
 // Complete makes every file in dir root-only and durable, lists it in m with its
-// checksums, and only then writes m.
+// checksums, and only then writes m. The files of a move are not synced: its pod is frozen until this returns,
+// and the registry has the copy that counts.
 func Complete(ctx context.Context, dir string, m *Manifest) error {
 	files, dirs, err := listTree(dir)
 	if err != nil {
@@ -62,7 +63,10 @@ func Complete(ctx context.Context, dir string, m *Manifest) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(syncWorkers)
 	for i := range files {
-		group.Go(fault.Contain(func() error { return completeFile(ctx, dir, &files[i]) }))
+		group.Go(fault.Contain(func() error { return completeFile(ctx, dir, &files[i], m.Move == nil) }))
+	}
+	if m.Move != nil {
+		dirs = nil
 	}
 	for _, name := range dirs {
 		group.Go(func() error { return statefile.Sync(filepath.Join(dir, name)) })
@@ -83,7 +87,7 @@ func Complete(ctx context.Context, dir string, m *Manifest) error {
 	if len(data) >= maxManifestBytes {
 		return fmt.Errorf("the manifest takes %d bytes, over the limit of %d", len(data), maxManifestBytes)
 	}
-	return statefile.Replace(filepath.Join(dir, ManifestFile), append(data, '\n'), true)
+	return statefile.Replace(filepath.Join(dir, ManifestFile), append(data, '\n'), m.Move == nil)
 }
 
 func listTree(dir string) (files []File, dirs []string, err error) {
@@ -103,7 +107,7 @@ func listTree(dir string) (files []File, dirs []string, err error) {
 	return files, dirs, err
 }
 
-func completeFile(ctx context.Context, dir string, file *File) error {
+func completeFile(ctx context.Context, dir string, file *File, sync bool) error {
 	f, err := os.OpenFile(filepath.Join(dir, file.Path), os.O_RDONLY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
@@ -120,8 +124,10 @@ func completeFile(ctx context.Context, dir string, file *File) error {
 		return err
 	}
 	// The sync runs while the checksums are computed.
-	synced := make(chan error, 1)
-	go func() { synced <- f.Sync() }()
+	var syncing errgroup.Group
+	if sync {
+		syncing.Go(f.Sync)
+	}
 	file.Size = id.Size
 	if id.Size >= minCachedBytes {
 		id.awaitNextTick()
@@ -130,7 +136,7 @@ func completeFile(ctx context.Context, dir string, file *File) error {
 	if err == nil && !hasWriter(f) {
 		cache.add(f, id, file.Checksums)
 	}
-	return errors.Join(err, <-synced)
+	return errors.Join(err, syncing.Wait())
 }
 
 // Discard removes the checkpoint with the given ID from dir, complete or not,

@@ -44,6 +44,15 @@ type Owner struct {
 	ContainerID string
 }
 
+// SplitAtPodDir returns two empty strings unless a path is within kubelet's directory of the pod.
+func (o Owner) SplitAtPodDir(path string) (podDir, rest string) {
+	root, rest, isWithin := strings.Cut(path, "/pods/"+o.PodUID+"/")
+	if !isWithin {
+		return "", ""
+	}
+	return root + "/pods/" + o.PodUID, rest
+}
+
 // Scratch reports whether a mount shows scratch space of the owner's own pod.
 func (o Owner) Scratch(m specs.Mount) (Scratch, bool) {
 	if !IsBind(m) {

@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,7 @@ func checkClaimed(checkpoint *format.Checkpoint, options Options) error {
 	return nil
 }
 
-// checkHeldFiles checks a volume for all containers at once, before the first that mounts it resumes and writes there.
+// checkHeldFiles checks a volume for all containers at once, at each restore until one that mounts it has resumed and may write there.
 func (p *Preparation) checkHeldFiles(state *podstate.Pod) error {
 	if p.checkpoint.Move == nil {
 		return nil
@@ -51,16 +52,23 @@ func (p *Preparation) checkHeldFiles(state *podstate.Pod) error {
 	return nil
 }
 
-// findVolume returns an empty source if no target mounts it.
+// findVolume also finds that of a later container, so that no container resumes if that one cannot. The source is empty if it does not.
 func (p *Preparation) findVolume(volume format.UnsavedVolume) (source, destination string) {
+	var podDir string
 	for _, t := range p.targets {
 		for _, mount := range t.info.Spec.Mounts {
 			if slices.Contains(volume.Mounts, format.VolumeMount{Container: t.info.Name(), Destination: mount.Destination}) {
 				return mount.Source, mount.Destination
 			}
+			dir, _ := t.owner.SplitAtPodDir(mount.Source)
+			podDir = cmp.Or(podDir, dir)
 		}
 	}
-	return "", ""
+	if podDir == "" || volume.InPodDir == "" || len(volume.Mounts) == 0 {
+		return "", ""
+	}
+	source, _ = securejoin.SecureJoin(podDir, volume.InPodDir) // It is empty after an error.
+	return source, volume.Mounts[0].Destination
 }
 
 func checkHeldFile(source string, file format.HeldFile) error {

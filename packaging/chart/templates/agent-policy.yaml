@@ -84,7 +84,7 @@ spec:
     - message: only the successor's node may claim a move, and only once
       expression: >-
         !variables.isStatus || variables.new.status.?claim == variables.old.status.?claim ||
-        !has(variables.old.status.claim) && variables.old.status.?successor.?node.orValue('') == variables.node
+        !has(variables.old.status.claim) && variables.old.status.?successors[?0].?node.orValue('') == variables.node
     - message: an agent may change only its own node's entry in status.copies
       expression: >-
         !variables.isStatus ||

@@ -78,6 +78,11 @@ spec:
                 description: Move is set by cri-shim, for a pod that it saves because
                   of the annotation cri-shim/on-eviction.
                 properties:
+                  began:
+                    description: Began is by the node's clock, as are the start times
+                      of the pod's containers.
+                    format: date-time
+                    type: string
                   deadline:
                     description: Deadline is the end of the pod's grace period.
                     format: date-time
@@ -109,6 +114,7 @@ spec:
                     maxLength: 1024
                     type: string
                 required:
+                - began
                 - deadline
                 - node
                 - podCreated
@@ -257,11 +263,13 @@ spec:
                   that saves the pod.
                 properties:
                   failure:
+                    description: Failure is empty only if the registry has it, and
+                      the pod was killed without having run again.
                     maxLength: 2000
                     type: string
                   id:
-                    description: ID is that of the checkpoint. The registry has it,
-                      and the pod was killed without having run again.
+                    description: ID is that of the checkpoint, if the registry may
+                      have it.
                     maxLength: 128
                     type: string
                 type: object
@@ -278,8 +286,8 @@ spec:
                 format: int64
                 type: integer
               searchedUpTo:
-                description: SearchedUpTo is the resource version up to which there
-                  was no successor.
+                description: SearchedUpTo is the resource version of the pods up to
+                  which Successors and Void hold.
                 type: string
               size:
                 description: Size is that of the newest copy, rounded up.
@@ -296,26 +304,29 @@ spec:
                 - node
                 - podUID
                 type: object
-              successor:
-                description: Successor is the one pod that may claim a move.
-                properties:
-                  node:
-                    maxLength: 253
-                    type: string
-                  podName:
-                    maxLength: 253
-                    type: string
-                  podUID:
-                    maxLength: 64
-                    type: string
-                required:
-                - node
-                - podName
-                - podUID
-                type: object
-                x-kubernetes-validations:
-                - message: successor cannot be changed
-                  rule: self == oldSelf
+              successors:
+                description: Successors have been given a node in the saved pod's
+                  place, and have not ended. Only the first may claim a move.
+                items:
+                  description: Successor is a pod that was given a node in the saved
+                    pod's place.
+                  properties:
+                    node:
+                      maxLength: 253
+                      type: string
+                    podName:
+                      maxLength: 253
+                      type: string
+                    podUID:
+                      maxLength: 64
+                      type: string
+                  required:
+                  - node
+                  - podName
+                  - podUID
+                  type: object
+                maxItems: 16
+                type: array
               void:
                 description: Void says why the successor must not resume.
                 type: string

@@ -1,6 +1,7 @@
 package warm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,6 +45,9 @@ func (st *start) claimCheckpoint(ctx context.Context) (*podstate.Reason, error) 
 		problem = podstate.NewReason(podstate.Missing, podstate.ByNode, "it cannot resume its predecessor, because "+answer.Reason)
 	}
 	if problem.Is(podstate.Missing) && st.request.required {
+		if answer.CheckpointName != "" {
+			problem.Message += "; to let it start cold, delete the Checkpoint " + answer.CheckpointName
+		}
 		return problem, nil // kubelet's next try asks again.
 	}
 
@@ -74,20 +78,26 @@ func (st *start) notify(notice string) {
 func (st *start) askForClaim(ctx context.Context) agentapi.Answer {
 	subject := subjectOf(st.state)
 	if err := st.starter.checkCanMove(subject.Namespace); err != nil {
-		return agentapi.Answer{Verdict: agentapi.NoMove, Obstacle: err.Error()}
+		return agentapi.Answer{Verdict: agentapi.Denied, Reason: err.Error()}
 	}
 	// Another sandbox of the pod has another transaction, and cannot know whether this one has run.
 	question := agentapi.Question{Kind: agentapi.ClaimMove, Pod: subject, Claimant: st.state.ID}
 	return st.starter.cluster.Ask(ctx, question, min(claimTimeout, thirdOfRemainingTime(ctx)))
 }
 
-func (st *start) mayWaitLonger() bool { return time.Since(st.state.Created) < maxArrivalTime }
+// mayWaitLonger counts from the pod's first wait, since pulling its images may have taken long.
+func (st *start) mayWaitLonger() bool {
+	st.sandbox.firstWait.CompareAndSwap(nil, new(time.Now()))
+	return time.Since(*st.sandbox.firstWait.Load()) < maxArrivalTime
+}
 
 // fetchClaimed tries harder than a warm start does, since a cold start loses the state for good.
 func (st *start) fetchClaimed(ctx context.Context) (*podstate.Reason, error) {
 	ref := st.checkpointRef()
-	for began := time.Now(); !st.starter.checkpoints.Store().Has(ref); sleep(ctx, time.Second) {
+	var firstFailure time.Time
+	for ; !st.starter.checkpoints.Store().Has(ref); sleep(ctx, time.Second) {
 		err := st.starter.sharing.fetch(ctx, ref, nil, false)
+		firstFailure = cmp.Or(firstFailure, time.Now())
 		code := fault.Code(err)
 		isFinal := code == codes.NotFound || code == codes.PermissionDenied || code == codes.FailedPrecondition
 		switch {
@@ -97,7 +107,7 @@ func (st *start) fetchClaimed(ctx context.Context) (*podstate.Reason, error) {
 			return nil, context.Cause(ctx)
 		case errors.Is(err, errStillFetching) && st.mayWaitLonger():
 			return nil, fault.New(codes.Unavailable, "waiting, because %w", err)
-		case isFinal || time.Since(began) > registryOutageTimeout:
+		case isFinal || time.Since(firstFailure) > registryOutageTimeout:
 			return podstate.NewReason(podstate.Missing, podstate.ByNode, "it cannot resume its predecessor: "+err.Error()), nil
 		}
 	}

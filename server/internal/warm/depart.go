@@ -85,7 +85,7 @@ func (s *Starter) depart(ctx context.Context, transactionID string) {
 	switch answer.Verdict {
 	case agentapi.Granted:
 	case agentapi.Denied:
-		s.endDeparture(state, notSaved(errors.New(answer.Reason)), true)
+		s.endDeparture(state, notSaved(errors.New(answer.Reason), ""), true)
 		return
 	case agentapi.NoMove:
 		return
@@ -100,7 +100,7 @@ func (s *Starter) depart(ctx context.Context, transactionID string) {
 
 	// 4. Let the successor go on.
 	if h.result.Phase != podstate.Saved {
-		result := notSaved(err)
+		result := notSaved(err, h.checkpointID)
 		s.endDeparture(state, result, false)
 		s.publishInBackground(state, result)
 		return
@@ -117,8 +117,9 @@ func idsOf(containers []*cri.Container) (ids []string) {
 	return ids
 }
 
-func notSaved(err error) podstate.Departure {
-	return podstate.Departure{Phase: podstate.NotSaved, Reason: podstate.NewReason(podstate.CaptureFailed, podstate.CauseOf(err), err.Error())}
+func notSaved(err error, pushedID string) podstate.Departure {
+	reason := podstate.NewReason(podstate.CaptureFailed, podstate.CauseOf(err), err.Error())
+	return podstate.Departure{Phase: podstate.NotSaved, Reason: reason, CheckpointID: pushedID}
 }
 
 func departureRef(pod *podstate.Pod) store.Ref {
@@ -178,7 +179,7 @@ func (s *Starter) resumeDepartures() {
 		}
 		result := *state.Departure
 		if result.Phase == podstate.Saving {
-			result = notSaved(errors.New("cri-shim was stopped before the save was done"))
+			result = notSaved(errors.New("cri-shim was stopped before the save was done"), result.CheckpointID)
 			s.endDeparture(state, result, false)
 		}
 		s.publishInBackground(state, result)

@@ -34,6 +34,8 @@ type handover struct {
 	push         *transfer.DraftPush
 	// giveUp ends the capture, which thaws the pod.
 	giveUp context.CancelCauseFunc
+	// checkpointID is set once the registry may have the checkpoint.
+	checkpointID string
 	// result is set once the pod has been killed.
 	result podstate.Departure
 }
@@ -123,7 +125,15 @@ func (h *handover) giveUpIfTooSlow(ctx context.Context, estimatedBytes int64) {
 func (h *handover) CatchUp(context.Context) error { return h.push.CatchUp() }
 
 // Finish is the last step that can leave the pod running.
-func (h *handover) Finish(context.Context) error {
+func (h *handover) Finish(_ context.Context, checkpointID string) error {
+	_, err := h.starter.journal.Update(h.state.ID, func(pod *podstate.Pod) error {
+		pod.NotePush(checkpointID)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	h.checkpointID = checkpointID
 	if err := h.push.Finish(); err != nil {
 		return err
 	}
@@ -136,7 +146,7 @@ func (h *handover) Finish(context.Context) error {
 }
 
 // Ended records that the pod has been killed.
-func (h *handover) Ended(checkpointID string) {
-	h.result = podstate.Departure{Phase: podstate.Saved, CheckpointID: checkpointID, Took: time.Since(h.began)}
+func (h *handover) Ended() {
+	h.result = podstate.Departure{Phase: podstate.Saved, CheckpointID: h.checkpointID, Took: time.Since(h.began)}
 	h.starter.endDeparture(h.state, h.result, false)
 }

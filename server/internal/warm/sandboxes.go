@@ -27,6 +27,8 @@ type sandbox struct {
 	turn *semaphore.Weighted
 	// lastStart is when the last start ended.
 	lastStart atomic.Pointer[time.Time]
+	// firstWait is when a successor was first told to wait for its checkpoint.
+	firstWait atomic.Pointer[time.Time]
 	// stopping is set once the pod has been told to stop.
 	stopping atomic.Bool
 	watched  atomic.Bool

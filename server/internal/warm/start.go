@@ -117,6 +117,10 @@ func (st *start) begin(ctx context.Context, transactionID string, listed *cri.Co
 	if err != nil {
 		return err
 	}
+	if st.state.IsSaved() {
+		// kubelet restarts a container that a probe had it stop, even if the pod has begun to leave since.
+		return fault.New(codes.FailedPrecondition, "the pod has been saved for its successor, and must not run again; delete it")
+	}
 	if st.state.Origin == podstate.RestorePod {
 		return st.beginPrepared(ctx, listed)
 	}

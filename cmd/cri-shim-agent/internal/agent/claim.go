@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -50,16 +51,17 @@ func (m *mover) claimInSlot(ctx context.Context, pod *corev1.Pod, slot kube.Slot
 	if err != nil {
 		return noMove, err
 	}
-	own, isUnbound := findOwn(list.Items, pod)
+	own := findOwn(list.Items, pod)
 	switch {
-	case isUnbound:
+	case own != nil && own.WhyVoid() == "" && !own.IsFor(string(pod.UID)):
 		return undecided("cri-shim's controller has not confirmed in time that no other pod has run in between"), nil
-	case own == nil && leaving != nil:
+	case leaving != nil && (own == nil || own.Spec.Move.PodCreated.Before(&leaving.CreationTimestamp)):
 		return stillSaving(leaving.Name), nil
 	case own == nil:
 		return noMove, nil
 	}
 	answer := judgeClaim(own, pod, claimant, time.Now())
+	answer.CheckpointName = own.Name
 	if answer.Verdict != agentapi.Granted || own.Status.Claim == claimant {
 		return answer, nil
 	}
@@ -85,19 +87,27 @@ func (m *mover) findLeaving(ctx context.Context, pod *corev1.Pod, slot kube.Slot
 	return &list.Items[i], nil
 }
 
-// findOwn returns the newest move whose successor is the pod, and whether there is one whose successor it may turn out to be.
-func findOwn(objects []v1alpha1.Checkpoint, pod *corev1.Pod) (own *v1alpha1.Checkpoint, isUnbound bool) {
-	for _, c := range objects {
-		switch {
-		case c.Spec.Move == nil, c.Spec.Move.PodUID == string(pod.UID), pod.CreationTimestamp.Before(&c.Spec.Move.PodCreated):
-		case c.Status.Successor == nil:
-			isUnbound = true
-		case c.Status.Successor.PodUID != string(pod.UID):
-		case own == nil || own.Spec.Move.PodCreated.Before(&c.Spec.Move.PodCreated):
-			own = &c
-		}
+// findOwn returns the move that is for the pod. Failing that, it returns one that may yet be, or else the newest void one.
+func findOwn(objects []v1alpha1.Checkpoint, pod *corev1.Pod) *v1alpha1.Checkpoint {
+	earlier := slices.DeleteFunc(objects, func(c v1alpha1.Checkpoint) bool {
+		move := c.Spec.Move
+		return move == nil || move.PodUID == string(pod.UID) || pod.CreationTimestamp.Before(&move.PodCreated)
+	})
+	if len(earlier) == 0 {
+		return nil
 	}
-	return own, isUnbound
+	rank := func(c v1alpha1.Checkpoint) int {
+		switch {
+		case c.WhyVoid() != "":
+			return 0
+		case !c.IsFor(string(pod.UID)):
+			return 1
+		}
+		return 2
+	}
+	return new(slices.MaxFunc(earlier, func(a, b v1alpha1.Checkpoint) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.Spec.Move.PodCreated.Compare(b.Spec.Move.PodCreated.Time))
+	}))
 }
 
 func judgeClaim(c *v1alpha1.Checkpoint, pod *corev1.Pod, claimant string, now time.Time) agentapi.Answer {
@@ -111,10 +121,10 @@ func judgeClaim(c *v1alpha1.Checkpoint, pod *corev1.Pod, claimant string, now ti
 		return denied(fmt.Sprintf("node %s has not said that it has saved pod %s", move.Node, move.PodName))
 	case c.Status.Outcome == nil:
 		return stillSaving(move.PodName)
-	case c.Status.Claim != "" && c.Status.Claim != claimant:
-		return denied("an earlier sandbox of this pod has claimed the checkpoint, and may have run")
+	case c.Status.Claim != claimant && (c.Status.Claim != "" || kube.HasRun(pod)):
+		return denied("an earlier sandbox of this pod may have run")
 	}
-	return agentapi.Answer{Verdict: agentapi.Granted, CheckpointName: c.Name, CheckpointID: c.Status.Outcome.ID}
+	return agentapi.Answer{Verdict: agentapi.Granted, CheckpointID: c.Status.Outcome.ID}
 }
 
 func stillSaving(pod string) agentapi.Answer {

@@ -57,19 +57,35 @@ func (m *mover) begin(ctx context.Context, subject agentapi.Subject) (agentapi.A
 		return denied("its grace period was over before its node could begin, and a successor may have run since"), nil
 	}
 
-	_, err = m.api.Checkpoints(pod.Namespace).Create(ctx, moveObject(pod, slot, resourceVersion), metav1.CreateOptions{})
+	isOurs, err := m.createOnce(ctx, moveObject(pod, slot, resourceVersion))
 	switch {
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return noMove, nil
 	case kube.IsRefusal(err):
 		return denied(fmt.Sprintf("the API server refuses its Checkpoint: %.500s", err)), nil
-	case err != nil && !apierrors.IsAlreadyExists(err):
+	case err != nil:
 		return answer, err
+	case !isOurs:
+		return denied("it still has the Checkpoint of an earlier save"), nil
 	}
 	for _, c := range lastingContainers(pod) {
 		answer.Containers = append(answer.Containers, c.Name)
 	}
 	return answer, nil
+}
+
+// createOnce also accepts the object of an earlier try whose answer was lost.
+func (m *mover) createOnce(ctx context.Context, object *v1alpha1.Checkpoint) (isOurs bool, _ error) {
+	client := m.api.Checkpoints(object.Namespace)
+	_, err := client.Create(ctx, object, metav1.CreateOptions{})
+	if !apierrors.IsAlreadyExists(err) {
+		return err == nil, err
+	}
+	found, err := client.Get(ctx, object.Name, metav1.GetOptions{})
+	if err != nil {
+		return false, err
+	}
+	return found.Spec.Move != nil && found.Spec.Move.Node == m.node && found.Status.Outcome == nil && found.WhyVoid() == "", nil
 }
 
 // isEvicted holds for the Eviction API, the scheduler's preemption and a NoExecute taint.
@@ -119,6 +135,7 @@ func moveObject(pod *corev1.Pod, slot kube.Slot, resourceVersion string) *v1alph
 			Revision:        pod.Labels[appsv1.StatefulSetRevisionLabel],
 			Selector:        slot.Selector,
 			ResourceVersion: resourceVersion,
+			Began:           metav1.Now(),
 			Deadline:        metav1.NewTime(deadlineOf(pod)),
 		}},
 	}

@@ -91,12 +91,17 @@ func obstacleIn(pod *corev1.Pod) string {
 			return fmt.Sprintf("kubelet runs the preStop hook of container %q first, so the pod would be saved in the middle of shutting down; remove the hook, or let it only sleep", c.Name)
 		}
 	}
-	hasSidecarStarted := false
+	var sidecars []corev1.Container
 	for _, c := range pod.Spec.InitContainers {
-		if hasSidecarStarted && !isSidecar(c) && writesToEmptyDir(pod, c) {
-			return fmt.Sprintf("init container %q would run again after a sidecar has resumed, and could write over its emptyDirs; put it before the sidecars", c.Name)
+		if isSidecar(c) {
+			sidecars = append(sidecars, c)
+			continue
 		}
-		hasSidecarStarted = hasSidecarStarted || isSidecar(c)
+		for _, mount := range c.VolumeMounts {
+			if !mount.ReadOnly && len(sidecars) > 0 && isInUseBy(sidecars, pod, mount.Name) {
+				return fmt.Sprintf("init container %q would run again after a sidecar has resumed, and could write over volume %q; put it before the sidecars", c.Name, mount.Name)
+			}
+		}
 	}
 	return ""
 }
@@ -107,8 +112,13 @@ func onlySleeps(hook *corev1.LifecycleHandler) bool {
 	return hook.Sleep != nil || hook.Exec != nil && sleepCommand.MatchString(strings.TrimSpace(strings.Join(hook.Exec.Command, " ")))
 }
 
-func writesToEmptyDir(pod *corev1.Pod, c corev1.Container) bool {
-	return slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool {
-		return !mount.ReadOnly && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.EmptyDir != nil })
+// isInUseBy reports whether a volume has been restored or checked once the sidecars have resumed.
+func isInUseBy(sidecars []corev1.Container, pod *corev1.Pod, name string) bool {
+	isMounted := slices.ContainsFunc(sidecars, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.Name == name })
+	})
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		isReadOnly := v.ConfigMap != nil || v.Secret != nil || v.Projected != nil || v.DownwardAPI != nil
+		return v.Name == name && (v.EmptyDir != nil || isMounted && !isReadOnly)
 	})
 }

@@ -56,6 +56,8 @@ func TestObstaclesToAMove(t *testing.T) {
 	const (
 		sidecar = "{name: proxy, restartPolicy: Always}"
 		writer  = "{name: setup, volumeMounts: [{name: work, mountPath: /w}]}"
+		reader  = "{name: backup, restartPolicy: Always, volumeMounts: [{name: work, mountPath: /w}]}"
+		claims  = "volumes: [{name: work, persistentVolumeClaim: {claimName: c}}], "
 		volumes = "volumes: [{name: work, emptyDir: {}}], "
 	)
 	preStop := func(hook string) string { return "containers: [{name: app, lifecycle: {preStop: " + hook + "}}]" }
@@ -67,6 +69,8 @@ func TestObstaclesToAMove(t *testing.T) {
 		preStop("{httpGet: {port: 80}}"):                                 "preStop hook",
 		volumes + "initContainers: [" + writer + ", " + sidecar + "]":    "^$",
 		volumes + "initContainers: [" + sidecar + ", " + writer + "]":    `init container "setup"`,
+		claims + "initContainers: [" + sidecar + ", " + writer + "]":     "^$",
+		claims + "initContainers: [" + reader + ", " + writer + "]":      `write over volume "work"`,
 	} {
 		require.Regexp(t, want, obstacleIn(parse[corev1.Pod](t, "spec: {"+spec+"}")), spec)
 	}
@@ -84,33 +88,36 @@ func TestAClaimIsGrantedToOneSandbox(t *testing.T) {
 		return parse[v1alpha1.Checkpoint](t, "{"+savedMove+", status: {"+status+"}}")
 	}
 	for status, want := range map[string]agentapi.Verdict{
-		"":                                  agentapi.StillSaving,
-		"outcome: {id: x}":                  agentapi.Granted,
-		"outcome: {id: x}, claim: mine":     agentapi.Granted,
-		"outcome: {id: x}, claim: another":  agentapi.Denied,
-		"outcome: {id: x}, void: some time": agentapi.Denied,
-		"outcome: {failure: it ran on}":     agentapi.Denied,
+		"":                                     agentapi.StillSaving,
+		"outcome: {id: x}":                     agentapi.Granted,
+		"outcome: {id: x}, claim: mine":        agentapi.Granted,
+		"outcome: {id: x}, claim: another":     agentapi.Denied,
+		"outcome: {id: x}, void: some time":    agentapi.Denied,
+		"outcome: {id: x, failure: it ran on}": agentapi.Denied,
 	} {
 		require.Equal(t, want, judgeClaim(move(status), pod, "mine", now).Verdict, status)
 	}
 	require.Contains(t, judgeClaim(move(""), pod, "mine", now.Add(outcomeDelay+time.Second)).Reason, "node a has not said")
+	ranCold := pod.DeepCopy()
+	ranCold.Status = *parse[corev1.PodStatus](t, "containerStatuses: [{lastState: {terminated: {startedAt: '2030-01-01T00:10:01Z'}}}]")
+	require.Contains(t, judgeClaim(move("outcome: {id: x}"), ranCold, "mine", now).Reason, "may have run")
 	pod.Labels[appsv1.StatefulSetRevisionLabel] = "r2"
 	require.Contains(t, judgeClaim(move("outcome: {id: x}"), pod, "mine", now).Reason, "template has changed")
 }
 
-func TestAPodFindsOnlyTheMoveThatIsBoundToIt(t *testing.T) {
+func TestAPodPrefersTheMoveThatIsForIt(t *testing.T) {
 	pod := parse[corev1.Pod](t, successorPod)
 	move := func(name, podCreated, successor string) v1alpha1.Checkpoint {
-		return *parse[v1alpha1.Checkpoint](t, "{metadata: {name: "+name+"}, spec: {move: {podCreated: '2030-01-01T00:"+podCreated+":00Z'}}, status: {successor: "+successor+"}}")
+		return *parse[v1alpha1.Checkpoint](t, "{metadata: {name: "+name+"}, spec: {move: {podCreated: '2030-01-01T00:"+podCreated+":00Z'}}, status: {successors: ["+successor+"]}}")
 	}
 	older, newer := move("older", "01", "{podUID: new}"), move("newer", "02", "{podUID: new}")
-	anothers, later := move("anothers", "03", "{podUID: between}"), move("later", "11", "null")
+	anothers, later := move("anothers", "03", "{podUID: between}"), move("later", "11", "")
 
-	own, isUnbound := findOwn([]v1alpha1.Checkpoint{newer, older, anothers, later}, pod)
-	require.Equal(t, "newer", own.Name)
-	require.False(t, isUnbound)
-	own, _ = findOwn([]v1alpha1.Checkpoint{anothers}, pod)
-	require.Nil(t, own)
-	_, isUnbound = findOwn([]v1alpha1.Checkpoint{older, move("unbound", "04", "null")}, pod)
-	require.True(t, isUnbound)
+	void := move("void", "05", "{podUID: new}")
+	void.Status.Void = "some pod has run"
+
+	require.Equal(t, "newer", findOwn([]v1alpha1.Checkpoint{newer, older, anothers, void, later}, pod).Name)
+	require.Equal(t, "anothers", findOwn([]v1alpha1.Checkpoint{anothers, void}, pod).Name)
+	require.Equal(t, "void", findOwn([]v1alpha1.Checkpoint{later, void}, pod).Name)
+	require.Nil(t, findOwn([]v1alpha1.Checkpoint{later}, pod))
 }

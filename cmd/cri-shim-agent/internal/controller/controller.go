@@ -55,15 +55,7 @@ func withoutManagedFields(c *v1alpha1.Checkpoint) *v1alpha1.Checkpoint {
 
 func reconcile(ctx context.Context, api *kube.Client, cached *v1alpha1.Checkpoint, nodes sets.Set[string]) error {
 	client := api.Checkpoints(cached.Namespace)
-	isOver := isSpent(cached, time.Now())
-	if cached.Spec.Move != nil {
-		var err error
-		isOver, err = isMoveOver(ctx, api, cached)
-		if err != nil {
-			return err
-		}
-	}
-	if isOver {
+	if isSpent(cached, time.Now()) || hasMoveExpired(cached, time.Now()) {
 		return client.Delete(ctx, cached.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &cached.UID, ResourceVersion: &cached.ResourceVersion}})
 	}
 	c := cached.DeepCopy()

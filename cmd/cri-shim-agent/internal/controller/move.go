@@ -1,50 +1,99 @@
 package controller
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/kube"
 	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/v1alpha1"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
 )
 
-// moveLifetime is how long a saved pod waits for a successor to start.
-const moveLifetime = 24 * time.Hour
+const (
+	// moveLifetime is how long a saved pod waits for a successor to be given a node.
+	moveLifetime  = 24 * time.Hour
+	maxSuccessors = 16
+)
 
-// isMoveOver reports whether nobody will resume from the checkpoint any more. Its safety does not depend on this.
-func isMoveOver(ctx context.Context, api *kube.Client, c *v1alpha1.Checkpoint) (bool, error) {
-	if time.Since(c.CreationTimestamp.Time) > moveLifetime {
-		return true, nil
+func hasMoveExpired(c *v1alpha1.Checkpoint, now time.Time) bool {
+	return c.Spec.Move != nil && len(c.Status.Successors) == 0 && now.Sub(c.CreationTimestamp.Time) > moveLifetime
+}
+
+// isSourceOf reports whether all that an agent has written about the pod is true.
+func isSourceOf(c *v1alpha1.Checkpoint, pod *corev1.Pod) bool {
+	move := c.Spec.Move
+	return string(pod.UID) == move.PodUID && c.Name == agentapi.MoveCheckpointName(move.PodUID) &&
+		pod.Spec.NodeName == move.Node && pod.CreationTimestamp.Equal(&move.PodCreated) &&
+		isInSlot(c, pod) && kube.SlotOf(pod).Selector == move.Selector && pod.Labels[appsv1.StatefulSetRevisionLabel] == move.Revision
+}
+
+// follow applies the next state of a pod to a move's status. It reports whether the move is over, because the slot has a newer state.
+func follow(c *v1alpha1.Checkpoint, pod *corev1.Pod, isDeleted bool) (isOver bool) {
+	status := &c.Status
+	uid := string(pod.UID)
+	if uid == c.Spec.Move.PodUID {
+		// kubelet starts the pod again after a reboot, unless it could report its end before.
+		return kube.LastStart(kube.ContainerStatuses(pod)...).After(c.Spec.Move.Began.Time)
 	}
-	successor := c.Status.Successor
-	if successor == nil {
-		return false, nil
+	isThisPod := func(s v1alpha1.Successor) bool { return s.PodUID == uid }
+	if !slices.ContainsFunc(status.Successors, isThisPod) {
+		if !hasTakenThePlace(c, pod) {
+			return false
+		}
+		status.Successors = append(status.Successors, v1alpha1.Successor{PodName: pod.Name, PodUID: uid, Node: pod.Spec.NodeName})
 	}
-	pod, err := api.Pods(c.Namespace).Get(ctx, successor.PodName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return true, nil
+	if hasStarted(pod) || len(status.Successors) > maxSuccessors {
+		return true
 	}
-	if err != nil {
-		return false, err
+
+	hasClaimed := c.IsFor(uid) && status.Claim != ""
+	isEndKnown := hasKubeletEnded(pod)
+	isGone := isEndKnown || isDeleted
+	ranCold := kube.HasRun(pod) && !hasClaimed
+	mayHaveRun := isGone && (hasClaimed || !isEndKnown)
+	if status.Void == "" && (ranCold || mayHaveRun) {
+		status.Void = fmt.Sprintf("an earlier successor on node %s may have run", pod.Spec.NodeName)
 	}
-	return string(pod.UID) != successor.PodUID || kube.HasEnded(pod) || hasStarted(pod), nil
+	if isGone {
+		status.Successors = slices.DeleteFunc(status.Successors, isThisPod)
+	}
+	return false
+}
+
+func isInSlot(c *v1alpha1.Checkpoint, pod *corev1.Pod) bool {
+	id := kube.SlotOf(pod).ID
+	return id != "" && id == c.Labels[v1alpha1.SlotLabel]
+}
+
+// hasTakenThePlace reports whether a pod came after the saved one and was given a node. Creation times are in whole seconds.
+func hasTakenThePlace(c *v1alpha1.Checkpoint, pod *corev1.Pod) bool {
+	move := c.Spec.Move
+	if !isInSlot(c, pod) || pod.Spec.NodeName == "" {
+		return false
+	}
+	if pod.CreationTimestamp.Equal(&move.PodCreated) {
+		return pod.DeletionTimestamp == nil && !kube.HasEnded(pod)
+	}
+	return move.PodCreated.Before(&pod.CreationTimestamp)
 }
 
 // hasStarted reports whether every container has run. One whose start has failed may be restored at kubelet's next try.
 func hasStarted(pod *corev1.Pod) bool {
-	hasRun := func(state corev1.ContainerState) bool {
-		return state.Running != nil || state.Terminated != nil && state.Terminated.Reason != "StartError"
-	}
 	statuses := pod.Status.ContainerStatuses
-	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
-		return !hasRun(s.State) && !hasRun(s.LastTerminationState)
-	})
+	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return kube.LastStart(s).IsZero() })
+}
+
+// hasKubeletEnded reports whether the status is kubelet's last word: it has rejected the pod, or marked a container as terminated.
+// The control plane, which fails the pods of a node that is lost, does neither.
+func hasKubeletEnded(pod *corev1.Pod) bool {
+	statuses := kube.ContainerStatuses(pod)
+	isRejected := len(statuses) == 0 && pod.Status.Reason != ""
+	hasTerminated := slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil })
+	return kube.HasEnded(pod) && (isRejected || hasTerminated)
 }
 
 // summarizeMove follows summarizeCopies.

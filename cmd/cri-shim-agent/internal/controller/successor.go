@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -25,7 +26,10 @@ const (
 	watchTimeoutSeconds = 90
 )
 
-// searches find the successor of each move.
+// errMoveOver ends a search.
+var errMoveOver = errors.New("the move is over")
+
+// searches follow the slot of each move.
 //
 // A pod whose agent was away can start cold without a word. If a later one then resumed, the state would go back. So the
 // successor is read from the API server's own history of the pods, without a gap, which no cache would guarantee.
@@ -35,11 +39,11 @@ type searches struct {
 	cancels map[types.UID]context.CancelFunc
 }
 
-// update runs a search for just the moves that have no successor yet.
+// update runs a search for each move.
 func (s *searches) update(ctx context.Context, checkpoints []*v1alpha1.Checkpoint) {
 	wanted := map[types.UID]*v1alpha1.Checkpoint{}
 	for _, c := range checkpoints {
-		if c.Spec.Move != nil && c.Status.Successor == nil {
+		if c.Spec.Move != nil {
 			wanted[c.UID] = c
 		}
 	}
@@ -65,14 +69,20 @@ type search struct {
 }
 
 func (s *search) run(ctx context.Context) {
-	for ctx.Err() == nil && s.object.Status.Successor == nil {
+	for ctx.Err() == nil {
 		step := s.watchPods
 		if s.object.Status.SearchedUpTo == "" {
 			step = s.listPods
 		}
 		err := step(ctx)
 		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
-			err = s.void(ctx, "cri-shim's controller was away, and the API server no longer knows whether another pod has run in between")
+			err = s.startAnew(ctx)
+		}
+		if errors.Is(err, errMoveOver) {
+			err = s.api.Checkpoints(s.object.Namespace).Delete(ctx, s.object.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &s.object.UID}})
+			if err == nil || apierrors.IsNotFound(err) {
+				return
+			}
 		}
 		if err != nil && ctx.Err() == nil {
 			slog.Warn("could not look for a pod's successor; retrying", "namespace", s.object.Namespace, "pod", s.object.Spec.Move.PodName, "error", err)
@@ -81,11 +91,12 @@ func (s *search) run(ctx context.Context) {
 	}
 }
 
-// void starts the search anew. The next pod is still told why it starts cold.
-func (s *search) void(ctx context.Context, why string) error {
-	return s.record(ctx, func(status *v1alpha1.CheckpointStatus) {
-		status.Void = why
-		status.SearchedUpTo = ""
+// startAnew is for a gap in the history. The object stays, so that the next pod is told why it starts cold.
+func (s *search) startAnew(ctx context.Context) error {
+	return s.record(ctx, "", func(c *v1alpha1.Checkpoint) bool {
+		c.Status.Void = "cri-shim's controller was away, and the API server no longer knows whether another pod has run in between"
+		c.Status.Successors = nil
+		return false
 	})
 }
 
@@ -102,19 +113,14 @@ func (s *search) listPods(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	hasSource := slices.ContainsFunc(list.Items, func(pod corev1.Pod) bool {
-		return string(pod.UID) == move.PodUID && pod.Spec.NodeName == move.Node && isInSlot(s.object, &pod)
-	})
-	if !hasSource && !isVoid {
-		return s.void(ctx, "node "+move.Node+" did not have the pod that it says it has saved")
+	if !isVoid && !slices.ContainsFunc(list.Items, func(pod corev1.Pod) bool { return isSourceOf(s.object, &pod) }) {
+		slog.Warn("deleting a move of a pod that its node did not have", "namespace", s.object.Namespace, "pod", move.PodName, "node", move.Node)
+		return errMoveOver
 	}
 	slices.SortFunc(list.Items, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	for _, pod := range list.Items {
-		if mayHaveRunAfter(s.object, &pod) {
-			return s.bind(ctx, &pod)
-		}
-	}
-	return s.noteProgress(ctx, list.ResourceVersion)
+	return s.record(ctx, list.ResourceVersion, func(c *v1alpha1.Checkpoint) bool {
+		return slices.ContainsFunc(list.Items, func(pod corev1.Pod) bool { return follow(c, &pod, false) })
+	})
 }
 
 func (s *search) watchPods(ctx context.Context) error {
@@ -132,64 +138,42 @@ func (s *search) watchPods(ctx context.Context) error {
 	defer watcher.Stop()
 	for event := range watcher.ResultChan() {
 		pod, isPod := event.Object.(*corev1.Pod)
-		switch {
-		case !isPod:
+		if !isPod {
 			return apierrors.FromObject(event.Object)
-		case event.Type == watch.Bookmark:
-			if err := s.noteProgress(ctx, pod.ResourceVersion); err != nil {
-				return err
-			}
-		case mayHaveRunAfter(s.object, pod):
-			return s.bind(ctx, pod)
+		}
+		// A bookmark is a pod of no slot. It lets a later controller go on from here.
+		err := s.record(ctx, pod.ResourceVersion, func(c *v1alpha1.Checkpoint) bool { return follow(c, pod, event.Type == watch.Deleted) })
+		if err != nil {
+			return err
 		}
 	}
 	kube.Sleep(ctx, passPause) // The API server may be down.
 	return nil
 }
 
-func isInSlot(c *v1alpha1.Checkpoint, pod *corev1.Pod) bool {
-	id := kube.SlotOf(pod).ID
-	return id != "" && id == c.Labels[v1alpha1.SlotLabel]
-}
-
-// mayHaveRunAfter reports whether a pod took the saved one's place and was given a node. Creation times are in whole seconds.
-func mayHaveRunAfter(c *v1alpha1.Checkpoint, pod *corev1.Pod) bool {
-	move := c.Spec.Move
-	if !isInSlot(c, pod) || string(pod.UID) == move.PodUID || pod.Spec.NodeName == "" {
-		return false
-	}
-	if pod.CreationTimestamp.Equal(&move.PodCreated) {
-		return pod.DeletionTimestamp == nil && !kube.HasEnded(pod)
-	}
-	return move.PodCreated.Before(&pod.CreationTimestamp)
-}
-
-func (s *search) bind(ctx context.Context, pod *corev1.Pod) error {
-	return s.record(ctx, func(status *v1alpha1.CheckpointStatus) {
-		status.Successor = &v1alpha1.Successor{PodName: pod.Name, PodUID: string(pod.UID), Node: pod.Spec.NodeName}
-	})
-}
-
-// noteProgress lets a later controller go on from here.
-func (s *search) noteProgress(ctx context.Context, resourceVersion string) error {
-	return s.record(ctx, func(status *v1alpha1.CheckpointStatus) { status.SearchedUpTo = resourceVersion })
-}
-
-// record changes nothing once there is a successor, which another controller may have found.
-func (s *search) record(ctx context.Context, change func(*v1alpha1.CheckpointStatus)) error {
+// record applies a change to the live object, whose claim may be new. change reports whether the move is over.
+func (s *search) record(ctx context.Context, upTo string, change func(*v1alpha1.Checkpoint) bool) error {
 	client := s.api.Checkpoints(s.object.Namespace)
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		live, err := client.Get(ctx, s.object.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return errMoveOver
+		}
 		if err != nil {
 			return err
 		}
 		if live.UID != s.object.UID {
 			return context.Canceled // update is about to end this search.
 		}
-		if live.Status.Successor == nil {
-			change(&live.Status)
-			live, err = client.UpdateStatus(ctx, live, metav1.UpdateOptions{})
+		if live.Status.SearchedUpTo != s.object.Status.SearchedUpTo {
+			s.object = live
+			return errors.New("another controller has got further")
 		}
+		if change(live) {
+			return errMoveOver
+		}
+		live.Status.SearchedUpTo = upTo
+		live, err = client.UpdateStatus(ctx, live, metav1.UpdateOptions{})
 		if err == nil {
 			s.object = live
 		}

@@ -3,6 +3,8 @@ package kube
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -58,3 +60,30 @@ func SlotOf(pod *corev1.Pod) Slot {
 func HasEnded(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
+
+// LastStart returns when one of the containers last began to run, or zero. A start that failed does not count.
+func LastStart(statuses ...corev1.ContainerStatus) (last time.Time) {
+	for _, status := range statuses {
+		for _, state := range []corev1.ContainerState{status.State, status.LastTerminationState} {
+			var started time.Time
+			if state.Running != nil {
+				started = state.Running.StartedAt.Time
+			}
+			if state.Terminated != nil && state.Terminated.Reason != "StartError" {
+				started = state.Terminated.StartedAt.Time
+			}
+			if started.After(last) {
+				last = started
+			}
+		}
+	}
+	return last
+}
+
+// ContainerStatuses includes those of the init containers.
+func ContainerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+}
+
+// HasRun reports whether kubelet has said that any of a pod's containers has run.
+func HasRun(pod *corev1.Pod) bool { return !LastStart(ContainerStatuses(pod)...).IsZero() }

@@ -104,9 +104,11 @@ type CheckpointStatus struct {
 
 	// Outcome is that of a move, and is written by the node that saves the pod.
 	Outcome *Outcome `json:"outcome,omitempty"`
-	// Successor is the one pod that may claim a move.
-	Successor *Successor `json:"successor,omitempty"`
-	// SearchedUpTo is the resource version up to which there was no successor.
+	// Successors have been given a node in the saved pod's place, and have not ended. Only the first may claim a move.
+	//
+	// +kubebuilder:validation:MaxItems=16
+	Successors []Successor `json:"successors,omitempty"`
+	// SearchedUpTo is the resource version of the pods up to which Successors and Void hold.
 	SearchedUpTo string `json:"searchedUpTo,omitempty"`
 	// Void says why the successor must not resume.
 	Void string `json:"void,omitempty"`

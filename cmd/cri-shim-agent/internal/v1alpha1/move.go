@@ -30,25 +30,27 @@ type Move struct {
 	//
 	// +kubebuilder:validation:MaxLength=64
 	ResourceVersion string `json:"resourceVersion"`
+	// Began is by the node's clock, as are the start times of the pod's containers.
+	Began metav1.Time `json:"began"`
 	// Deadline is the end of the pod's grace period.
 	Deadline metav1.Time `json:"deadline"`
 }
 
-// Outcome is what became of the saving. It has one of its fields.
+// Outcome is what became of the saving.
 //
 // +kubebuilder:validation:XValidation:rule="self == oldSelf",message="outcome cannot be changed"
 type Outcome struct {
-	// ID is that of the checkpoint. The registry has it, and the pod was killed without having run again.
+	// ID is that of the checkpoint, if the registry may have it.
 	//
 	// +kubebuilder:validation:MaxLength=128
 	ID string `json:"id,omitempty"`
+	// Failure is empty only if the registry has it, and the pod was killed without having run again.
+	//
 	// +kubebuilder:validation:MaxLength=2000
 	Failure string `json:"failure,omitempty"`
 }
 
-// Successor is the first pod that was given a node in the saved pod's place. No other may resume.
-//
-// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="successor cannot be changed"
+// Successor is a pod that was given a node in the saved pod's place.
 type Successor struct {
 	// +kubebuilder:validation:MaxLength=253
 	PodName string `json:"podName"`
@@ -60,8 +62,13 @@ type Successor struct {
 
 // WhyVoid says why nobody may resume from the checkpoint of a move. It is empty if somebody may, or may yet.
 func (c *Checkpoint) WhyVoid() string {
-	if outcome := c.Status.Outcome; outcome != nil && outcome.ID == "" {
+	if outcome := c.Status.Outcome; outcome != nil && outcome.Failure != "" {
 		return "pod " + c.Spec.Move.PodName + " was not saved: " + outcome.Failure
 	}
 	return c.Status.Void
+}
+
+// IsFor reports whether the pod with this UID is the one that may claim a move.
+func (c *Checkpoint) IsFor(podUID string) bool {
+	return len(c.Status.Successors) > 0 && c.Status.Successors[0].PodUID == podUID
 }

@@ -112,10 +112,10 @@ func (in *CheckpointStatus) DeepCopyInto(out *CheckpointStatus) {
 		*out = new(Outcome)
 		**out = **in
 	}
-	if in.Successor != nil {
-		in, out := &in.Successor, &out.Successor
-		*out = new(Successor)
-		**out = **in
+	if in.Successors != nil {
+		in, out := &in.Successors, &out.Successors
+		*out = make([]Successor, len(*in))
+		copy(*out, *in)
 	}
 	if in.Conditions != nil {
 		in, out := &in.Conditions, &out.Conditions
@@ -159,6 +159,7 @@ func (in *Copy) DeepCopy() *Copy {
 func (in *Move) DeepCopyInto(out *Move) {
 	*out = *in
 	in.PodCreated.DeepCopyInto(&out.PodCreated)
+	in.Began.DeepCopyInto(&out.Began)
 	in.Deadline.DeepCopyInto(&out.Deadline)
 }
 
