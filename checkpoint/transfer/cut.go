@@ -26,8 +26,8 @@ type cutter struct {
 	checkpoint *format.Checkpoint
 	pieceBytes int
 	progress   *Progress
-	// emit takes over a piece's bytes.
-	emit func(number int, plain []byte) error
+	// emit takes over a piece's bytes, and returns a buffer for the next one, or nil.
+	emit func(number int, plain []byte) ([]byte, error)
 
 	// places has those of each piece. The last is for pending, which has not been emitted.
 	places  [][]place
@@ -46,7 +46,7 @@ type cutter struct {
 type sentBlock struct{ file, block, piece, from uint32 }
 
 // newCutter takes the size of the checkpoint, or an estimate.
-func newCutter(size int64, progress *Progress, emit func(int, []byte) error) *cutter {
+func newCutter(size int64, progress *Progress, emit func(int, []byte) ([]byte, error)) *cutter {
 	c := &cutter{progress: progress, emit: emit, places: [][]place{nil}, seed: maphash.MakeSeed(), open: map[int]*os.File{}}
 	c.pieceBytes = minPieceBytes
 	for c.pieceBytes < maxPieceBytes && size/int64(c.pieceBytes) > usualPieces {
@@ -126,10 +126,7 @@ func (c *cutter) addBlocks(file int, offset int64, data []byte) error {
 			continue
 		}
 		c.addPlace(len(c.places)-1, to)
-		if c.pending == nil {
-			c.pending = make([]byte, 0, c.pieceBytes)
-		}
-		c.pending = append(c.pending, block...)
+		c.pending = append(slices.Grow(c.pending, c.pieceBytes-len(c.pending)), block...)
 	}
 	return nil
 }
@@ -171,12 +168,12 @@ func (c *cutter) addPlace(piece int, to place) (added int) {
 }
 
 // flush ends the piece that is being filled.
-func (c *cutter) flush() error {
+func (c *cutter) flush() (err error) {
 	if len(c.pending) == 0 {
 		return nil
 	}
-	number, plain := len(c.places)-1, c.pending
+	number := len(c.places) - 1
 	c.places = append(c.places, nil)
-	c.pending = nil
-	return c.emit(number, plain)
+	c.pending, err = c.emit(number, c.pending)
+	return err
 }

@@ -85,8 +85,8 @@ func (x *index) crypt(number int, data []byte) error {
 }
 
 // seal returns what is stored for a piece. It may overwrite plain.
-func (x *index) seal(number int, plain []byte) (stored []byte, _ error) {
-	stored = encoder().EncodeAll(plain, make([]byte, 0, len(plain)+len(plain)/100))
+func (x *index) seal(number int, plain, buffer []byte) (stored []byte, _ error) {
+	stored = encoder().EncodeAll(plain, buffer[:0])
 	if len(stored) >= len(plain) {
 		stored = plain
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"hash"
+	"slices"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -22,15 +23,18 @@ type upload struct {
 	partBytes int64
 	index     *index
 	parts     []ocispec.Descriptor
+	// Buffers and files are used again, since the kernel's work for each new page would be a third of a push.
+	spareBuffers chan []byte
+	spareFiles   chan partFile
 }
 
 // sealing is a piece that is complete once done is closed.
 type sealing struct {
-	done      chan struct{}
-	plainSize int
-	stored    []byte
-	sum       [32]byte
-	err       error
+	done chan struct{}
+	// stored lies in one of the two buffers.
+	plain, compressed, stored []byte
+	sum                       [32]byte
+	err                       error
 }
 
 // openPart is a part that is being written.
@@ -43,7 +47,14 @@ type openPart struct {
 func newUpload(r *registry, tempDir string, partBytes int64) *upload {
 	key := make([]byte, 32)
 	_, _ = rand.Read(key) // It never fails.
-	return &upload{registry: r, tempDir: tempDir, partBytes: partBytes, index: &index{Key: key}}
+	return &upload{
+		registry:     r,
+		tempDir:      tempDir,
+		partBytes:    partBytes,
+		index:        &index{Key: key},
+		spareBuffers: make(chan []byte, 2*(maxWorkers+2)),
+		spareFiles:   make(chan partFile, 2),
+	}
 }
 
 // run sends what fill gives the cutter.
@@ -52,8 +63,12 @@ func (u *upload) run(ctx context.Context, size int64, progress *Progress, fill f
 	pieces := make(chan *sealing, maxWorkers)
 	// Unbuffered, so that there are at most two parts on the disk.
 	parts := make(chan *openPart)
-	c := newCutter(size, progress, func(number int, plain []byte) error { return send(ctx, pieces, u.beginSealing(number, plain)) })
+	c := newCutter(size, progress, func(number int, plain []byte) ([]byte, error) {
+		err := send(ctx, pieces, u.beginSealing(number, plain))
+		return u.takeBuffer(), err
+	})
 	defer c.close()
+	defer u.removeSpareFiles()
 	group.Go(fault.Contain(func() error {
 		defer close(pieces)
 		if err := fill(ctx, c); err != nil {
@@ -84,12 +99,45 @@ func send[T any](ctx context.Context, to chan<- T, value T) error {
 	}
 }
 
+// takeBuffer returns nil if none is spare.
+func (u *upload) takeBuffer() []byte {
+	select {
+	case buffer := <-u.spareBuffers:
+		return buffer[:0]
+	default:
+		return nil
+	}
+}
+
+func (u *upload) keepBuffer(buffer []byte) {
+	select {
+	case u.spareBuffers <- buffer:
+	default:
+	}
+}
+
+func (u *upload) takeFile() (partFile, error) {
+	select {
+	case file := <-u.spareFiles:
+		return file, nil
+	default:
+		return newPartFile(u.tempDir)
+	}
+}
+
+func (u *upload) removeSpareFiles() {
+	close(u.spareFiles)
+	for file := range u.spareFiles {
+		file.remove()
+	}
+}
+
 func (u *upload) beginSealing(number int, plain []byte) *sealing {
-	s := &sealing{done: make(chan struct{}), plainSize: len(plain)}
+	s := &sealing{done: make(chan struct{}), plain: plain, compressed: slices.Grow(u.takeBuffer(), len(plain)+len(plain)/100)}
 	go func() {
 		defer close(s.done)
 		s.err = fault.Contain(func() (err error) {
-			s.stored, err = u.index.seal(number, plain)
+			s.stored, err = u.index.seal(number, plain, s.compressed)
 			s.sum = blake3.Sum256(s.stored)
 			return err
 		})()
@@ -123,19 +171,21 @@ func (u *upload) joinPieces(ctx context.Context, pieces <-chan *sealing, parts c
 			}
 		}
 		if part == nil {
-			file, err := newPartFile(u.tempDir)
+			file, err := u.takeFile()
 			if err != nil {
 				return err
 			}
 			part = &openPart{file: file, hash: sha256.New()}
 			count++
 		}
-		u.index.Pieces = append(u.index.Pieces, piece{Part: count - 1, Offset: part.size, Size: len(s.stored), PlainSize: s.plainSize, BLAKE3: s.sum[:]})
-		if _, err := part.file.Write(s.stored); err != nil {
+		u.index.Pieces = append(u.index.Pieces, piece{Part: count - 1, Offset: part.size, Size: len(s.stored), PlainSize: len(s.plain), BLAKE3: s.sum[:]})
+		if _, err := part.file.WriteAt(s.stored, part.size); err != nil {
 			return err
 		}
 		part.hash.Write(s.stored)
 		part.size += int64(len(s.stored))
+		u.keepBuffer(s.plain)
+		u.keepBuffer(s.compressed)
 	}
 	if part == nil {
 		return nil
@@ -149,10 +199,11 @@ func (u *upload) sendParts(ctx context.Context, parts <-chan *openPart) error {
 		err := withRetries(ctx, func(ctx context.Context) error {
 			return u.registry.writable.Push(ctx, described, part.file.content(part.size))
 		})
-		part.file.remove()
 		if err != nil {
+			part.file.remove()
 			return err
 		}
+		u.spareFiles <- part.file
 		u.parts = append(u.parts, described)
 		if len(u.parts) > maxParts {
 			return fmt.Errorf("it has more than %d parts", maxParts)
