@@ -119,7 +119,7 @@ func (p *pusher) upload(ctx context.Context, kind string, progress *Progress, fi
 		return nil, err
 	}
 	defer removeTempDir()
-	u := newUpload(p.registry, tempDir, partSize)
+	u := newUpload(p.registry, tempDir, partSize, 1)
 	err = u.run(ctx, p.lease.Size, progress, func(ctx context.Context, c *cutter) error {
 		c.setCheckpoint(p.checkpoint)
 		return fill(ctx, c, u.index)

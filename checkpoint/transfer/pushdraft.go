@@ -21,6 +21,8 @@ import (
 const (
 	// draftPartBytes is small, so that sending begins soon and little is left at the end.
 	draftPartBytes = 16 << 20
+	// draftSenders keep the link busy while the registry stores a part.
+	draftSenders   = 3
 	growthInterval = 5 * time.Millisecond
 	// firstProvisional is above any position in a manifest. A file has such a number until there is one.
 	firstProvisional = 1 << 24
@@ -67,7 +69,7 @@ func (r Remote) PushDraft(ctx context.Context, draft *store.Draft, estimatedByte
 		return nil, fmt.Errorf("reach the registry: %w", err)
 	}
 	partBytes := min(partSize, max(draftPartBytes, 4*estimatedBytes/maxParts))
-	tempDir, err := draft.MakeRoomForTemp(2 * partBytes)
+	tempDir, err := draft.MakeRoomForTemp((draftSenders + 1) * partBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +84,9 @@ func (r Remote) PushDraft(ctx context.Context, draft *store.Draft, estimatedByte
 	ctx, d.cancel = context.WithCancel(ctx)
 	go func() {
 		defer close(d.done)
-		err := fault.Contain(func() error { return d.run(ctx, newUpload(p.registry, tempDir, partBytes), estimatedBytes) })()
+		err := fault.Contain(func() error {
+			return d.run(ctx, newUpload(p.registry, tempDir, partBytes, draftSenders), estimatedBytes)
+		})()
 		if err != nil {
 			d.err = fmt.Errorf("push %s: %w", p.ref, err)
 			failed(d.err)

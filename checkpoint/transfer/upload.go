@@ -21,8 +21,10 @@ type upload struct {
 	registry  *registry
 	tempDir   string
 	partBytes int64
-	index     *index
-	parts     []ocispec.Descriptor
+	// senders is how many parts are sent at once. The disk has one more.
+	senders int
+	index   *index
+	parts   []ocispec.Descriptor
 	// Buffers and files are used again, since the kernel's work for each new page would be a third of a push.
 	spareBuffers chan []byte
 	spareFiles   chan partFile
@@ -44,16 +46,21 @@ type openPart struct {
 	size int64
 }
 
-func newUpload(r *registry, tempDir string, partBytes int64) *upload {
+func (p *openPart) describe() ocispec.Descriptor {
+	return ocispec.Descriptor{MediaType: partType, Digest: digest.NewDigest(digest.SHA256, p.hash), Size: p.size}
+}
+
+func newUpload(r *registry, tempDir string, partBytes int64, senders int) *upload {
 	key := make([]byte, 32)
 	_, _ = rand.Read(key) // It never fails.
 	return &upload{
 		registry:     r,
 		tempDir:      tempDir,
 		partBytes:    partBytes,
+		senders:      senders,
 		index:        &index{Key: key},
 		spareBuffers: make(chan []byte, 2*(maxWorkers+2)),
-		spareFiles:   make(chan partFile, 2),
+		spareFiles:   make(chan partFile, senders+1),
 	}
 }
 
@@ -61,7 +68,6 @@ func newUpload(r *registry, tempDir string, partBytes int64) *upload {
 func (u *upload) run(ctx context.Context, size int64, progress *Progress, fill func(context.Context, *cutter) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	pieces := make(chan *sealing, maxWorkers)
-	// Unbuffered, so that there are at most two parts on the disk.
 	parts := make(chan *openPart)
 	c := newCutter(size, progress, func(number int, plain []byte) ([]byte, error) {
 		err := send(ctx, pieces, u.beginSealing(number, plain))
@@ -80,7 +86,9 @@ func (u *upload) run(ctx context.Context, size int64, progress *Progress, fill f
 		defer close(parts)
 		return u.joinPieces(ctx, pieces, parts)
 	}))
-	group.Go(fault.Contain(func() error { return u.sendParts(ctx, parts) }))
+	for range u.senders {
+		group.Go(fault.Contain(func() error { return u.sendParts(ctx, parts) }))
+	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
@@ -153,13 +161,16 @@ func (u *upload) joinPieces(ctx context.Context, pieces <-chan *sealing, parts c
 		}
 	}()
 	handOver := func() error {
+		u.parts = append(u.parts, part.describe())
+		if len(u.parts) > maxParts {
+			return fmt.Errorf("it has more than %d parts", maxParts)
+		}
 		err := send(ctx, parts, part)
 		if err == nil {
 			part = nil
 		}
 		return err
 	}
-	count := 0
 	for s := range pieces {
 		<-s.done
 		if s.err != nil {
@@ -176,9 +187,8 @@ func (u *upload) joinPieces(ctx context.Context, pieces <-chan *sealing, parts c
 				return err
 			}
 			part = &openPart{file: file, hash: sha256.New()}
-			count++
 		}
-		u.index.Pieces = append(u.index.Pieces, piece{Part: count - 1, Offset: part.size, Size: len(s.stored), PlainSize: len(s.plain), BLAKE3: s.sum[:]})
+		u.index.Pieces = append(u.index.Pieces, piece{Part: len(u.parts), Offset: part.size, Size: len(s.stored), PlainSize: len(s.plain), BLAKE3: s.sum[:]})
 		if _, err := part.file.WriteAt(s.stored, part.size); err != nil {
 			return err
 		}
@@ -195,19 +205,14 @@ func (u *upload) joinPieces(ctx context.Context, pieces <-chan *sealing, parts c
 
 func (u *upload) sendParts(ctx context.Context, parts <-chan *openPart) error {
 	for part := range parts {
-		described := ocispec.Descriptor{MediaType: partType, Digest: digest.NewDigest(digest.SHA256, part.hash), Size: part.size}
 		err := withRetries(ctx, func(ctx context.Context) error {
-			return u.registry.writable.Push(ctx, described, part.file.content(part.size))
+			return u.registry.writable.Push(ctx, part.describe(), part.file.content(part.size))
 		})
 		if err != nil {
 			part.file.remove()
 			return err
 		}
 		u.spareFiles <- part.file
-		u.parts = append(u.parts, described)
-		if len(u.parts) > maxParts {
-			return fmt.Errorf("it has more than %d parts", maxParts)
-		}
 	}
 	return nil
 }

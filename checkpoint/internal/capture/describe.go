@@ -79,7 +79,9 @@ func (c *capture) checkImages(ctx context.Context, i int, ctr *container) (image
 	if err := ctr.repairs.CheckSize(); err != nil {
 		return images.Summary{}, fault.New(codes.ResourceExhausted, "%w; close some first", err)
 	}
-	ctr.generators, err = random.Find(ctx, set, ctr.notes)
+	if c.options.receiver == nil { // A pod that moves keeps its generators.
+		ctr.generators, err = random.Find(ctx, set, ctr.notes)
+	}
 	if err != nil {
 		return images.Summary{}, err
 	}
