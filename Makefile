@@ -64,7 +64,7 @@ RUN_E2E = set -e; for version in $(CONTAINERD); do \
 	$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
 
 .PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
-.PHONY: generate test-helm bench-agent build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
+.PHONY: generate test-helm test-migration bench-agent build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
 .PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
 
 build:
@@ -75,7 +75,7 @@ build-race:
 
 lint:
 	@$(TOOLS) golangci-lint python-lint javascript-lint
-	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,services,helm,cgroupv1,nosoftdirty ./...
+	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,services,helm,migration,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 	test/tools/lint-examples.sh
 	@$(TOOLS) ruby-lint
@@ -169,7 +169,7 @@ soak: isolate
 bench: bench-node bench-agent bench-guest
 
 bench-node: isolate
-	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages
+	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages docker-registry
 	@$(TOOLS) $(RUNTIMES)
 	CRI_SHIM_CHART='$(CURDIR)/bin/performance.svg' $(ON_NODE) -tags e2e,bench -run '^$$' -bench '$(RUN)' -benchtime 1x ./test/e2e
 
@@ -201,6 +201,11 @@ test-helm: isolate image
 	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry image-redis image-uvicorn
 	@$(STAGE_EXAMPLES) uvicorn
 	$(ON_NODE) -tags helm -parallel 6 -run '$(RUN)' ./test/helm
+
+test-migration: ARCHES = $(shell go env GOARCH)
+test-migration: isolate image
+	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry image-redis image-postgres image-not-root
+	$(ON_NODE) -tags helm,migration -run 'TestMigration/($(RUN))' -v ./test/helm
 
 test-services: isolate
 	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes $(EXAMPLE_TOOLS)

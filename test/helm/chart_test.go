@@ -35,6 +35,8 @@ func TestChart(t *testing.T) {
 		{"bad Checkpoints", badCheckpoints},
 		{"users' rights", usersRights},
 		{"an agent speaks only for its node", agentSpeaksOnlyForItsNode},
+		{"a drain moves pods back and forth", drainMovesPods},
+		{"only a pod with an equal successor is saved", onlyPodsWithASuccessorAreSaved},
 		{"pods start warm without the agent and the API server", warmWithoutAgentAndAPIServer},
 		{"a deletion reaches a node that was away", deletionReachesANodeThatWasAway},
 		{"upgrades and uninstall", upgradeAndUninstall},

@@ -79,14 +79,17 @@ func startCheckpointRegistry(t testing.TB) string {
 		auth: {htpasswd: {realm: test, path: %[1]s/users}}, http: {addr: %q}}`, dir, checkpointRegistry)
 	require.NoError(t, os.WriteFile(dir+"/users", []byte(users), 0o600))
 	require.NoError(t, os.WriteFile(dir+"/registry.yaml", []byte(config), 0o600))
-	registry := &node.Daemon{Name: "docker-registry", Command: []string{node.Tool("docker-registry", "docker-registry"), "serve", dir + "/registry.yaml"}}
+	registry = &node.Daemon{Name: "docker-registry", Command: []string{node.Tool("docker-registry", "docker-registry"), "serve", dir + "/registry.yaml"}}
 	require.NoError(t, registry.Launch())
 	t.Cleanup(func() { _ = registry.Stop(syscall.SIGKILL) })
 	registryDir = dir + "/blobs"
 	return "--set=settings.checkpoint-repository=http://" + checkpointRegistry + "/checkpoints,registry.loginSecret=login"
 }
 
-var registryDir string
+var (
+	registry    *node.Daemon
+	registryDir string
+)
 
 // registryTags lists the checkpoints that the registry has.
 func registryTags() (string, error) {

@@ -35,13 +35,17 @@ func usersRights(t *testing.T) {
 	}
 }
 
-func agentSpeaksOnlyForItsNode(t *testing.T) {
+// asAgentOfNodeA returns kubectl's flags for a dry run.
+func asAgentOfNodeA(t *testing.T) []string {
 	pod := kubectl(t, agents+" --field-selector spec.nodeName=a", field(".items[0].metadata.name"))
 	token := kubectl(t, "create token --namespace cri-shim cri-shim-agent --bound-object-kind Pod --bound-object-name "+pod)
 	// A user without the administrator's certificate.
 	kubectl(t, "config set-credentials agent-a --token "+token)
-	asAgent := []string{"--user", "agent-a", "--dry-run=server"}
+	return []string{"--user", "agent-a", "--dry-run=server"}
+}
 
+func agentSpeaksOnlyForItsNode(t *testing.T) {
+	asAgent := asAgentOfNodeA(t)
 	const status = "patch --namespace shop checkpoint/cache-v1 --subresource status --type merge --patch "
 	const owner = `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Node","name":"gone","uid":"1"}]}}`
 	for command, refusal := range map[string]string{

@@ -136,6 +136,11 @@ recipe_image-postgres() {
 	rm -rf "$1"/usr/lib/*/{libLLVM*,libz3*,perl*,libperl*} "$1"/usr/share/{perl*,i18n} "$1"/usr/lib/postgresql/17/lib/bitcode
 }
 
+# A library that tells a program which runs as root that it does not.
+recipe_image-not-root() {
+	echo 'int getuid(void) { return 1000; } int geteuid(void) { return 1000; }' | cc -shared -nostdlib -x c -o "$1/not-root.so" -
+}
+
 # The released commit, with which every later one must stay compatible. Only this line names it.
 recipe_release() {
 	local commit=d23425a80814d7dc8fb5761f58f4df512a11c93b repo

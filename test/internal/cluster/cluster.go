@@ -22,6 +22,9 @@ import (
 
 const stateDir = "/var/lib/cluster"
 
+// VolumesDir is the same directory for the caller and on every node, so a persistent volume in it can follow its pod.
+const VolumesDir = "/var/lib/volumes"
+
 // Cluster is the running cluster.
 type Cluster struct {
 	// Registry speaks plain HTTP at an address that the caller, nodes and pods all reach.

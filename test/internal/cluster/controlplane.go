@@ -139,3 +139,9 @@ func (c *Cluster) StopAPIServer() error {
 func (c *Cluster) StartAPIServer(ctx context.Context) error {
 	return c.controlPlane.launchAPIServer(ctx)
 }
+
+// RestartControllers makes kube-controller-manager forget what it has only in memory, such as a Job's back-off.
+func (c *Cluster) RestartControllers() error {
+	_ = c.controlPlane.controllers.Stop(syscall.SIGKILL) // It reports the kill.
+	return c.controlPlane.controllers.Launch()
+}

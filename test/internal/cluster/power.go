@@ -25,6 +25,7 @@ type bootValues struct {
 	Cgroups cgroups
 	// SharedDirs are the machine's directories that the node can read.
 	SharedDirs []string
+	VolumesDir string
 }
 
 // boot returns when systemd answers.
@@ -122,6 +123,7 @@ func (n *Node) bootScript() (string, error) {
 		Gateway:    controlPlaneIP,
 		Cgroups:    n.cgroups,
 		SharedDirs: []string{repository, node.Tool()},
+		VolumesDir: VolumesDir,
 	})
 }
 
