@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -144,6 +145,43 @@ func TestMoveResumesNoContainerIfALaterOnesFileHasChanged(t *testing.T) {
 	successor := agent.successorOf(source)
 	writeFile(t, successor.volume("csi", "claim")+"/held", "new")
 	successor.run().requireCold("a", `"/data/held", which the pod had open or mapped, has changed`)
+}
+
+func TestMoveOfContainersThatReachAFileThroughDifferentMounts(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	volume, part := t.TempDir(), t.TempDir()
+	writeFile(t, volume+"/part/log", "")
+	mustRun(t, "mount", "--bind", volume+"/part", part)
+	t.Cleanup(func() { mustRun(t, "umount", "--lazy", part) })
+	p := newPod(t, "a", "b").moving()
+	p.mount("a", volume, "/data")
+	p.mount("b", part, "/part")
+	p.run().eval("b", "kept = open('/part/log')")
+	p.eval("a", "kept = 1")
+	agent.evict(p)
+
+	p = agent.successorOf(p)
+	require.NoError(t, p.runSandbox())
+	require.NoError(t, p.runContainer(p.container("a")))
+	p.eval("a", "with open('/data/part/log', 'a') as log: log.write('after the move')")
+	require.NoError(t, p.runContainer(p.container("b")))
+	p.expect("b", "kept.read()", "after the move")
+
+	agent.evict(p)
+	writeFile(t, volume+"/part/log", "")
+	agent.successorOf(p).run().requireCold("a", `"/data/part/log", which the pod had open or mapped, has changed`)
+}
+
+func TestMoveDoesNotUseACopyFromBeforeAReboot(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	source := newPod(t, "app").moving().run()
+	source.eval("app", "kept = 1")
+	agent.answerBegin(source, agentapi.Granted)
+	require.NoError(t, source.stopAll(ctx(t), 3600))
+	copyDir := storeDir + "/default/" + agentapi.MoveCheckpointName(source.uid())
+	require.NoError(t, os.Truncate(copyDir+"/containers/0/checkpoint/pages-1.img", 0))
+	require.NoError(t, os.Chtimes(copyDir, time.Time{}, time.Unix(1, 0)))
+	agent.successorOf(source).run().expect("app", "kept", "1")
 }
 
 func TestMoveThatFailsLeavesThePodItsSIGTERM(t *testing.T) {

@@ -51,7 +51,6 @@ func walkthroughWorks(t *testing.T) {
 	require.NoError(t, err)
 	_, script, _ := strings.Cut(string(page), "```sh\n")
 	script, _, _ = strings.Cut(script, "```")
-	kubectl(t, "create namespace shop")
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", strings.ReplaceAll(script, "registry.example", c.Registry.Address))
 	cmd.Env = []string{"PATH=" + node.Tool("kubernetes"), "HOME=" + t.TempDir(), "KUBECONFIG=" + cluster.Kubeconfig}
 	out, err := cmd.CombinedOutput()

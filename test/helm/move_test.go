@@ -90,7 +90,7 @@ func stateNeverGoesBack(t *testing.T) {
 	require.Empty(t, redisLog(t))
 	kubectl(t, "label node b cri-shim/install-")
 	kubectl(t, "uncordon b")
-	kubectl(t, "rollout status --namespace cri-shim daemonset/cri-shim-agent --timeout 3m")
+	await(t, "1/1 +Running", agents+" --field-selector spec.nodeName=b")
 	kubectl(t, "delete statefulset/cache job/count"+inMoves)
 }
 

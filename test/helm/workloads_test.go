@@ -32,7 +32,7 @@ func createMovesNamespace(t *testing.T) {
 
 // movingTemplate is a workload's pod template.
 func movingTemplate(app, spec string) string {
-	return fmt.Sprintf("{metadata: {labels: {app: %s, moves: ok}, annotations: {cri-shim/on-eviction: save}}, spec: {%s}}", app, spec)
+	return fmt.Sprintf("{metadata: {labels: {app: %s, moves: ok}, annotations: {cri-shim/on-eviction: save}}, spec: {terminationGracePeriodSeconds: 120, %s}}", app, spec)
 }
 
 func statefulSet(name, podSpec string) string {

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
@@ -16,23 +18,76 @@ import (
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
+// unsavedVolume is a path of the node that containers mount, and that outlives the pod.
+type unsavedVolume struct {
+	source   string
+	location location
+	saved    format.UnsavedVolume
+}
+
+// heldFile is one that a process has open or mapped, through the given volume.
+type heldFile struct {
+	volume   *unsavedVolume
+	location location
+	saved    format.HeldFile
+}
+
 // noteHeldFiles lets the successor tell whether its volumes are still as these processes know them.
 func (c *capture) noteHeldFiles(ctx context.Context) error {
-	c.manifest.Move = &format.Move{}
+	nodeMounts, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return err
+	}
+	var volumes []*unsavedVolume
+	files := map[location]heldFile{}
 	for _, source := range c.source.unsavedSources() {
 		// The processes take their writes for done, and the node may be about to lose its power.
 		if err := flush(ctx, source); err != nil {
 			return err
 		}
-		volume, err := c.describeUnsaved(source)
+		volume := &unsavedVolume{source: source, saved: c.source.describeUnsaved(source)}
+		volume.location, err = locate(nodeMounts, source)
+		if err != nil {
+			return saveError("what it has open on its volumes", err)
+		}
+		volumes = append(volumes, volume)
+		held, err := c.findHeldFiles(volume, nodeMounts)
 		if err != nil {
 			return err
 		}
-		if len(volume.Files) > 0 {
-			c.manifest.Move.Volumes = append(c.manifest.Move.Volumes, volume)
+		for _, file := range held {
+			files[file.location] = file
+		}
+	}
+	for _, file := range files {
+		file.addToEachThatHasIt(volumes)
+	}
+	c.manifest.Move = &format.Move{}
+	for _, volume := range volumes {
+		if len(volume.saved.Files) > 0 {
+			c.manifest.Move.Volumes = append(c.manifest.Move.Volumes, volume.saved)
 		}
 	}
 	return nil
+}
+
+// addToEachThatHasIt lets the file be checked before the first container resumes that could write to it.
+func (f heldFile) addToEachThatHasIt(volumes []*unsavedVolume) {
+	paths := map[*unsavedVolume]string{f.volume: f.saved.Path}
+	for _, volume := range volumes {
+		if path, hasIt := f.location.pathFrom(volume.location); hasIt {
+			paths[volume] = path
+		}
+	}
+	for volume := range paths {
+		for _, mount := range volume.saved.Mounts {
+			f.saved.ReachedBy = append(f.saved.ReachedBy, mount.Container)
+		}
+	}
+	for volume, path := range paths {
+		f.saved.Path = path
+		volume.saved.Files = append(volume.saved.Files, f.saved)
+	}
 }
 
 // unsavedSources returns the paths on the node of the volumes that outlive the pod.
@@ -77,38 +132,45 @@ func syncFileSystem(path string) error {
 	return unix.Syncfs(int(f.Fd()))
 }
 
-func (c *capture) describeUnsaved(source string) (volume format.UnsavedVolume, _ error) {
-	if _, inPodDir := c.source.containers[0].owner.SplitAtPodDir(source); strings.HasPrefix(inPodDir, "volumes/") {
+func (src *source) describeUnsaved(source string) (volume format.UnsavedVolume) {
+	if _, inPodDir := src.containers[0].owner.SplitAtPodDir(source); strings.HasPrefix(inPodDir, "volumes/") {
 		volume.InPodDir = inPodDir
 	}
-	var paths []string
-	for i, ctr := range c.source.containers {
+	for _, ctr := range src.containers {
 		for _, mount := range ctr.info.Spec.Mounts {
 			if mount.Source == source {
 				volume.Mounts = append(volume.Mounts, format.VolumeMount{Container: ctr.name(), Destination: mount.Destination})
 			}
 		}
-		held, err := ctr.heldPaths(c.imagesDir(i), source)
+	}
+	return volume
+}
+
+func (c *capture) findHeldFiles(volume *unsavedVolume, nodeMounts []*mountinfo.Info) (files []heldFile, _ error) {
+	var paths []string
+	for i, ctr := range c.source.containers {
+		held, err := ctr.heldPaths(c.imagesDir(i), volume.source)
 		if err != nil {
-			return volume, fault.InContainer(ctr.name(), err)
+			return nil, fault.InContainer(ctr.name(), err)
 		}
 		paths = append(paths, held...)
 	}
 	slices.Sort(paths)
 	for _, path := range slices.Compact(paths) {
-		onNode, err := securejoin.SecureJoin(source, path)
+		onNode, err := securejoin.SecureJoin(volume.source, path)
 		if err != nil {
-			return volume, err
+			return nil, err
 		}
-		info, err := os.Lstat(onNode)
-		if err != nil {
-			return volume, saveError("what it has open on its volumes", err)
+		info, statErr := os.Lstat(onNode)
+		location, err := locate(nodeMounts, onNode)
+		if err := cmp.Or(statErr, err); err != nil {
+			return nil, saveError("what it has open on its volumes", err)
 		}
 		if info.Mode().IsRegular() {
-			volume.Files = append(volume.Files, format.HeldFile{Path: path, Size: info.Size(), Modified: info.ModTime()})
+			files = append(files, heldFile{volume: volume, location: location, saved: format.HeldFile{Path: path, Size: info.Size(), Modified: info.ModTime()}})
 		}
 	}
-	return volume, nil
+	return files, nil
 }
 
 // heldPaths lists what CRIU will open by name within one volume.

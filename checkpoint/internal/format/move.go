@@ -4,7 +4,7 @@ import "time"
 
 // Move marks the checkpoint of a pod that was ended as it was saved. Only the successor that has claimed it may restore it.
 type Move struct {
-	// Volumes are those that were not saved, and on which a process held a file.
+	// Volumes are those that were not saved, and that have a file which a process held.
 	Volumes []UnsavedVolume `json:"volumes,omitempty"`
 }
 
@@ -23,4 +23,6 @@ type HeldFile struct {
 	Path     string    `json:"path"`
 	Size     int64     `json:"size"`
 	Modified time.Time `json:"modified"`
+	// ReachedBy names the containers that have it in any of their volumes.
+	ReachedBy []string `json:"reachedBy"`
 }

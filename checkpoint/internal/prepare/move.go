@@ -31,18 +31,18 @@ func checkClaimed(checkpoint *format.Checkpoint, options Options) error {
 	return nil
 }
 
-// checkHeldFiles checks a volume for all containers at once, at each restore until one that mounts it has resumed and may write there.
+// checkHeldFiles checks the files of all containers, each until a container has resumed that may write to it.
 func (p *Preparation) checkHeldFiles(state *podstate.Pod) error {
 	if p.checkpoint.Move == nil {
 		return nil
 	}
 	for _, volume := range p.checkpoint.Move.Volumes {
-		isInUse := slices.ContainsFunc(volume.Mounts, func(m format.VolumeMount) bool { return state.Containers[m.Container].HasRun() })
 		source, destination := p.findVolume(volume)
-		if isInUse || source == "" {
-			continue
-		}
 		for _, file := range volume.Files {
+			isInUse := slices.ContainsFunc(file.ReachedBy, func(name string) bool { return state.Containers[name].HasRun() })
+			if isInUse || source == "" {
+				continue
+			}
 			if err := checkHeldFile(source, file); err != nil {
 				return podstate.WithCause(podstate.ByPod, fault.New(codes.FailedPrecondition,
 					"the file %q, which the pod had open or mapped, %w", path.Join(destination, file.Path), err))

@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
@@ -94,6 +97,7 @@ func (st *start) mayWaitLonger() bool {
 // fetchClaimed tries harder than a warm start does, since a cold start loses the state for good.
 func (st *start) fetchClaimed(ctx context.Context) (*podstate.Reason, error) {
 	ref := st.checkpointRef()
+	st.starter.dropIfUnsynced(ref)
 	var firstFailure time.Time
 	for ; !st.starter.checkpoints.Store().Has(ref); sleep(ctx, time.Second) {
 		err := st.starter.sharing.fetch(ctx, ref, nil, false)
@@ -112,6 +116,19 @@ func (st *start) fetchClaimed(ctx context.Context) (*podstate.Reason, error) {
 		}
 	}
 	return nil, nil
+}
+
+// dropIfUnsynced removes a copy from before the node's last boot, so that the registry's is used. It may not have reached the disk.
+func (s *Starter) dropIfUnsynced(ref store.Ref) {
+	entry, err := s.checkpoints.Store().Get(ref)
+	if err != nil {
+		return
+	}
+	info, err := os.Stat(entry.Path)
+	var system unix.Sysinfo_t
+	if err == nil && unix.Sysinfo(&system) == nil && time.Since(info.ModTime()) > time.Duration(system.Uptime)*time.Second {
+		_ = s.checkpoints.Store().Remove(ref) // If it stays, its checksums decide.
+	}
 }
 
 // checkClaimed is checkNamed for the checkpoint of a move. A process that goes on keeps its environment, as it would have without the move.

@@ -91,6 +91,12 @@ func obstacleIn(pod *corev1.Pod) string {
 			return fmt.Sprintf("kubelet runs the preStop hook of container %q first, so the pod would be saved in the middle of shutting down; remove the hook, or let it only sleep", c.Name)
 		}
 	}
+	for _, v := range pod.Spec.Volumes {
+		isWritableInline := v.CSI != nil && (v.CSI.ReadOnly == nil || !*v.CSI.ReadOnly)
+		if (v.Ephemeral != nil || isWritableInline) && isWrittenBy(lastingContainers(pod), v.Name) {
+			return fmt.Sprintf("volume %q is deleted with the pod, and cannot be saved; use an emptyDir or a persistent volume, or mount it read-only", v.Name)
+		}
+	}
 	var sidecars []corev1.Container
 	for _, c := range pod.Spec.InitContainers {
 		if isSidecar(c) {
@@ -110,6 +116,12 @@ var sleepCommand = regexp.MustCompile(`^(\S*sh -c )?(\S*/)?sleep [\d.]+s?$`)
 
 func onlySleeps(hook *corev1.LifecycleHandler) bool {
 	return hook.Sleep != nil || hook.Exec != nil && sleepCommand.MatchString(strings.TrimSpace(strings.Join(hook.Exec.Command, " ")))
+}
+
+func isWrittenBy(containers []corev1.Container, volume string) bool {
+	return slices.ContainsFunc(containers, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.Name == volume && !mount.ReadOnly })
+	})
 }
 
 // isInUseBy reports whether a volume has been restored or checked once the sidecars have resumed.

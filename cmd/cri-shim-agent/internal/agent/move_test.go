@@ -62,15 +62,18 @@ func TestObstaclesToAMove(t *testing.T) {
 	)
 	preStop := func(hook string) string { return "containers: [{name: app, lifecycle: {preStop: " + hook + "}}]" }
 	for spec, want := range map[string]string{
-		preStop("{sleep: {seconds: 5}}"):                                 "^$",
-		preStop("{exec: {command: [/bin/sleep, '5']}}"):                  "^$",
-		preStop("{exec: {command: [/bin/sh, -c, 'sleep 5']}}"):           "^$",
-		preStop("{exec: {command: [sh, -c, 'sleep 5; nginx -s quit']}}"): `preStop hook of container "app"`,
-		preStop("{httpGet: {port: 80}}"):                                 "preStop hook",
-		volumes + "initContainers: [" + writer + ", " + sidecar + "]":    "^$",
-		volumes + "initContainers: [" + sidecar + ", " + writer + "]":    `init container "setup"`,
-		claims + "initContainers: [" + sidecar + ", " + writer + "]":     "^$",
-		claims + "initContainers: [" + reader + ", " + writer + "]":      `write over volume "work"`,
+		preStop("{sleep: {seconds: 5}}"):                                                          "^$",
+		preStop("{exec: {command: [/bin/sleep, '5']}}"):                                           "^$",
+		preStop("{exec: {command: [/bin/sh, -c, 'sleep 5']}}"):                                    "^$",
+		preStop("{exec: {command: [sh, -c, 'sleep 5; nginx -s quit']}}"):                          `preStop hook of container "app"`,
+		"volumes: [{name: work, ephemeral: {}}], containers: [" + writer + "]":                    `volume "work" is deleted with the pod`,
+		"volumes: [{name: work, csi: {driver: d}}], containers: [" + writer + "]":                 `volume "work" is deleted with the pod`,
+		"volumes: [{name: work, csi: {driver: d, readOnly: true}}], containers: [" + writer + "]": "^$",
+		preStop("{httpGet: {port: 80}}"):                                                          "preStop hook",
+		volumes + "initContainers: [" + writer + ", " + sidecar + "]":                             "^$",
+		volumes + "initContainers: [" + sidecar + ", " + writer + "]":                             `init container "setup"`,
+		claims + "initContainers: [" + sidecar + ", " + writer + "]":                              "^$",
+		claims + "initContainers: [" + reader + ", " + writer + "]":                               `write over volume "work"`,
 	} {
 		require.Regexp(t, want, obstacleIn(parse[corev1.Pod](t, "spec: {"+spec+"}")), spec)
 	}

@@ -52,7 +52,9 @@ func follow(c *v1alpha1.Checkpoint, pod *corev1.Pod, isDeleted bool) (isOver boo
 
 	hasClaimed := c.IsFor(uid) && status.Claim != ""
 	isEndKnown := hasKubeletEnded(pod)
-	isGone := isEndKnown || isDeleted
+	// kubelet may reject a pod after a reboot too, and then says nothing of its containers.
+	isRejected := kube.HasEnded(pod) && len(kube.ContainerStatuses(pod)) == 0
+	isGone := isEndKnown || isRejected || isDeleted
 	ranCold := kube.HasRun(pod) && !hasClaimed
 	mayHaveRun := isGone && (hasClaimed || !isEndKnown)
 	if status.Void == "" && (ranCold || mayHaveRun) {
@@ -87,13 +89,10 @@ func hasStarted(pod *corev1.Pod) bool {
 	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return kube.LastStart(s).IsZero() })
 }
 
-// hasKubeletEnded reports whether the status is kubelet's last word: it has rejected the pod, or marked a container as terminated.
-// The control plane, which fails the pods of a node that is lost, does neither.
+// hasKubeletEnded reports whether the status is kubelet's last word. The control plane also fails
+// the pods of a node that is lost, but marks no container as terminated.
 func hasKubeletEnded(pod *corev1.Pod) bool {
-	statuses := kube.ContainerStatuses(pod)
-	isRejected := len(statuses) == 0 && pod.Status.Reason != ""
-	hasTerminated := slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil })
-	return kube.HasEnded(pod) && (isRejected || hasTerminated)
+	return kube.HasEnded(pod) && slices.ContainsFunc(kube.ContainerStatuses(pod), func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil })
 }
 
 // summarizeMove follows summarizeCopies.

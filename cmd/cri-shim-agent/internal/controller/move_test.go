@@ -71,7 +71,7 @@ func TestTheNextPodMayResumeOnlyIfTheFirstCannotHaveRun(t *testing.T) {
 		"it is resuming":                 {state: halfway, claim: "c", want: "first"},
 		"it has started":                 {state: started, want: "over"},
 		"it is starting cold":            {state: halfway, want: "void"},
-		"kubelet has rejected it":        {state: rejected, want: "second"},
+		"kubelet has rejected it":        {state: rejected, want: "void"},
 		"it was evicted before it began": {state: evicted, isDeleted: true, want: "second"},
 		"it was evicted after its claim": {state: evicted, claim: "c", want: "void"},
 		"its node was lost":              {state: lost, isDeleted: true, want: "void"},

@@ -94,7 +94,7 @@ func (s *search) run(ctx context.Context) {
 // startAnew is for a gap in the history. The object stays, so that the next pod is told why it starts cold.
 func (s *search) startAnew(ctx context.Context) error {
 	return s.record(ctx, "", func(c *v1alpha1.Checkpoint) bool {
-		c.Status.Void = "cri-shim's controller was away, and the API server no longer knows whether another pod has run in between"
+		c.Status.Void = "the API server has restarted or cri-shim's controller was away, so it is not known whether another pod has run in between"
 		c.Status.Successors = nil
 		return false
 	})
