@@ -25,7 +25,7 @@ func (h Hold) BlockNew(timeout time.Duration) error {
 		nft.FlushChain(chain)
 		// The protocol is matched through a set because only a set's element can expire.
 		set := &nftables.Set{Table: table, Name: "blocked", HasTimeout: timeout != UntilReleased, Timeout: timeout, KeyType: nftables.TypeInetProto}
-		if err := nft.AddSet(set, []nftables.SetElement{{Key: []byte{unix.IPPROTO_TCP}}}); err != nil {
+		if err := addSet(nft, set, []nftables.SetElement{{Key: []byte{unix.IPPROTO_TCP}}}); err != nil {
 			return err
 		}
 		rule := []expr.Any{

@@ -56,7 +56,7 @@ func (f family) addAddresses(nft *nftables.Conn, set *nftables.Set, addresses []
 			elements = append(elements, nftables.SetElement{Key: key})
 		}
 	}
-	if err := nft.AddSet(set, nil); err != nil {
+	if err := addSet(nft, set, nil); err != nil {
 		return err
 	}
 	return addInBatches(nft, set, elements)

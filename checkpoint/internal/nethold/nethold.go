@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/google/nftables"
@@ -100,13 +101,22 @@ func (f family) hold(nft *nftables.Conn, chains []*nftables.Chain, elements []nf
 		Table: chains[0].Table, Name: f.name, HasTimeout: true, Timeout: timeout,
 		KeyType: nftables.MustConcatSetType(f.address, f.address, nftables.TypeInetService, nftables.TypeInetService),
 	}
-	if err := nft.AddSet(set, nil); err != nil {
+	if err := addSet(nft, set, nil); err != nil {
 		return err
 	}
 	for _, chain := range chains {
 		nft.AddRule(&nftables.Rule{Table: chain.Table, Chain: chain, Exprs: f.dropRule(set)})
 	}
 	return addInBatches(nft, set, elements)
+}
+
+// setIDs guards the counter from which the library numbers the sets of all connections, with no lock of its own.
+var setIDs sync.Mutex
+
+func addSet(nft *nftables.Conn, set *nftables.Set, elements []nftables.SetElement) error {
+	setIDs.Lock()
+	defer setIDs.Unlock()
+	return nft.AddSet(set, elements)
 }
 
 func addInBatches(nft *nftables.Conn, set *nftables.Set, elements []nftables.SetElement) error {
