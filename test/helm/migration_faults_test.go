@@ -62,7 +62,8 @@ func (r *relay) wait(req *http.Request, isAnswered bool) {
 	}
 }
 
-// moveStep is a state of a move, and the request to the registry that is made in it. Without one, the move waits for a node.
+// moveStep is a state of a move, and the request to the registry at which the move is held there.
+// A step without a method is held by leaving the successor no node.
 type moveStep struct {
 	name        string
 	isOnNewNode bool

@@ -133,7 +133,8 @@ func onlyPodsWithASuccessorAreSaved(t *testing.T) {
 	awaitShell(t, "^deleted-0\nrolled-0\nscaled-0\nsick-0$", "a", "ls "+dir)
 	require.Empty(t, kubectl(t, "get checkpoints --output name"+inMoves))
 	for _, uid := range uids {
-		require.NotContains(t, kubectl(t, eventsOf(uid)), "Capture")
+		// A pod whose agent is silent is not saved either, which would prove nothing.
+		require.NotRegexp(t, "Capture|did not answer", kubectl(t, eventsOf(uid)))
 	}
 	kubectl(t, "delete statefulsets --all"+inMoves)
 }
