@@ -6,7 +6,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/capture"
+	"github.com/cri-shim/cri-shim/checkpoint/capture"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/runtime"
 )

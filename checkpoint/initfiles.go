@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/initfiles"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
+	"github.com/cri-shim/cri-shim/checkpoint/transaction"
 )
 
 // InitFilesMismatch reports whether Prepare failed because the pod's init containers wrote other files than the source's.

@@ -17,10 +17,10 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/capture"
+	"github.com/cri-shim/cri-shim/checkpoint/capture"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/checkpoint/transaction"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 )

@@ -14,7 +14,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/prepare"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
+	"github.com/cri-shim/cri-shim/checkpoint/transaction"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/statefile"

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/server/internal/pulls"
+	"github.com/cri-shim/cri-shim/server/pulls"
 )
 
 // PullLimits bound image pulls.

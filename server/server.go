@@ -26,8 +26,8 @@ import (
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
 	"github.com/cri-shim/cri-shim/server/internal/cluster"
 	"github.com/cri-shim/cri-shim/server/internal/podsizes"
-	"github.com/cri-shim/cri-shim/server/internal/pulls"
 	"github.com/cri-shim/cri-shim/server/internal/warm"
+	"github.com/cri-shim/cri-shim/server/pulls"
 )
 
 const (

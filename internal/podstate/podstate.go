@@ -1,7 +1,7 @@
 // Package podstate is the state machine of one pod's restore, and of its capture if it starts cold.
 //
 // It does no I/O. The daemon and the wrapper change a Pod only through its methods, which
-// refuse what the state does not allow, and checkpoint/internal/transaction keeps it on disk.
+// refuse what the state does not allow, and checkpoint/transaction keeps it on disk.
 // docs/architecture.md has the diagrams.
 package podstate
 

@@ -12,7 +12,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/restrict"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/runtimehook"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
+	"github.com/cri-shim/cri-shim/checkpoint/transaction"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
 )

@@ -13,7 +13,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/criulog"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
+	"github.com/cri-shim/cri-shim/checkpoint/transaction"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
-	"github.com/cri-shim/cri-shim/checkpoint/internal/transaction"
+	"github.com/cri-shim/cri-shim/checkpoint/transaction"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
 )
