@@ -7,8 +7,8 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/capture"
-	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -27,7 +27,7 @@ func (m *Manager) Checkpoint(ctx context.Context, req *cri.CheckpointPodRequest)
 // Capture is Checkpoint for automatic warm starts, whose checkpoints must hold no client's data. Once it is the
 // pod's turn, new connections wait until the pod is frozen; on the host network they cannot. Meanwhile
 // describe says what to save, and the keys to put in the manifest. It fails if a client came before the pod's turn.
-func (m *Manager) Capture(ctx context.Context, pod *runtime.Pod, describe func() (*cri.CheckpointPodRequest, map[string]store.Key, error)) error {
+func (m *Manager) Capture(ctx context.Context, pod *runtime.Pod, describe func() (*cri.CheckpointPodRequest, map[string]podstate.Key, error)) error {
 	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
 	return m.capturer.SaveAutomatic(ctx, pod, int64(m.limits.Volumes), describe)

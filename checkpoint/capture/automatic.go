@@ -11,11 +11,11 @@ import (
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -23,11 +23,11 @@ import (
 const blockTimeout = 10 * time.Second
 
 // Describe says which containers to save and where, and returns the keys for the manifest.
-type Describe func() (*cri.CheckpointPodRequest, map[string]format.Key, error)
+type Describe func() (*cri.CheckpointPodRequest, map[string]podstate.Key, error)
 
 // automatic is what a capture for warm starts has besides. Its checkpoint must hold no client's data.
 type automatic struct {
-	keys map[string]format.Key
+	keys map[string]podstate.Key
 	// freezeBy is when clients can reach the pod again.
 	freezeBy time.Time
 	// unblock lets them do so earlier.

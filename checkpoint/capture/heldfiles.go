@@ -62,6 +62,7 @@ func (c *capture) noteHeldFiles(ctx context.Context) error {
 	for _, file := range files {
 		file.addToEachThatHasIt(volumes)
 	}
+	c.manifest.Kind = format.SavedStateKind
 	c.manifest.Move = &format.Move{}
 	for _, volume := range volumes {
 		if len(volume.saved.Files) > 0 {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -21,6 +22,7 @@ type Draft struct {
 
 	store *Store
 	ref   Ref
+	kind  Kind
 	// workDir is the parent of Dir.
 	workDir string
 	lock    *os.File
@@ -32,22 +34,25 @@ func errExists(ref Ref) error {
 	return fault.New(codes.AlreadyExists, "checkpoint %s exists; choose another name, or remove it with `cri-shim checkpoints rm %[1]s`", ref)
 }
 
+// Eviction says which checkpoints may be evicted to make room for a draft.
+type Eviction int
+
+const (
+	// EvictsByKind lets a named checkpoint evict any other, and the other kinds evict only automatic ones.
+	EvictsByKind Eviction = iota
+	// EvictsAutomatic is for what a pod or a namespace's user can cause, which must not cost others their named checkpoints.
+	EvictsAutomatic
+	// EvictsNothing takes only room that is free.
+	EvictsNothing
+)
+
 // Draft begins a checkpoint with a name that is free.
-func (s *Store) Draft(ref Ref) (*Draft, error) {
-	return s.newDraft(ref, reservation{Automatic: isAutomatic(ref.Name)})
+func (s *Store) Draft(ref Ref, kind Kind) (*Draft, error) {
+	return s.DraftEvicting(ref, kind, EvictsByKind)
 }
 
-// AutomaticDraft is Draft for work that no operator asked for. Whatever its name, it evicts no named checkpoint.
-func (s *Store) AutomaticDraft(ref Ref) (*Draft, error) {
-	return s.newDraft(ref, reservation{Automatic: true})
-}
-
-// SpareDraft is Draft for a checkpoint that nothing needs yet. It takes only room that is free.
-func (s *Store) SpareDraft(ref Ref) (*Draft, error) {
-	return s.newDraft(ref, reservation{Automatic: true, EvictsNothing: true})
-}
-
-func (s *Store) newDraft(ref Ref, kind reservation) (*Draft, error) {
+// DraftEvicting is Draft for one that may evict less than its kind allows.
+func (s *Store) DraftEvicting(ref Ref, kind Kind, eviction Eviction) (*Draft, error) {
 	if err := ref.Check(); err != nil {
 		return nil, err
 	}
@@ -58,10 +63,10 @@ func (s *Store) newDraft(ref Ref, kind reservation) (*Draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Draft{Dir: filepath.Join(workDir, ref.Name), store: s, ref: ref, workDir: workDir, lock: lock}
+	d := &Draft{Dir: filepath.Join(workDir, ref.Name), store: s, ref: ref, kind: kind, workDir: workDir, lock: lock}
 	err = os.Mkdir(d.Dir, 0o700)
 	if err == nil {
-		err = writeReservation(workDir, kind)
+		err = writeReservation(workDir, reservation{Automatic: kind != Named || eviction != EvictsByKind, EvictsNothing: eviction == EvictsNothing})
 	}
 	if err != nil {
 		d.Close()
@@ -84,20 +89,32 @@ func (d *Draft) SetColdStart(took time.Duration) error {
 	}
 	defer cp.Close()
 	cp.ColdStart = took
-	data, err := json.Marshal(cp.Manifest)
+	return d.rewriteManifest(cp.Manifest)
+}
+
+// rewriteManifest adds the draft's kind, unless the manifest has come with one.
+func (d *Draft) rewriteManifest(manifest *format.Manifest) error {
+	manifest.Kind = cmp.Or(manifest.Kind, string(d.kind))
+	data, err := json.Marshal(manifest)
 	if err != nil {
 		return err
 	}
 	return statefile.Replace(filepath.Join(d.Dir, format.ManifestFile), append(data, '\n'), true)
 }
 
-// Commit gives the finished checkpoint its name. If it is larger than the room that was made for it, more is made.
+// Commit gives the finished checkpoint its name and its kind. If it is larger than the room that was made for it, more is made.
 func (d *Draft) Commit() (Entry, error) {
 	cp, err := format.Open(d.Dir)
 	if err != nil {
 		return Entry{}, err
 	}
 	defer cp.Close()
+	// The manifest of a move is final, since the registry has it already.
+	if cp.Kind == "" && cp.Move == nil {
+		if err := d.rewriteManifest(cp.Manifest); err != nil {
+			return Entry{}, err
+		}
+	}
 	s := d.store
 	path := s.path(d.ref)
 	err = s.withLockThenDelete(func() error {

@@ -152,7 +152,7 @@ func (u usage) chooseAmongAll(t target) (victims []Entry, enough bool) {
 
 // chooseAutomatic returns none unless they are enough.
 func (u usage) chooseAutomatic(t target) (victims []Entry, enough bool) {
-	automatic := slices.DeleteFunc(slices.Clone(u.entries), func(e Entry) bool { return !isAutomatic(e.Name) })
+	automatic := slices.DeleteFunc(slices.Clone(u.entries), func(e Entry) bool { return e.Kind != Automatic })
 	return leastRecentlyUsed(automatic, u.excessOver(t))
 }
 

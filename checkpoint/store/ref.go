@@ -2,7 +2,6 @@ package store
 
 import (
 	"regexp"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -14,11 +13,6 @@ var (
 	namespaceSyntax = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 	nameSyntax      = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,127}$`)
 )
-
-// AutomaticPrefix starts the name of a checkpoint that a later pod can make again.
-const AutomaticPrefix = "warm-"
-
-func isAutomatic(name string) bool { return strings.HasPrefix(name, AutomaticPrefix) }
 
 // Ref names a checkpoint.
 type Ref struct {

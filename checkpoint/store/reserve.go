@@ -79,7 +79,7 @@ func (l *Lease) TempDir(size int64) (dir string, remove func(), err error) {
 		_ = os.RemoveAll(dir) // The next change to the store tries again.
 		_ = lock.Close()
 	}
-	if err := l.store.reserve(dir, reservation{Automatic: true, TempBytes: size, MayFillDisk: !isAutomatic(l.Name)}); err != nil {
+	if err := l.store.reserve(dir, reservation{Automatic: true, TempBytes: size, MayFillDisk: l.Kind != Automatic}); err != nil {
 		remove()
 		return "", nil, err
 	}

@@ -1,8 +1,7 @@
 // Package store keeps a node's checkpoints within limits on size, age and free disk space.
 // The daemon and the commands share it through file locks, and the directories are its only record.
 //
-// A checkpoint is automatic if its name has AutomaticPrefix, and named otherwise. Automatic
-// work never causes a named checkpoint to be evicted, and no eviction is made that would not be enough.
+// Automatic work evicts only automatic checkpoints, and no eviction is made that would not be enough.
 package store
 
 import (
@@ -19,6 +18,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
@@ -50,16 +50,12 @@ type Entry struct {
 	Containers []string  `json:"containers"`
 	// Damage says why its manifest cannot be read.
 	Damage string `json:"damage,omitempty"`
-	// IsMove says that only the saved pod's successor can restore it.
-	IsMove bool `json:"-"`
+	Kind   Kind   `json:"-"`
 	// Keys are those of an automatic capture, by container.
-	Keys map[string]Key `json:"-"`
+	Keys map[string]podstate.Key `json:"-"`
 	// ColdStart is how long the saved pod took to become ready, or zero if that is not known.
 	ColdStart time.Duration `json:"-"`
 }
-
-// Key is what a container was made from, as a digest for each named part.
-type Key = format.Key
 
 // Has reports whether there is a checkpoint of that name.
 func (s *Store) Has(ref Ref) bool {
@@ -83,6 +79,7 @@ func (s *Store) Get(ref Ref) (Entry, error) {
 	cp, openErr := format.Open(e.Path)
 	if openErr != nil {
 		e.Size = layer.Size(e.Path)
+		e.Kind = KindOfName(ref.Name)
 		e.Damage = openErr.Error()
 	} else {
 		defer cp.Close()
@@ -95,7 +92,7 @@ func (e *Entry) describe(manifest *format.Manifest) {
 	e.ID = manifest.ID
 	e.Size = manifest.Size()
 	e.Created = manifest.Created
-	e.IsMove = manifest.Move != nil
+	e.Kind = kindOf(e.Name, manifest)
 	e.Keys = manifest.Keys
 	e.ColdStart = manifest.ColdStart
 	for _, c := range manifest.Containers {

@@ -16,7 +16,7 @@ import (
 func inNamespace(name string) Ref { return Ref{Namespace: "ns", Name: name} }
 
 func newDraft(t *testing.T, s *Store, name string) *Draft {
-	draft, err := s.Draft(inNamespace(name))
+	draft, err := s.Draft(inNamespace(name), KindOfName(name))
 	require.NoError(t, err)
 	t.Cleanup(draft.Close)
 	return draft
@@ -187,7 +187,7 @@ func TestNamesAreNeverPaths(t *testing.T) {
 		refs = append(refs, inNamespace(name))
 	}
 	for _, ref := range refs {
-		_, draftErr := s.Draft(ref)
+		_, draftErr := s.Draft(ref, Named)
 		_, useErr := s.Use(ref)
 		for _, err := range []error{draftErr, useErr, s.Remove(ref)} {
 			require.ErrorContains(t, err, "is not", ref)

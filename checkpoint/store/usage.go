@@ -113,7 +113,7 @@ func (u usage) withoutWriters(deleted func(writer) bool) usage {
 
 // withoutAutomatic is the usage as it would be if there had been no automatic work.
 func (u usage) withoutAutomatic() usage {
-	u = u.withoutEntries(func(e Entry) bool { return isAutomatic(e.Name) })
+	u = u.withoutEntries(func(e Entry) bool { return e.Kind == Automatic })
 	return u.withoutWriters(func(w writer) bool { return w.reservation.Automatic })
 }
 

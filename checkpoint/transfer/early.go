@@ -23,7 +23,7 @@ func (a *Artifact) PullWhileInUse(ctx context.Context, into *store.Store, offere
 	if a.statement.Type == statementTypeV1 {
 		return a.Pull(ctx, into, new(Progress))
 	}
-	draft, err := into.AutomaticDraft(a.statement.Ref)
+	draft, err := into.DraftEvicting(a.statement.Ref, a.Kind, store.EvictsAutomatic)
 	if err != nil {
 		return store.Entry{}, err
 	}

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -27,6 +28,7 @@ const mirrorLookupTimeout = 2 * time.Second
 // Artifact is a checkpoint in a registry whose signature has been verified.
 type Artifact struct {
 	ID   string
+	Kind store.Kind
 	Size int64
 	// Registry is the host that has it.
 	Registry string
@@ -104,7 +106,7 @@ func (r *registry) findAt(ctx context.Context, repo *remote.Repository, ref stor
 	case s.Size < 0 || len(s.Parts) > maxParts || max(largestPartBytes(s.Parts), s.Index.Size) > maxPartBytes:
 		return nil, refuse(ref, "its parts are over the limits")
 	}
-	return &Artifact{ID: s.ID, Size: s.Size, Registry: repo.Reference.Registry, statement: s, registry: r}, nil
+	return &Artifact{ID: s.ID, Kind: cmp.Or(s.Kind, store.KindOfName(ref.Name)), Size: s.Size, Registry: repo.Reference.Registry, statement: s, registry: r}, nil
 }
 
 func largestPartBytes(parts []ocispec.Descriptor) (largest int64) {

@@ -17,7 +17,7 @@ import (
 
 // Pull puts the checkpoint in the store, whole or not at all. A pod can cause it, so it evicts no named checkpoint.
 func (a *Artifact) Pull(ctx context.Context, into *store.Store, progress *Progress) (store.Entry, error) {
-	draft, err := into.AutomaticDraft(a.statement.Ref)
+	draft, err := into.DraftEvicting(a.statement.Ref, a.Kind, store.EvictsAutomatic)
 	if err != nil {
 		return store.Entry{}, err
 	}
@@ -32,7 +32,7 @@ func (a *Artifact) PullInto(ctx context.Context, draft *store.Draft, progress *P
 
 // PullAhead is Pull for a checkpoint that no pod is waiting for. It evicts nothing, and calls giveWay before each request.
 func (a *Artifact) PullAhead(ctx context.Context, into *store.Store, giveWay func(context.Context)) (store.Entry, error) {
-	draft, err := into.SpareDraft(a.statement.Ref)
+	draft, err := into.DraftEvicting(a.statement.Ref, a.Kind, store.EvictsNothing)
 	if err != nil {
 		return store.Entry{}, err
 	}

@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
@@ -39,7 +38,7 @@ func (r Remote) Push(ctx context.Context, lease *store.Lease, progress *Progress
 	}
 	defer p.checkpoint.Close()
 	rival := func() digest.Digest {
-		if !strings.HasPrefix(lease.Name, store.AutomaticPrefix) {
+		if lease.Kind != store.Automatic {
 			return ""
 		}
 		return p.registry.lastManifest(ctx, lease.Ref)
@@ -112,7 +111,7 @@ func (p *pusher) addAllFiles(ctx context.Context, c *cutter, x *index) (err erro
 }
 
 // upload sends the parts, the index and the signed statement. It returns the manifest, for the caller to tag.
-func (p *pusher) upload(ctx context.Context, kind string, progress *Progress, fill func(context.Context, *cutter, *index) error) ([]byte, error) {
+func (p *pusher) upload(ctx context.Context, mediaType string, progress *Progress, fill func(context.Context, *cutter, *index) error) ([]byte, error) {
 	// One part is sent while the next is made, and together they are no more than the checkpoint.
 	tempDir, removeTempDir, err := p.lease.TempDir(min(2*partSize, p.lease.Size))
 	if err != nil {
@@ -127,15 +126,15 @@ func (p *pusher) upload(ctx context.Context, kind string, progress *Progress, fi
 	if err != nil {
 		return nil, err
 	}
-	return p.sendIndexAndStatement(ctx, kind, u)
+	return p.sendIndexAndStatement(ctx, mediaType, u)
 }
 
-func (p *pusher) sendIndexAndStatement(ctx context.Context, kind string, u *upload) (manifest []byte, _ error) {
+func (p *pusher) sendIndexAndStatement(ctx context.Context, mediaType string, u *upload) (manifest []byte, _ error) {
 	encryptedIndex, err := u.index.encrypt(p.registry.keys)
 	if err != nil {
 		return nil, err
 	}
-	s := statement{Type: kind, Ref: p.ref, ID: p.checkpoint.ID, Size: p.checkpoint.Size(), Node: p.checkpoint.Node, Parts: u.parts}
+	s := statement{Type: mediaType, Ref: p.ref, Kind: store.Kind(p.checkpoint.Kind), ID: p.checkpoint.ID, Size: p.checkpoint.Size(), Node: p.checkpoint.Node, Parts: u.parts}
 	s.Index, err = p.pushBytes(ctx, indexType, encryptedIndex)
 	if err != nil {
 		return nil, err
@@ -144,7 +143,7 @@ func (p *pusher) sendIndexAndStatement(ctx context.Context, kind string, u *uplo
 	if err != nil {
 		return nil, err
 	}
-	config, err := p.pushBytes(ctx, kind, signed)
+	config, err := p.pushBytes(ctx, mediaType, signed)
 	if err != nil {
 		return nil, err
 	}

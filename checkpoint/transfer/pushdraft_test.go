@@ -44,7 +44,7 @@ func TestPagesAreSentOnceAndWhileTheRestIsWritten(t *testing.T) {
 				return false
 			}))
 			moved := store.Ref{Namespace: "shop", Name: "moved"}
-			draft, err := f.source.Draft(moved)
+			draft, err := f.source.Draft(moved, store.SavedState)
 			require.NoError(t, err)
 			defer draft.Close()
 			push, err := f.PushDraft(t.Context(), draft, mebibyte, func(error) {})

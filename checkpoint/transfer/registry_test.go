@@ -105,7 +105,7 @@ func TestPagesThatProcessesShareAreSentOnce(t *testing.T) {
 		"pages-3.img": bytes.Join([][]byte{shared[7*page:], make([]byte, 2*page), []byte("a tail")}, nil),
 	}
 	require.NoError(t, f.source.Remove(ref))
-	draft, err := f.source.Draft(ref)
+	draft, err := f.source.Draft(ref, store.Named)
 	require.NoError(t, err)
 	defer draft.Close()
 	images := format.ContainerPath(0, format.ImagesDir)

@@ -44,6 +44,8 @@ type statement struct {
 	ID    string               `json:"id"`
 	Size  int64                `json:"size"`
 	Parts []ocispec.Descriptor `json:"parts"`
+	// Kind repeats the manifest's, for the reservation that is made before that is read. Earlier releases sent none.
+	Kind store.Kind `json:"kind,omitempty"`
 	// Version 1 has neither of these.
 	Index ocispec.Descriptor `json:"index"`
 	Node  format.Node        `json:"node"`

@@ -61,7 +61,7 @@ func newFixture(t *testing.T) *fixture {
 }
 
 func save(t *testing.T, s *store.Store, ref store.Ref, pages []byte) {
-	draft, err := s.Draft(ref)
+	draft, err := s.Draft(ref, store.KindOfName(ref.Name))
 	require.NoError(t, err)
 	defer draft.Close()
 	formattest.Write(t, draft.Dir, pages)
@@ -160,12 +160,31 @@ func TestOnlyAnOperatorsPullEvictsANamedCheckpoint(t *testing.T) {
 	require.ErrorContains(t, err, "does not fit")
 	require.True(t, s.Has(saved))
 
-	draft, err := s.Draft(ref)
+	draft, err := s.Draft(ref, artifact.Kind)
 	require.NoError(t, err)
 	defer draft.Close()
 	_, err = artifact.PullInto(t.Context(), draft, new(Progress))
 	require.NoError(t, err)
 	require.False(t, s.Has(saved))
+}
+
+func TestTheKindTravelsThroughTheRegistry(t *testing.T) {
+	f := newFixture(t)
+	require.NoError(t, f.source.Remove(ref))
+	draft, err := f.source.Draft(ref, store.Automatic)
+	require.NoError(t, err)
+	defer draft.Close()
+	formattest.Write(t, draft.Dir, f.pages)
+	_, err = draft.Commit()
+	require.NoError(t, err)
+	require.NoError(t, f.push())
+
+	artifact, err := f.Find(t.Context(), ref)
+	require.NoError(t, err)
+	require.Equal(t, store.Automatic, artifact.Kind)
+	entry, err := artifact.Pull(t.Context(), store.New(t.TempDir(), store.Limits{}), new(Progress))
+	require.NoError(t, err)
+	require.Equal(t, store.Automatic, entry.Kind)
 }
 
 func TestWhatDoesNotVerifyIsRefused(t *testing.T) {

@@ -110,7 +110,7 @@ func (f *checkpointFlags) intoDirectory(save func(dir string) error) (string, er
 }
 
 func (f *checkpointFlags) intoStore(namespace string, save func(dir string) error) (string, error) {
-	draft, err := store.New(f.settings.StateDir, f.settings.Checkpoints.Store).Draft(store.Ref{Namespace: namespace, Name: f.name})
+	draft, err := store.New(f.settings.StateDir, f.settings.Checkpoints.Store).Draft(store.Ref{Namespace: namespace, Name: f.name}, store.KindOfName(f.name))
 	if err != nil {
 		return "", err
 	}

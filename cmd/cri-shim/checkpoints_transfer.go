@@ -59,7 +59,7 @@ func (f *storeFlags) pull(ctx context.Context, ref store.Ref) error {
 	if err != nil {
 		return err
 	}
-	draft, err := f.store.Draft(ref)
+	draft, err := f.store.Draft(ref, artifact.Kind)
 	if err != nil {
 		return err
 	}

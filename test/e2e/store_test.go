@@ -60,7 +60,7 @@ func (d storeDisk) save(p *pod, name string) error {
 }
 
 func (d storeDisk) draft(name string) *store.Draft {
-	draft, err := d.store.Draft(store.Ref{Namespace: "default", Name: name})
+	draft, err := d.store.Draft(store.Ref{Namespace: "default", Name: name}, store.KindOfName(name))
 	require.NoError(d.t, err)
 	d.t.Cleanup(draft.Close)
 	return draft

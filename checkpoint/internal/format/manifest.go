@@ -7,6 +7,8 @@ import (
 	"path"
 	"strconv"
 	"time"
+
+	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
 // Version is the format that this release writes. It reads every earlier one.
@@ -46,8 +48,10 @@ const (
 // Manifest describes a checkpoint. It is written last, so its presence means
 // that the checkpoint is complete.
 type Manifest struct {
-	Version int           `json:"version"`
-	ID      string        `json:"id"`
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	// Kind is a store.Kind. Earlier releases wrote none, and outside the store only a move has one.
+	Kind    string        `json:"kind,omitempty"`
 	Created time.Time     `json:"created"`
 	Frozen  time.Duration `json:"frozenNanoseconds"`
 	Node    Node          `json:"node"`
@@ -63,13 +67,10 @@ type Manifest struct {
 	// ColdStart is, for an automatic capture, how long the pod took to become ready.
 	ColdStart time.Duration `json:"coldStartNanoseconds,omitempty"`
 	// Keys say, for an automatic capture, what each container that ran was made from.
-	Keys  map[string]Key `json:"keys,omitempty"`
-	Move  *Move          `json:"move,omitempty"`
-	Files []File         `json:"files"`
+	Keys  map[string]podstate.Key `json:"keys,omitempty"`
+	Move  *Move                   `json:"move,omitempty"`
+	Files []File                  `json:"files"`
 }
-
-// Key has a digest for each named part of a container's settings.
-type Key map[string]string
 
 // Round is one pass of a pre-copy over the pod's memory.
 type Round struct {

@@ -2,6 +2,9 @@ package format
 
 import "time"
 
+// SavedStateKind is the Kind of a manifest that has a Move.
+const SavedStateKind = "saved-state"
+
 // Move marks the checkpoint of a pod that was ended as it was saved. Only the successor that has claimed it may restore it.
 type Move struct {
 	// Volumes are those that were not saved, and that have a file which a process held.

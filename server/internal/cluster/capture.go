@@ -134,7 +134,7 @@ func (s *Service) save(ctx context.Context, sandboxID string, ref store.Ref, req
 		return errors.New("the pod has no running container; create the Checkpoint anew when it has")
 	}
 	// A namespace's users must not be able to evict the checkpoints that others have named.
-	draft, err := s.config.Checkpoints.Store().AutomaticDraft(ref)
+	draft, err := s.config.Checkpoints.Store().DraftEvicting(ref, store.Named, store.EvictsAutomatic)
 	if err != nil {
 		return err
 	}

@@ -64,15 +64,15 @@ func (c *candidate) capture(ctx context.Context) error {
 	if _, err := journal.Update(c.transactionID, (*podstate.Pod).BeginCapture); err != nil {
 		return err
 	}
-	draft, err := c.starter.checkpoints.Store().Draft(c.ref)
+	draft, err := c.starter.checkpoints.Store().Draft(c.ref, store.Automatic)
 	if err != nil {
 		return err
 	}
 	defer draft.Close()
 
-	var keys map[string]store.Key
+	var keys map[string]podstate.Key
 	var saved []string
-	err = c.starter.checkpoints.Capture(ctx, c.pod, func() (*cri.CheckpointPodRequest, map[string]store.Key, error) {
+	err = c.starter.checkpoints.Capture(ctx, c.pod, func() (*cri.CheckpointPodRequest, map[string]podstate.Key, error) {
 		req := &cri.CheckpointPodRequest{PodSandboxId: c.pod.Status.GetId(), OutputPath: draft.Dir}
 		req.ContainerIds, keys, err = c.describe(ctx)
 		saved = req.ContainerIds
@@ -108,7 +108,7 @@ func (c *candidate) capture(ctx context.Context) error {
 }
 
 // describe waits until kubelet has started every container. It returns those that run, and the keys of all.
-func (c *candidate) describe(ctx context.Context) (ids []string, keys map[string]store.Key, _ error) {
+func (c *candidate) describe(ctx context.Context) (ids []string, keys map[string]podstate.Key, _ error) {
 	if err := c.takeTurnWhenAllStarted(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -125,9 +125,9 @@ func (c *candidate) describe(ctx context.Context) (ids []string, keys map[string
 	if mounted != state.Template.MountedDigest {
 		return nil, nil, errors.New("a Secret, a ConfigMap or a downward-API volume changed while the pod was starting")
 	}
-	keys = map[string]store.Key{}
+	keys = map[string]podstate.Key{}
 	for name, key := range state.Template.Keys {
-		keys[name] = store.Key(key)
+		keys[name] = key
 	}
 
 	running, err := c.starter.runningContainers(ctx, state.Sandbox)

@@ -57,7 +57,7 @@ func (h *handover) run(ctx context.Context, names []string, running []*cri.Conta
 	if _, err := s.journal.Update(h.state.ID, (*podstate.Pod).BeginDeparture); err != nil {
 		return err
 	}
-	h.draft, err = s.checkpoints.Store().AutomaticDraft(ref)
+	h.draft, err = s.checkpoints.Store().Draft(ref, store.SavedState)
 	if err != nil {
 		return err
 	}
