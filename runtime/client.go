@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -40,6 +41,14 @@ func SocketPath(endpoint string) (string, error) {
 		return "", fmt.Errorf("endpoint %q is neither a socket path nor a unix:// URL", endpoint)
 	}
 	return filepath.Abs(path)
+}
+
+// SameSocket reports whether an endpoint names the socket, also through a link such as /var/run.
+func SameSocket(endpoint, socket string) bool {
+	path, _ := SocketPath(endpoint)
+	a, errA := os.Stat(path)
+	b, errB := os.Stat(socket)
+	return path == socket || errA == nil && errB == nil && os.SameFile(a, b)
 }
 
 // Dial returns a client for endpoint, whether or not anything listens there yet.

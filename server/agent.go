@@ -13,7 +13,8 @@ func (s *Server) serveAgent(ctx context.Context) {
 	}
 	cluster.Serve(ctx, s.agent, s.cluster, cluster.Config{
 		Containerd:     s.containerd,
-		Checkpoints:    s.checkpoints,
+		Store:          s.checkpoints.Store(),
+		Checkpoint:     s.checkpoints.Checkpoint,
 		Remote:         s.remote,
 		CheckNamespace: s.warm.CheckNamespace,
 		CountFailure:   warm.CountFailedCapture,

@@ -20,7 +20,7 @@ import (
 	"oras.land/oras-go/v2/registry/remote/errcode"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
-	"github.com/cri-shim/cri-shim/internal/noderegistry"
+	"github.com/cri-shim/cri-shim/runtime/noderegistry"
 )
 
 // registry is a Remote's repository for one namespace.

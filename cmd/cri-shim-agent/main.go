@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/agent"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/controller"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/hooks"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/kube"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim-agent/internal/setup"
+	"github.com/cri-shim/cri-shim/cluster/agent"
+	"github.com/cri-shim/cri-shim/cluster/controller"
+	"github.com/cri-shim/cri-shim/cluster/helmhooks"
+	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/cluster/setup"
 )
 
 // stamped is the version, which the Makefile sets.
@@ -35,8 +35,8 @@ func main() {
 		setupCommand(setup.Uninstall, "Remove cri-shim from this pod's node"),
 		runCommand(),
 		controlCommand(),
-		hookCommand("create-keys NAMESPACE SECRET", "Make the keys for the registry, unless they exist", hooks.CreateKeys),
-		hookCommand("uninstall-all NAMESPACE DAEMONSET", "Remove cri-shim from every node", hooks.Uninstall),
+		hookCommand("create-keys NAMESPACE SECRET", "Make the keys for the registry, unless they exist", helmhooks.CreateKeys),
+		hookCommand("uninstall-all NAMESPACE DAEMONSET", "Remove cri-shim from every node", helmhooks.Uninstall),
 	)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := root.ExecuteContext(ctx)

@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/host/settings"
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/term"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/pods"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/host/pods"
+	"github.com/cri-shim/cri-shim/internal/term"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 

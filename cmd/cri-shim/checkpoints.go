@@ -15,8 +15,8 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/host/settings"
+	"github.com/cri-shim/cri-shim/internal/term"
 )
 
 // storeFlags are those of the commands that work on the store, which need no daemon.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/checkpoint/transfer"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/internal/term"
 )
 
 func (f *storeFlags) needRepository(*cobra.Command, []string) error {

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/host/settings"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
 )

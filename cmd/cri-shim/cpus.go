@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/host/settings"
+	"github.com/cri-shim/cri-shim/internal/term"
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
 )

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/doctor"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/host/doctor"
+	"github.com/cri-shim/cri-shim/host/settings"
+	"github.com/cri-shim/cri-shim/internal/term"
 )
 
 func doctorCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/internal/term"
 )
 
 // printGenerators adds to a checkpoint's description what becomes of its random numbers in a clone.

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/doctor"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/host/doctor"
+	"github.com/cri-shim/cri-shim/host/settings"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/systemd"
 )

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/install"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/host/install"
+	"github.com/cri-shim/cri-shim/host/settings"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
+	"github.com/cri-shim/cri-shim/internal/term"
 )
 
 // installFlags are those of install and uninstall.

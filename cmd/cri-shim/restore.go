@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/replay"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/term"
+	"github.com/cri-shim/cri-shim/host/replay"
+	"github.com/cri-shim/cri-shim/internal/term"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/daemon"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/host/settings"
 )
 
 func serveCommand() *cobra.Command {

@@ -11,8 +11,6 @@ import (
 
 	"github.com/prometheus/procfs"
 	"sigs.k8s.io/yaml"
-
-	"github.com/cri-shim/cri-shim/runtime"
 )
 
 // Config is the part of kubelet's configuration that concerns cri-shim.
@@ -104,12 +102,4 @@ func FlagValue(args []string, flag string) (value string) {
 		}
 	}
 	return value
-}
-
-// SameSocket sees through /var/run.
-func SameSocket(endpoint, socket string) bool {
-	path, _ := runtime.SocketPath(endpoint)
-	a, errA := os.Stat(path)
-	b, errB := os.Stat(socket)
-	return path == socket || errA == nil && errB == nil && os.SameFile(a, b)
 }

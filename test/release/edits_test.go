@@ -27,7 +27,7 @@ func (e edit) apply(t *testing.T, dir string) {
 	require.NoError(t, os.WriteFile(path, []byte(strings.ReplaceAll(string(text), e.from, e.to)), 0o644))
 }
 
-const settingsFile = "cmd/cri-shim/internal/settings/settings.go"
+const settingsFile = "host/settings/settings.go"
 
 var breakingEdits = []edit{
 	{file: "server/listen.go", from: "path string) (net.Listener", to: "path string, _ ...int) (net.Listener", report: "Listen: changed"},

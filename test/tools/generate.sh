@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 generator=${CRI_SHIM_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cri-shim}/controller-gen/controller-gen
-types=cmd/cri-shim-agent/internal/v1alpha1
+types=api/v1alpha1
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 

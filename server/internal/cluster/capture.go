@@ -134,7 +134,7 @@ func (s *Service) save(ctx context.Context, sandboxID string, ref store.Ref, req
 		return errors.New("the pod has no running container; create the Checkpoint anew when it has")
 	}
 	// A namespace's users must not be able to evict the checkpoints that others have named.
-	draft, err := s.config.Checkpoints.Store().DraftEvicting(ref, store.Named, store.EvictsAutomatic)
+	draft, err := s.config.Store.DraftEvicting(ref, store.Named, store.EvictsAutomatic)
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (s *Service) save(ctx context.Context, sandboxID string, ref store.Ref, req
 	for _, container := range list.GetContainers() {
 		req.ContainerIds = append(req.ContainerIds, container.GetId())
 	}
-	if err := s.config.Checkpoints.Checkpoint(ctx, req); err != nil {
+	if err := s.config.Checkpoint(ctx, req); err != nil {
 		return err
 	}
 

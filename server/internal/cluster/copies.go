@@ -51,7 +51,7 @@ func (s *Service) listCopies(ctx context.Context, _ agentapi.Empty) ([]agentapi.
 	defer s.listing.Unlock()
 	// Usage is recorded only for what is in the store, so whatever is in this and not in the list is gone.
 	gone := maps.Clone(s.state.usage.get())
-	entries, err := s.config.Checkpoints.Store().List()
+	entries, err := s.config.Store.List()
 	if err != nil {
 		return nil, err
 	}

@@ -78,7 +78,7 @@ func (s *Service) deleteObject(_ context.Context, object agentapi.Object) (agent
 	// The store comes first, since that may be what frees room on a full disk.
 	var err error
 	for _, id := range object.IDs {
-		err = errors.Join(err, s.config.Checkpoints.Store().Retire(ref, id))
+		err = errors.Join(err, s.config.Store.Retire(ref, id))
 	}
 	select {
 	case s.deletionAdded <- struct{}{}:
@@ -89,7 +89,7 @@ func (s *Service) deleteObject(_ context.Context, object agentapi.Object) (agent
 
 // removeLateCopy removes what a download that was under way at the deletion has brought since.
 func (s *Service) removeLateCopy(entry store.Entry) {
-	if err := s.config.Checkpoints.Store().Retire(entry.Ref, entry.ID); err != nil {
+	if err := s.config.Store.Retire(entry.Ref, entry.ID); err != nil {
 		slog.Warn("could not remove a deleted checkpoint", "checkpoint", entry.String(), "error", err)
 	}
 }

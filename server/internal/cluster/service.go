@@ -13,8 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/checkpoint"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
@@ -32,9 +32,11 @@ const (
 
 // Config has the parts of the daemon that the agent's requests act on.
 type Config struct {
-	Containerd  *runtime.Client
-	Checkpoints *checkpoint.Manager
-	Remote      transfer.Remote
+	Containerd *runtime.Client
+	Store      *store.Store
+	Remote     transfer.Remote
+	// Checkpoint saves a pod.
+	Checkpoint func(context.Context, *cri.CheckpointPodRequest) error
 	// CheckNamespace fails for one in which the operator has not allowed warm starts.
 	CheckNamespace func(namespace string) error
 	// CountFailure is called for each capture that fails.

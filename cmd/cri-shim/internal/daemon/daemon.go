@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/settings"
+	"github.com/cri-shim/cri-shim/host/settings"
 	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"

@@ -1,0 +1,101 @@
+// Package agent connects one node's daemon with the API server. It keeps no state: what must outlast it is
+// with the daemon. Each of its jobs runs by itself, so that one that is stuck holds up no other.
+//
+// pods.go tells the daemon what only the API server knows, events.go publishes what the daemon reports,
+// mirror.go keeps the store and the Checkpoint objects in step, and questions.go answers the daemon about pods that move.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cri-shim/cri-shim/api/v1alpha1"
+	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+)
+
+const (
+	// warmStartLabel is on a namespace, with the value enabled.
+	warmStartLabel = "cri-shim/warm-start"
+	// A pod's start may be waiting for what is told, so the pause is short.
+	tellPause    = 20 * time.Millisecond
+	tellInterval = 30 * time.Second
+	// mirrorInterval is for changes to the store that have no event: evictions, pushes and commands.
+	mirrorPause    = 500 * time.Millisecond
+	mirrorInterval = 10 * time.Second
+)
+
+// Config says where the agent runs.
+type Config struct {
+	Node   string
+	Socket string
+	// Address is for the daemon's metrics, and the agent's readiness.
+	Address string
+}
+
+// Run returns when ctx ends.
+func Run(ctx context.Context, api *kube.Client, config Config) error {
+	group, ctx := errgroup.WithContext(ctx)
+	daemon := agentapi.NewClient(config.Socket)
+	namespaceLoop := kube.NewLoop("tell cri-shim the namespaces", tellPause, tellInterval)
+	podLoop := kube.NewLoop("tell cri-shim the pods", tellPause, tellInterval)
+	wantedLoop := kube.NewLoop("tell cri-shim what to keep", mirrorPause, tellInterval)
+	mirrorLoop := kube.NewLoop("mirror the checkpoints", mirrorPause, mirrorInterval)
+
+	namespaces := kube.Watch(ctx, api.Namespaces(), kube.Selectors{Labels: warmStartLabel}, enabledName, namespaceLoop.Wake)
+	pods := kube.Watch(ctx, api.Pods(""), kube.Selectors{Fields: "spec.nodeName=" + config.Node}, describePod, podLoop.Wake)
+	objects := kube.Watch(ctx, api.Checkpoints(""), kube.Selectors{}, func(c *v1alpha1.Checkpoint) object { return viewOf(c, config.Node) }, func() {
+		mirrorLoop.Wake()
+		wantedLoop.Wake()
+	})
+	node := kube.Watch(ctx, api.Nodes(), kube.Selectors{Fields: "metadata.name=" + config.Node}, (*corev1.Node).GetLabels, wantedLoop.Wake)
+
+	// An empty cache says nothing, and the daemon goes on with what it was last told.
+	start := func(awaitFilled func(context.Context) bool, loop *kube.Loop, pass func(context.Context) error) {
+		group.Go(func() error {
+			if awaitFilled(ctx) {
+				loop.Run(ctx, pass)
+			}
+			return nil
+		})
+	}
+	m := newMirror(config.Node, api, daemon, objects.List, mirrorLoop.Wake)
+	events := &publisher{node: config.Node, api: api, daemon: daemon, published: mirrorLoop.Wake}
+	start(namespaces.AwaitFilled, namespaceLoop, func(ctx context.Context) error { return tellNamespaces(ctx, daemon, namespaces.List()) })
+	start(pods.AwaitFilled, podLoop, func(ctx context.Context) error { return tellPods(ctx, daemon, pods.List()) })
+	start(objects.AwaitFilled, mirrorLoop, m.pass)
+	start(objects.AwaitFilled, wantedLoop, func(ctx context.Context) error { return tellWanted(ctx, daemon, node.List(), objects.List()) })
+	start(pods.AwaitFilled, kube.NewLoop("publish events", 0, 0), events.pass)
+	moves := &mover{node: config.Node, api: api, daemon: daemon}
+	start(pods.AwaitFilled, kube.NewLoop("answer cri-shim about moves", 0, 0), moves.pass)
+
+	isFilled := func() bool { return namespaces.IsFilled() && pods.IsFilled() && objects.IsFilled() }
+	group.Go(func() error {
+		if err := serveHTTP(ctx, config.Address, daemon, isFilled); err != nil {
+			return fmt.Errorf("serve metrics: %w", err)
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// enabledName is empty unless the label's value means yes.
+func enabledName(namespace *corev1.Namespace) string {
+	if slices.Contains([]string{"enabled", "true"}, strings.ToLower(namespace.Labels[warmStartLabel])) {
+		return namespace.Name
+	}
+	return ""
+}
+
+func tellNamespaces(ctx context.Context, daemon *agentapi.Client, names []string) error {
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	slices.Sort(names)
+	_, err := agentapi.Call[agentapi.Empty](ctx, daemon, agentapi.NamespacesPath, names)
+	return err
+}

@@ -1,0 +1,130 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+)
+
+// maxDescriptionBytes keeps one pod from filling the request that describes all of them.
+const maxDescriptionBytes = 32 << 10
+
+func tellPods(ctx context.Context, daemon *agentapi.Client, pods []*agentapi.Pod) error {
+	pods = slices.DeleteFunc(pods, func(pod *agentapi.Pod) bool { return pod == nil })
+	slices.SortFunc(pods, func(a, b *agentapi.Pod) int { return cmp.Compare(a.UID, b.UID) })
+	_, err := agentapi.Call[agentapi.Empty](ctx, daemon, agentapi.PodsPath, pods)
+	return err
+}
+
+// describePod returns nil for a pod that will not be captured.
+func describePod(pod *corev1.Pod) *agentapi.Pod {
+	if kube.HasEnded(pod) || !hasOwnAnnotation(pod) {
+		return nil
+	}
+	description := &agentapi.Pod{UID: string(pod.UID)}
+	for _, c := range lastingContainers(pod) {
+		description.Containers = append(description.Containers, agentapi.Container{
+			Name:      c.Name,
+			Startup:   describeProbe(c.StartupProbe, &c),
+			Readiness: describeProbe(c.ReadinessProbe, &c),
+		})
+	}
+	if encoded, _ := json.Marshal(description); len(encoded) > maxDescriptionBytes { // These types always encode.
+		return &agentapi.Pod{UID: description.UID, IsTooLarge: true}
+	}
+	return description
+}
+
+// lastingContainers returns the sidecars, and then the application's containers.
+func lastingContainers(pod *corev1.Pod) []corev1.Container {
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return !isSidecar(c) })
+	return slices.Concat(sidecars, pod.Spec.Containers)
+}
+
+func isSidecar(init corev1.Container) bool {
+	return init.RestartPolicy != nil && *init.RestartPolicy == corev1.ContainerRestartPolicyAlways
+}
+
+func hasOwnAnnotation(pod *corev1.Pod) bool {
+	for key := range pod.Annotations {
+		if strings.HasPrefix(key, "cri-shim/") {
+			return true
+		}
+	}
+	return false
+}
+
+func describeProbe(probe *corev1.Probe, c *corev1.Container) *agentapi.Probe {
+	if probe == nil {
+		return nil
+	}
+	p := &agentapi.Probe{
+		InitialDelay: time.Duration(probe.InitialDelaySeconds) * time.Second,
+		Timeout:      time.Duration(probe.TimeoutSeconds) * time.Second,
+	}
+	switch {
+	case probe.HTTPGet != nil:
+		get := probe.HTTPGet
+		p.Signal = fmt.Sprintf("%s:%s/%s", strings.ToLower(string(get.Scheme)), portOf(get.Port, c), strings.TrimPrefix(get.Path, "/"))
+		p.Host = get.Host
+		for _, header := range get.HTTPHeaders {
+			p.Headers = append(p.Headers, agentapi.Header{Name: header.Name, Value: header.Value})
+		}
+	case probe.TCPSocket != nil:
+		p.Signal = "tcp:" + portOf(probe.TCPSocket.Port, c)
+		p.Host = probe.TCPSocket.Host
+	case probe.GRPC != nil:
+		p.Signal = fmt.Sprintf("grpc:%d", probe.GRPC.Port)
+		if probe.GRPC.Service != nil {
+			p.Signal += "/" + *probe.GRPC.Service
+		}
+	case probe.Exec != nil:
+		p.Command = expand(probe.Exec.Command, c.Env)
+	}
+	return p
+}
+
+// portOf looks a name up in the probe's own container, as kubelet does.
+func portOf(port intstr.IntOrString, c *corev1.Container) string {
+	for _, declared := range c.Ports {
+		if port.Type == intstr.String && declared.Name == port.StrVal {
+			return strconv.Itoa(int(declared.ContainerPort))
+		}
+	}
+	return port.String()
+}
+
+var variableReference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+
+// expand replaces $(NAME) as kubelet does in a probe, where a variable with valueFrom is empty.
+// It stops replacing once the result is too large to be used.
+func expand(command []string, env []corev1.EnvVar) (expanded []string) {
+	replacements := map[string]string{"$$": "$"}
+	for _, variable := range env {
+		replacements["$("+variable.Name+")"] = variable.Value
+	}
+	added := 0
+	for _, word := range command {
+		expanded = append(expanded, variableReference.ReplaceAllStringFunc(word, func(reference string) string {
+			value, isDefined := replacements[reference]
+			if !isDefined || added > maxDescriptionBytes {
+				return reference
+			}
+			added += len(value)
+			return value
+		}))
+	}
+	return expanded
+}

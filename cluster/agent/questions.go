@@ -1,0 +1,103 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+)
+
+const (
+	// answerMargin lets the daemon hear why a question is still open before it gives up.
+	answerMargin    = 500 * time.Millisecond
+	firstRetryDelay = 20 * time.Millisecond
+	maxRetryDelay   = 500 * time.Millisecond
+)
+
+// mover answers the daemon's questions about pods that move. Every answer rests on the API server itself, and on no cache.
+type mover struct {
+	node   string
+	api    *kube.Client
+	daemon *agentapi.Client
+	lastID int64
+}
+
+// pass answers each question by itself, since one may have to wait for another node. The daemon bounds their number.
+func (m *mover) pass(ctx context.Context) error {
+	questions, err := agentapi.Call[[]agentapi.Question](ctx, m.daemon, agentapi.QuestionsPath, m.lastID)
+	for _, question := range questions {
+		m.lastID = question.ID
+		go m.respond(context.WithoutCancel(ctx), question)
+	}
+	return err
+}
+
+func (m *mover) respond(ctx context.Context, question agentapi.Question) {
+	answer := m.decideInTime(ctx, question)
+	answer.ID = question.ID
+	if _, err := agentapi.Call[agentapi.Empty](ctx, m.daemon, agentapi.AnswerPath, answer); err != nil {
+		slog.Warn("could not answer cri-shim about a move", "pod", question.Pod.Name, "error", err)
+	}
+}
+
+// decideInTime tries again for as long as the answer could change.
+func (m *mover) decideInTime(ctx context.Context, question agentapi.Question) agentapi.Answer {
+	ctx, cancel := context.WithDeadline(ctx, question.Deadline.Add(-answerMargin))
+	defer cancel()
+	last := undecided("the API server did not answer in time")
+	for delay := firstRetryDelay; ctx.Err() == nil; delay = min(delay*3/2, maxRetryDelay) {
+		answer, err := m.decide(ctx, question)
+		switch {
+		case err != nil && ctx.Err() == nil:
+			last = undecided(fmt.Sprintf("the API server cannot be used: %.500s", err))
+		case err != nil:
+		case answer.Verdict == agentapi.Undecided || answer.Verdict == agentapi.StillSaving:
+			last = answer
+		default:
+			return answer
+		}
+		kube.Sleep(ctx, delay)
+	}
+	return last
+}
+
+func (m *mover) decide(ctx context.Context, question agentapi.Question) (agentapi.Answer, error) {
+	switch question.Kind {
+	case agentapi.BeginMove:
+		return m.begin(ctx, question.Pod)
+	case agentapi.EndMove:
+		return m.end(ctx, question)
+	case agentapi.ClaimMove:
+		return m.claim(ctx, question)
+	}
+	return denied("this agent is older than the node's cri-shim"), nil
+}
+
+var noMove = agentapi.Answer{Verdict: agentapi.NoMove}
+
+func denied(reason string) agentapi.Answer {
+	return agentapi.Answer{Verdict: agentapi.Denied, Reason: reason}
+}
+
+func undecided(reason string) agentapi.Answer {
+	return agentapi.Answer{Verdict: agentapi.Undecided, Reason: reason}
+}
+
+// findPod returns nil unless the pod is still this node's. The version is the API server's at that moment.
+func (m *mover) findPod(ctx context.Context, subject agentapi.Subject) (_ *corev1.Pod, resourceVersion string, _ error) {
+	list, err := m.api.Pods(subject.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + subject.Name})
+	if err != nil || len(list.Items) == 0 {
+		return nil, "", err
+	}
+	pod := &list.Items[0]
+	if string(pod.UID) != subject.UID || pod.Spec.NodeName != m.node {
+		return nil, "", nil
+	}
+	return pod, list.ResourceVersion, nil
+}

@@ -1,0 +1,182 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/cri-shim/cri-shim/api/v1alpha1"
+	"github.com/cri-shim/cri-shim/cluster/kube"
+)
+
+const (
+	// maxSearches bounds the watches. A move beyond it waits for one to end.
+	maxSearches      = 2048
+	searchRetryDelay = time.Second
+	// watchTimeoutSeconds replaces a watch whose connection has died unnoticed.
+	watchTimeoutSeconds = 90
+)
+
+// errMoveOver ends a search.
+var errMoveOver = errors.New("the move is over")
+
+// searches follow the slot of each move.
+//
+// A pod whose agent was away can start cold without a word. If a later one then resumed, the state would go back. So the
+// successor is read from the API server's own history of the pods, without a gap, which no cache would guarantee.
+type searches struct {
+	api *kube.Client
+	// cancels has one for each search, by the UID of its object.
+	cancels map[types.UID]context.CancelFunc
+}
+
+// update runs a search for each move.
+func (s *searches) update(ctx context.Context, checkpoints []*v1alpha1.Checkpoint) {
+	wanted := map[types.UID]*v1alpha1.Checkpoint{}
+	for _, c := range checkpoints {
+		if c.Spec.Move != nil {
+			wanted[c.UID] = c
+		}
+	}
+	for uid, cancel := range s.cancels {
+		if wanted[uid] == nil {
+			cancel()
+			delete(s.cancels, uid)
+		}
+	}
+	for uid, c := range wanted {
+		if s.cancels[uid] == nil && len(s.cancels) < maxSearches {
+			var searchCtx context.Context
+			searchCtx, s.cancels[uid] = context.WithCancel(ctx)
+			go (&search{api: s.api, object: c}).run(searchCtx)
+		}
+	}
+}
+
+type search struct {
+	api *kube.Client
+	// object is as of the search's last change to it.
+	object *v1alpha1.Checkpoint
+}
+
+func (s *search) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		step := s.watchPods
+		if s.object.Status.SearchedUpTo == "" {
+			step = s.listPods
+		}
+		err := step(ctx)
+		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+			err = s.startAnew(ctx)
+		}
+		if errors.Is(err, errMoveOver) {
+			err = s.api.Checkpoints(s.object.Namespace).Delete(ctx, s.object.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &s.object.UID}})
+			if err == nil || apierrors.IsNotFound(err) {
+				return
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			slog.Warn("could not look for a pod's successor; retrying", "namespace", s.object.Namespace, "pod", s.object.Spec.Move.PodName, "error", err)
+			kube.Sleep(ctx, searchRetryDelay)
+		}
+	}
+}
+
+// startAnew is for a gap in the history. The object stays, so that the next pod is told why it starts cold.
+func (s *search) startAnew(ctx context.Context) error {
+	return s.record(ctx, "", func(c *v1alpha1.Checkpoint) bool {
+		c.Status.Void = "the API server has restarted or cri-shim's controller was away, so it is not known whether another pod has run in between"
+		c.Status.Successors = nil
+		return false
+	})
+}
+
+// listPods looks at the slot as it was when the saving began.
+func (s *search) listPods(ctx context.Context) error {
+	move := s.object.Spec.Move
+	isVoid := s.object.Status.Void != ""
+	options := metav1.ListOptions{LabelSelector: move.Selector}
+	if !isVoid {
+		options.ResourceVersion = move.ResourceVersion
+		options.ResourceVersionMatch = metav1.ResourceVersionMatchExact
+	}
+	list, err := s.api.Pods(s.object.Namespace).List(ctx, options)
+	if err != nil {
+		return err
+	}
+	if !isVoid && !slices.ContainsFunc(list.Items, func(pod corev1.Pod) bool { return isSourceOf(s.object, &pod) }) {
+		slog.Warn("deleting a move of a pod that its node did not have", "namespace", s.object.Namespace, "pod", move.PodName, "node", move.Node)
+		return errMoveOver
+	}
+	slices.SortFunc(list.Items, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	return s.record(ctx, list.ResourceVersion, func(c *v1alpha1.Checkpoint) bool {
+		return slices.ContainsFunc(list.Items, func(pod corev1.Pod) bool { return follow(c, &pod, false) })
+	})
+}
+
+func (s *search) watchPods(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, watchTimeoutSeconds*time.Second+passInterval)
+	defer cancel()
+	watcher, err := s.api.Pods(s.object.Namespace).Watch(ctx, metav1.ListOptions{
+		LabelSelector:       s.object.Spec.Move.Selector,
+		ResourceVersion:     s.object.Status.SearchedUpTo,
+		AllowWatchBookmarks: true,
+		TimeoutSeconds:      new(int64(watchTimeoutSeconds)),
+	})
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	for event := range watcher.ResultChan() {
+		pod, isPod := event.Object.(*corev1.Pod)
+		if !isPod {
+			return apierrors.FromObject(event.Object)
+		}
+		// A bookmark is a pod of no slot. It lets a later controller go on from here.
+		err := s.record(ctx, pod.ResourceVersion, func(c *v1alpha1.Checkpoint) bool { return follow(c, pod, event.Type == watch.Deleted) })
+		if err != nil {
+			return err
+		}
+	}
+	kube.Sleep(ctx, passPause) // The API server may be down.
+	return nil
+}
+
+// record applies a change to the live object, whose claim may be new. change reports whether the move is over.
+func (s *search) record(ctx context.Context, upTo string, change func(*v1alpha1.Checkpoint) bool) error {
+	client := s.api.Checkpoints(s.object.Namespace)
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		live, err := client.Get(ctx, s.object.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return errMoveOver
+		}
+		if err != nil {
+			return err
+		}
+		if live.UID != s.object.UID {
+			return context.Canceled // update is about to end this search.
+		}
+		if live.Status.SearchedUpTo != s.object.Status.SearchedUpTo {
+			s.object = live
+			return errors.New("another controller has got further")
+		}
+		if change(live) {
+			return errMoveOver
+		}
+		live.Status.SearchedUpTo = upTo
+		live, err = client.UpdateStatus(ctx, live, metav1.UpdateOptions{})
+		if err == nil {
+			s.object = live
+		}
+		return err
+	})
+}

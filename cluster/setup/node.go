@@ -1,0 +1,136 @@
+package setup
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+)
+
+const (
+	// InstalledLabel is on a node from the end of an installation to the end of the removal.
+	InstalledLabel = "cri-shim/installed"
+	// optOutLabel is the operator's.
+	optOutLabel      = "cri-shim/install"
+	labelPrefix      = "cri-shim/"
+	statusAnnotation = "cri-shim/status"
+	// reportTimeout allows for an API server that this node has just restarted.
+	reportTimeout = 3 * time.Minute
+)
+
+// reporter shows a result on the Node.
+type reporter struct {
+	api    *kube.Client
+	config Config
+	action Action
+}
+
+// nodePatch is a merge patch, in which nil removes a key. Writing the whole Node would drop the fields that are newer than this program.
+type nodePatch struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion"`
+		Labels          map[string]*string `json:"labels"`
+		Annotations     map[string]*string `json:"annotations"`
+	} `json:"metadata"`
+	Spec struct {
+		Taints []corev1.Taint `json:"taints"`
+	} `json:"spec"`
+}
+
+// fail leaves the labels, which are true of the node as it still is. It returns the failure.
+func (r reporter) fail(ctx context.Context, cause string) error {
+	message := fmt.Sprintf("could not %s cri-shim %s: %.2000s", r.action, r.config.Version, cause)
+	err := r.report(ctx, kube.Event{Reason: "SetupFailed", IsWarning: true, Message: message}, func(_ *corev1.Node, patch *nodePatch) {
+		patch.Metadata.Annotations[statusAnnotation] = &message
+	})
+	if err != nil {
+		slog.Warn("could not show the failure on the Node", "error", err)
+	}
+	return errors.New(message)
+}
+
+func (r reporter) succeed(ctx context.Context, result agentapi.InstallResult) error {
+	event := kube.Event{Reason: "Installed", Message: fmt.Sprintf("cri-shim %s is installed on this %s node", r.config.Version, result.Layout)}
+	if r.action == Uninstall {
+		event = kube.Event{Reason: "Uninstalled", Message: "kubelet talks to containerd"}
+	}
+	event.Message = fmt.Sprintf("%.3000s", strings.Join(append([]string{event.Message}, result.Notes...), ". "))
+	slog.Info(event.Message)
+
+	return r.report(ctx, event, func(node *corev1.Node, patch *nodePatch) {
+		for key := range node.Labels {
+			if strings.HasPrefix(key, labelPrefix) && key != optOutLabel {
+				patch.Metadata.Labels[key] = nil
+			}
+		}
+		if r.action == Uninstall {
+			patch.Metadata.Annotations[statusAnnotation] = nil
+			return
+		}
+		patch.Metadata.Annotations[statusAnnotation] = &event.Message
+		patch.Metadata.Labels[InstalledLabel] = new("true")
+		for _, feature := range result.Features {
+			patch.Metadata.Labels[labelPrefix+feature.ID] = new(strconv.FormatBool(feature.Works))
+		}
+		patch.Spec.Taints = slices.DeleteFunc(patch.Spec.Taints, func(t corev1.Taint) bool { return t.Key == r.config.StartupTaint })
+	})
+}
+
+// report publishes the event only if the status has changed, since this container runs again at each retry and reboot.
+func (r reporter) report(ctx context.Context, event kube.Event, edit func(*corev1.Node, *nodePatch)) error {
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	var before, after *corev1.Node
+	err := withRetries(ctx, func() (err error) {
+		before, err = r.api.Nodes().Get(ctx, r.config.Node, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		var patch nodePatch
+		patch.Metadata.ResourceVersion = before.ResourceVersion
+		patch.Metadata.Labels = map[string]*string{}
+		patch.Metadata.Annotations = map[string]*string{}
+		patch.Spec.Taints = before.Spec.Taints
+		edit(before, &patch)
+		data, _ := json.Marshal(patch) // These types always encode.
+		after, err = r.api.Nodes().Patch(ctx, before.Name, types.MergePatchType, data, metav1.PatchOptions{})
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("update node %s: %w", r.config.Node, err)
+	}
+	if before.Annotations[statusAnnotation] == after.Annotations[statusAnnotation] {
+		return nil
+	}
+	event.Time = time.Now()
+	event.ID = event.Time.UnixNano()
+	event.Node = after.Name
+	event.Object = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: after.Name, UID: after.UID}
+	if err := r.api.Publish(ctx, event); err != nil {
+		slog.Warn("could not publish an event", "error", err)
+	}
+	return nil
+}
+
+// withRetries repeats a request until the API server takes or refuses it, or ctx ends.
+func withRetries(ctx context.Context, request func() error) error {
+	for {
+		err := request()
+		if err == nil || kube.IsRefusal(err) || ctx.Err() != nil {
+			return err
+		}
+		kube.Sleep(ctx, time.Second)
+	}
+}

@@ -1,0 +1,160 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/kubelet"
+	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/server"
+)
+
+const (
+	verifyInterval = 250 * time.Millisecond
+	callTimeout    = 10 * time.Second
+	// stableTime is how long kubelet must run without a restart. It asks for the runtime's status twice in that time.
+	stableTime = 11 * time.Second
+	// minCalls is of each kind that server.Traffic counts.
+	minCalls = 2
+)
+
+// permanentError ends a wait at once.
+type permanentError struct{ error }
+
+// await repeats check until it passes. If time runs out, the error says what was last seen.
+func await(ctx context.Context, what string, check func(context.Context) error) error {
+	last := errors.New("it was never asked")
+	for ctx.Err() == nil {
+		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+		err := check(callCtx)
+		cancel()
+		if err == nil || errors.As(err, new(permanentError)) {
+			return err
+		}
+		if ctx.Err() == nil {
+			last = err
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(verifyInterval):
+		}
+	}
+	return fmt.Errorf("%s, and %w: %w", what, context.Cause(ctx), last)
+}
+
+func checkRuntimeReady(ctx context.Context, client *runtime.Client) error {
+	resp, err := client.Status(ctx, &cri.StatusRequest{})
+	if err != nil {
+		return err
+	}
+	for _, condition := range resp.GetStatus().GetConditions() {
+		if condition.GetType() == cri.RuntimeReady && !condition.GetStatus() {
+			return fmt.Errorf("containerd is not ready: %s", condition.GetMessage())
+		}
+	}
+	return nil
+}
+
+// awaitDaemon waits until containerd answers through cri-shim.
+func (n *node) awaitDaemon(ctx context.Context) error {
+	client, err := runtime.Dial(n.Settings.Listen)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return await(ctx, "containerd does not answer through cri-shim", func(ctx context.Context) error { return checkRuntimeReady(ctx, client) })
+}
+
+// kubeletRun is one run of kubelet's unit, from when it was first seen.
+type kubeletRun struct {
+	unit       string
+	invocation string
+	since      time.Time
+}
+
+// checkStable reports a new run apart from the error, since what was counted of the last is then void.
+func (r *kubeletRun) checkStable(ctx context.Context) (isNew bool, _ error) {
+	state, err := showUnit(ctx, r.unit)
+	if err != nil {
+		return false, err
+	}
+	if !state.isActive() {
+		r.invocation = ""
+		return false, fmt.Errorf("%s does not stay up; see `journalctl -u %[1]s`", r.unit)
+	}
+	if state.invocation != r.invocation {
+		r.invocation = state.invocation
+		r.since = time.Now()
+		isNew = true
+	}
+	if time.Since(r.since) < stableTime {
+		return isNew, fmt.Errorf("%s has not run for %s without a restart; see `journalctl -u %[1]s`", r.unit, stableTime)
+	}
+	return isNew, nil
+}
+
+// awaitKubeletThroughDaemon needs no API server, so an outage of that rolls nothing back.
+func (n *node) awaitKubeletThroughDaemon(ctx context.Context) error {
+	client, err := runtime.Dial(n.Settings.Listen)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	run := kubeletRun{unit: n.layout.KubeletUnit}
+	var before server.Traffic
+	err = await(ctx, "kubelet is not healthy through cri-shim", func(ctx context.Context) error {
+		now, err := server.ReadTraffic(ctx, client)
+		if err != nil {
+			return err
+		}
+		if now.Lists < before.Lists {
+			run.invocation = "" // cri-shim was restarted, so it must prove itself anew.
+		}
+		isNew, err := run.checkStable(ctx)
+		if isNew {
+			before = now
+		}
+		if err != nil {
+			return err
+		}
+		if now.Status-before.Status < minCalls || now.Lists-before.Lists < minCalls {
+			return errors.New("it makes no calls there that succeed; something else may set its containerRuntimeEndpoint")
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(checkRuntimeReady(ctx, client), n.checkTwins(ctx))
+}
+
+// awaitKubeletDirect waits until kubelet runs without cri-shim.
+func (n *node) awaitKubeletDirect(ctx context.Context) error {
+	client, err := runtime.Dial(n.Settings.Containerd)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	run := kubeletRun{unit: n.layout.KubeletUnit}
+	return await(ctx, "kubelet is not healthy without cri-shim", func(ctx context.Context) error {
+		if _, err := run.checkStable(ctx); err != nil {
+			return err
+		}
+		config, err := n.layout.readKubelet(ctx)
+		if err != nil {
+			return err
+		}
+		if n.usesDaemon(config) {
+			return permanentError{fmt.Errorf("kubelet's own flags or configuration name %s; take that out first", n.Settings.Listen)}
+		}
+		return checkRuntimeReady(ctx, client)
+	})
+}
+
+func (n *node) usesDaemon(config *kubelet.Config) bool {
+	return runtime.SameSocket(config.RuntimeEndpoint, n.Settings.Listen) || runtime.SameSocket(config.ImageEndpoint, n.Settings.Listen)
+}
