@@ -42,6 +42,7 @@ endif
 # The guest's CPU is emulated, so it runs the tests whose outcome may differ there.
 GUEST_TESTS := ^TestGuest|LargeMemory|CPUMasks|EarlyStartOfAForked|NotThrottled|KeepsAPodsQuota|NewSandboxFinds|InterruptedStartOf|ThawThatFails|WarmStartByName|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|Inotify|SQLite|EverySocketOption|EditedRepairs|TransientState|FilesInMemory|ProcessState|HidesFromAChild|HostNetworkPod|KillOfCRIU|Cancellation|TestDoctor\b|DoctorListsFrozen|ClonesOf(OpenSSL|Go)|NearMisses|ForkFlags|TestClocks|HookCommandRuns|HooksKeepClients|UnpreparedSource
 
+RELEASES := $(shell grep '^[0-9a-f]' test/lists/releases.txt)
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
 WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto
@@ -117,8 +118,8 @@ test-unit: root
 	go test -race -tags root ./...
 
 test-release: isolate
-	@$(TOOLS) release apidiff
-	$(ON_NODE) -tags release ./test/release
+	@$(TOOLS) $(addprefix release@,$(RELEASES))
+	CRI_SHIM_RELEASE=$(lastword $(RELEASES)) $(ON_NODE) -tags release ./test/release
 
 test-e2e: isolate $(if $(RACE),build-race)
 	@$(TOOLS) $(NODE) $(WORKLOADS) $(RUNTIMES) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
@@ -153,8 +154,8 @@ test-upgrade-containerd: isolate
 	CRI_SHIM_CONTAINERD=2.2 $(ON_NODE) -tags e2e,upgrade -run TestUpgradeOfContainerd ./test/e2e
 
 test-upgrade-release: isolate
-	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 release
-	$(ON_NODE) -tags e2e,upgrade -run TestUpgradeFromTheRelease ./test/e2e
+	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 $(addprefix release@,$(RELEASES))
+	set -e; for release in $(RELEASES); do CRI_SHIM_RELEASE=$$release $(ON_NODE) -tags e2e,upgrade -run TestUpgradeFromTheRelease ./test/e2e; done
 
 # It has a target of its own because it needs npm and micromamba.
 .PHONY: test-opentelemetry

@@ -18,6 +18,9 @@ import (
 // installedBinary is both the daemon and the twin handlers' OCI runtime, before the upgrade and after it.
 const installedBinary = node.ConfigDir + "/bin/cri-shim"
 
+// releasedCommit is the line of test/lists/releases.txt that this run starts from.
+var releasedCommit = os.Getenv("CRI_SHIM_RELEASE")
+
 // upgrade is a node that runs the release and is then upgraded in place. Each of its
 // cases uses the release, and returns what to check afterwards.
 type upgrade struct {
@@ -71,9 +74,9 @@ func startRelease(t *testing.T) *upgrade {
 	require.NoError(t, n.Shim.Stop(syscall.SIGTERM))
 	require.NoError(t, n.Containerd.Stop(syscall.SIGTERM))
 	require.NoError(t, os.RemoveAll(node.StateDir))
-	mustRun(t, "install", "-D", node.Tool("release", "cri-shim"), installedBinary)
+	mustRun(t, "install", "-D", node.Tool("release@"+releasedCommit, "cri-shim"), installedBinary)
 	t.Setenv("CRI_SHIM_BINARY", installedBinary)
-	require.Equal(t, "cri-shim release\n", mustRun(t, node.Binary(), "version"))
+	require.Equal(t, "cri-shim "+releasedCommit+"\n", mustRun(t, node.Binary(), "version"))
 	require.NoError(t, n.WriteDropIn(ctx(t)))
 	require.NoError(t, n.Containerd.Start(ctx(t)))
 	n.Shim.Command = []string{installedBinary, "serve"}

@@ -47,6 +47,8 @@ type flow struct {
 	inputs map[types.Object][]ast.Expr
 	// enums has the uses of the constants of each named string type.
 	enums map[*types.TypeName][]ast.Expr
+	// methods has the name in each declaration of a method, to resolve calls through an interface.
+	methods []*ast.Ident
 }
 
 func newFlow(s *source) *flow {
@@ -68,12 +70,21 @@ func newFlow(s *source) *flow {
 			f.record(f.objectOf(n.Value), n.X)
 		case *ast.CompositeLit:
 			f.recordFields(n)
-		case *ast.CallExpr:
-			f.recordArguments(n)
 		case *ast.FuncDecl:
 			f.recordResults(n)
+			if n.Recv != nil {
+				f.methods = append(f.methods, n.Name)
+			}
 		}
 	})
+	// The first pass finds the functions that are passed as arguments, and the second the calls of those.
+	for range 2 {
+		s.inspect(func(n ast.Node) {
+			if call, isCall := n.(*ast.CallExpr); isCall {
+				f.recordArguments(call)
+			}
+		})
+	}
 	return f
 }
 
@@ -101,14 +112,50 @@ func (f *flow) recordFields(literal *ast.CompositeLit) {
 }
 
 func (f *flow) recordArguments(call *ast.CallExpr) {
-	function, isFunction := f.objectOf(call.Fun).(*types.Func)
-	if !isFunction {
-		return
+	for _, callee := range f.callees(call.Fun, map[types.Object]bool{}) {
+		parameters := callee.Params()
+		for i := 0; i < len(call.Args) && parameters.Len() > 0; i++ {
+			f.record(parameters.At(min(i, parameters.Len()-1)), call.Args[i])
+		}
 	}
-	parameters := function.Origin().Signature().Params()
-	for i, argument := range call.Args {
-		f.record(parameters.At(min(i, parameters.Len()-1)), argument)
+}
+
+// callees returns the functions that a call of expr can reach, also through variables and interfaces.
+func (f *flow) callees(expr ast.Expr, seen map[types.Object]bool) (found []*types.Signature) {
+	if literal, isLiteral := expr.(*ast.FuncLit); isLiteral {
+		return []*types.Signature{f.info.TypeOf(literal).(*types.Signature)}
 	}
+	object := f.objectOf(expr)
+	if seen[object] {
+		return nil
+	}
+	seen[object] = true
+	var next []ast.Expr
+	switch object := object.(type) {
+	case *types.Func:
+		found = append(found, object.Origin().Signature())
+		next = f.implementations(object)
+	case *types.Var:
+		next = f.inputs[object]
+	}
+	for _, function := range next {
+		found = append(found, f.callees(function, seen)...)
+	}
+	return found
+}
+
+// implementations returns the declared methods that stand behind an interface's method, and none for any other function.
+func (f *flow) implementations(method *types.Func) (found []ast.Expr) {
+	receiver := method.Signature().Recv()
+	if receiver == nil || !types.IsInterface(receiver.Type()) {
+		return nil
+	}
+	for _, name := range f.methods {
+		if name.Name == method.Name() && types.Identical(f.info.ObjectOf(name).Type(), method.Type()) {
+			found = append(found, name)
+		}
+	}
+	return found
 }
 
 func (f *flow) recordResults(function *ast.FuncDecl) {

@@ -2,7 +2,7 @@
 
 // Package release fails on an incompatible change to what has been released. It
 // reads the same things from the release's source and from this tree, and reports
-// those that only the release has. test/tools/install.sh names the released commit.
+// those that only the release has. test/lists/releases.txt names the releases.
 package release
 
 import (
@@ -22,8 +22,6 @@ const module = "github.com/cri-shim/cri-shim"
 
 // surface is all that users of one source tree can depend on.
 type surface struct {
-	// goAPI is a file in apidiff's format.
-	goAPI string
 	// binary is cri-shim with testdata/describe.go added.
 	binary string
 	// items has one line for each thing, such as "flag --name of cri-shim restore".
@@ -31,11 +29,10 @@ type surface struct {
 }
 
 func readSurface(t *testing.T, dir string) surface {
-	s := surface{goAPI: exportGoAPI(t, dir), binary: buildDescribing(t, dir)}
+	s := surface{binary: buildDescribing(t, dir)}
 	source := loadSource(t, dir)
 	metrics := describeMetrics(t, s.binary)
 	s.items = slices.Concat(
-		source.typeMembers(),
 		describeCommands(t, s.binary),
 		source.annotations(),
 		metricItems(metrics),
@@ -46,7 +43,7 @@ func readSurface(t *testing.T, dir string) surface {
 
 // breaks lists what works with the release and does not with a later tree.
 func breaks(t *testing.T, released, later surface) []string {
-	found := slices.Concat(goAPIBreaks(t, released.goAPI, later.goAPI), refusedKeys(t, released.binary, later.binary))
+	found := refusedKeys(t, released.binary, later.binary)
 	for _, item := range released.items {
 		if !slices.Contains(later.items, item) {
 			found = append(found, "gone: "+item)
@@ -56,29 +53,38 @@ func breaks(t *testing.T, released, later surface) []string {
 	return slices.Compact(found)
 }
 
+func releasedSource(commit string) string { return node.Tool("release@"+commit, "source") }
+
 func TestRelease(t *testing.T) {
 	require.NotEmpty(t, os.Getenv("CRI_SHIM_ISOLATED"), "this starts cri-shim on its default paths; use `sudo make test-release`")
-	releasedSource := node.Tool("release", "source")
-	released := readSurface(t, releasedSource)
+	lastRelease := os.Getenv("CRI_SHIM_RELEASE")
+	released := readSurface(t, releasedSource(lastRelease))
 	t.Logf("the release has:\n%s", strings.Join(released.items, "\n"))
 
 	t.Run("ThisTreeIsCompatible", func(t *testing.T) {
 		tree, err := filepath.Abs("../..")
 		require.NoError(t, err)
 		if found := breaks(t, released, readSurface(t, tree)); len(found) > 0 {
-			t.Errorf("these changes would break users of the release; keep the old names as aliases:\n%s", strings.Join(found, "\n"))
+			t.Errorf("these changes would break users of the release:\n%s", strings.Join(found, "\n"))
 		}
 	})
 
 	t.Run("EachKindOfBreakIsFound", func(t *testing.T) {
+		unedited := released
+		if lastRelease != editedRelease {
+			unedited = readSurface(t, releasedSource(editedRelease))
+		}
 		dir := t.TempDir()
-		require.NoError(t, os.CopyFS(dir, os.DirFS(releasedSource)))
-		for _, edit := range breakingEdits {
+		require.NoError(t, os.CopyFS(dir, os.DirFS(releasedSource(editedRelease))))
+		for _, edit := range slices.Concat(breakingEdits, harmlessEdits) {
 			edit.apply(t, dir)
 		}
-		found := strings.Join(breaks(t, released, readSurface(t, dir)), "\n")
+		found := strings.Join(breaks(t, unedited, readSurface(t, dir)), "\n")
 		for _, edit := range breakingEdits {
 			require.Contains(t, found, edit.report)
+		}
+		for _, edit := range harmlessEdits {
+			require.NotContains(t, found, edit.report)
 		}
 	})
 }

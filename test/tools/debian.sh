@@ -2,6 +2,14 @@
 # They are for the machine's architecture, unless debian_arch names another.
 # shellcheck shell=bash
 
+# lock FILE waits for a lock, and holds it until the calling shell or subshell exits.
+lock() {
+	local fd
+	mkdir -p "${1%/*}"
+	exec {fd}>"$1"
+	flock --timeout 3600 "$fd"
+}
+
 # debian_mirror prints the mirror that the machine already uses.
 debian_mirror() {
 	if [ -n "${DEBIAN_MIRROR:-}" ]; then
@@ -33,12 +41,14 @@ private_apt() {
 }
 
 # download_debs SUITE PACKAGE... leaves the packages and their dependencies,
-# and nothing else, in cache/archives below apt_dir.
+# and nothing else, in cache/archives below apt_dir. It locks that
+# directory, so a shell or subshell may call it only once for each suite.
 download_debs() {
 	local suite=$1 dir mirror
 	shift
 	dir=$(apt_dir "$suite")
 	mirror=$(debian_mirror)
+	lock "$dir.lock"
 	rm -rf "$dir/cache/archives"
 	mkdir -p "$dir/lists/partial" "$dir/cache/archives/partial"
 	: >"$dir/status"
@@ -48,7 +58,7 @@ download_debs() {
 }
 
 # unpack_debs SUITE DIR PACKAGE...
-unpack_debs() {
+unpack_debs() (
 	local suite=$1 out=$2 deb
 	shift 2
 	download_debs "$suite" "$@"
@@ -57,4 +67,4 @@ unpack_debs() {
 		dpkg-deb --fsys-tarfile "$deb" | tar -x -C "$out" --keep-directory-symlink
 	done
 	rm -rf "$out"/usr/share/{doc,man,locale} "$(apt_dir "$suite")/cache/archives"
-}
+)

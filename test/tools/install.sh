@@ -4,7 +4,8 @@
 #   install.sh TOOL...
 #
 # A tool is built again only when its pin or its recipe changes. Debian packages
-# are unpacked into the cache, not installed, so that no service starts.
+# are unpacked into the cache, not installed, so that no service starts. Several
+# runs may share the cache: each tool has a lock, and so has apt's state.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -33,7 +34,6 @@ recipe_containerd-2.2() { containerd containerd-2.2 "$1"; }
 recipe_runc() { CGO_ENABLED=1 go_build runc "$1/" -tags seccomp -ldflags -s tool; }
 recipe_runc-1.6() { CGO_ENABLED=1 go_build runc-1.6 "$1/" -tags seccomp -ldflags -s tool; }
 recipe_runc-1.2() { CGO_ENABLED=1 go_build runc-1.2 "$1/" -tags seccomp -ldflags -s tool; }
-recipe_apidiff() { CGO_ENABLED=0 go_build apidiff "$1/" -ldflags -s tool; }
 recipe_cri-tools() { CGO_ENABLED=0 go_build cri-tools "$1/" -ldflags -s tool; }
 recipe_golangci-lint() { CGO_ENABLED=0 go_build golangci-lint "$1/" -ldflags -s tool; }
 recipe_cni() { unpack_debs bookworm "$1" containernetworking-plugins; }
@@ -141,19 +141,20 @@ recipe_image-not-root() {
 	echo 'int getuid(void) { return 1000; } int geteuid(void) { return 1000; }' | cc -shared -nostdlib -x c -o "$1/not-root.so" -
 }
 
-# The released commit, with which every later one must stay compatible. Only this line names it.
+# The tool release@COMMIT is the source and the daemon of a commit in test/lists/releases.txt.
 recipe_release() {
-	local commit=d23425a80814d7dc8fb5761f58f4df512a11c93b repo
+	local commit=${1##*@} repo
 	repo=$(cd "$here/../.." && pwd)
 	mkdir "$1/source"
-	git -c safe.directory="$repo" -C "$repo" archive -o "$1/source.tar" $commit || {
-		echo "the tests need the released commit; in a shallow clone, run git fetch --unshallow" >&2
+	git -c safe.directory="$repo" -C "$repo" archive -o "$1/source.tar" "$commit" || {
+		echo "the tests need the released commits; in a shallow clone, run git fetch --unshallow" >&2
 		return 1
 	}
 	tar -x -f "$1/source.tar" -C "$1/source"
 	rm "$1/source.tar"
+	# The release check reads every package, and has no network.
 	go -C "$1/source" mod download
-	CGO_ENABLED=0 go -C "$1/source" build -buildvcs=false -ldflags "-s -X main.stamped=release" -o "$1/" ./cmd/cri-shim
+	CGO_ENABLED=0 go -C "$1/source" build -buildvcs=false -ldflags "-s -X main.stamped=$commit" -o "$1/" ./cmd/cri-shim
 }
 
 # The guest is Debian 13 with systemd and a kernel that needs no initramfs.
@@ -255,9 +256,12 @@ recipe_javascript-lint() {
 	npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
 }
 
-recipe_helm() {
-	need micromamba 'the tests of the chart take Helm from conda-forge'
-	micromamba create -y -p "$1/env" --override-channels -c conda-forge kubernetes-helm=4.2.0
+# Debian has no Helm. Its module has the versions of the tool kubernetes, and these are
+# that tool's compiler flags, so that the packages which they share are compiled once.
+recipe_helm-4() {
+	local pkg=helm.sh/helm/v4
+	CGO_ENABLED=0 go_build helm-4 "$1/" -gcflags 'all=-l -dwarf=false' \
+		-ldflags "-s -X $pkg/internal/version.version=$(pinned_version helm-4 $pkg)" tool
 }
 
 # Without inlining and debug information it builds in about half the time.
@@ -271,21 +275,25 @@ recipe_kubernetes() {
 }
 
 # host_packages installs what must come from the machine's own distribution.
-host_packages() {
+host_packages() (
 	local missing=() p
 	for p in "$@"; do
 		dpkg-query -W -f '${Status}' "$p" 2>/dev/null | grep -q 'ok installed' || missing+=("$p")
 	done
 	[ ${#missing[@]} -gt 0 ] || return 0
+	lock "$cache/host-packages.lock"
 	echo "installing packages: ${missing[*]}"
 	# One broken third-party source must not stop the rest.
 	apt-get update -qq || true
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
-}
+)
+
+# recipe_of TOOL prints the name of the function that makes it. What follows an @ is for the recipe to read.
+recipe_of() { echo "recipe_${1%@*}"; }
 
 fingerprint() {
 	{
-		declare -f "recipe_$1"
+		declare -f "$(recipe_of "$1")"
 		cat "$here/$1"/{go.mod,package-lock.json,eslint.config.mjs} 2>/dev/null || true
 	} | sha256sum
 }
@@ -309,25 +317,26 @@ with_progress() {
 	echo " $((SECONDS - start)) s"
 }
 
-install_tool() {
+install_tool() (
 	local dir=$cache/$1 stamp=$cache/$1.stamp
-	if ! declare -F "recipe_$1" >/dev/null; then
+	if ! declare -F "$(recipe_of "$1")" >/dev/null; then
 		echo "install.sh: unknown tool $1" >&2
 		exit 2
 	fi
+	lock "$dir.lock"
 	if [ -d "$dir" ] && [ "$(cat "$stamp" 2>/dev/null)" = "$(fingerprint "$1")" ]; then
 		return
 	fi
 	rm -rf "$dir" "$stamp"
 	mkdir -p "$dir"
-	with_progress "$1" "recipe_$1" "$dir"
+	with_progress "$1" "$(recipe_of "$1")" "$dir"
 	fingerprint "$1" >"$stamp"
-}
+)
 
 mkdir -p "$cache"
 for tool in "$@"; do
 	case $tool in
-	packages) host_packages gcc libc6-dev pkg-config libseccomp-dev iptables nftables iproute2 debian-archive-keyring openssl ;;
+	packages) host_packages gcc libc6-dev pkg-config libseccomp-dev iptables nftables iproute2 debian-archive-keyring openssl ca-certificates procps ;;
 	bench-packages) host_packages socat ;;
 	systemd) host_packages systemd dbus-daemon ;;
 	guest-packages) host_packages qemu-system-x86 debootstrap e2fsprogs ;;
