@@ -50,7 +50,7 @@ WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto
 RUNTIMES := image-node image-numpy image-ruby image-tomcat
 RUNTIMES += jdk image-java8 image-java25 aspectj
 CLUSTER := etcd kubernetes image-tomcat docker-registry
-NODES_WITH_SYSTEMD := packages systemd runc cni image-busybox containerd-2.4 etcd kubernetes helm
+NODES_WITH_SYSTEMD := packages systemd runc cni image-busybox containerd-2.4 etcd kubernetes helm-4
 # Each list of examples has one of the tools that their images are made from.
 SHORT_EXAMPLES := go node uvicorn
 SHORT_EXAMPLE_TOOLS := image-node image-uvicorn
@@ -83,7 +83,7 @@ lint:
 	test/tools/lint-interpreted-hooks.sh
 	@$(TOOLS) jdk checkstyle
 	test/tools/lint-java.sh
-	@$(TOOLS) helm promtool controller-gen
+	@$(TOOLS) helm-4 promtool controller-gen
 	test/tools/lint-chart.sh
 
 generate:

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Checks the Helm chart. It needs the tools helm, promtool and controller-gen.
+# Checks the Helm chart. It needs the tools helm-4, promtool and controller-gen.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-helm=${CRI_SHIM_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cri-shim}/helm/env/bin/helm
+helm=${CRI_SHIM_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cri-shim}/helm-4/helm
 
 "$helm" lint --quiet --strict packaging/chart --set image=registry.example/cri-shim:1
 "$helm" lint --quiet --strict packaging/chart --values test/chart/all-values.yaml

@@ -33,7 +33,7 @@ func kubectl(ctx context.Context, stdin string, args ...string) (string, error) 
 
 // Helm runs helm as the administrator, with results like those of Kubectl.
 func (c *Cluster) Helm(ctx context.Context, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, node.Tool("helm", "env/bin/helm"), args...)
+	cmd := exec.CommandContext(ctx, node.Tool("helm-4", "helm"), args...)
 	cmd.Env = clientEnvironment()
 	return output(cmd, "helm "+strings.Join(args, " "))
 }
