@@ -45,10 +45,11 @@ GUEST_TESTS := ^TestGuest|LargeMemory|CPUMasks|EarlyStartOfAForked|NotThrottled|
 RELEASES := $(shell grep '^[0-9a-f]' test/lists/releases.txt)
 TOOLS := test/tools/install.sh
 NODE := packages runc criu cni image-busybox image-redis
-WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto
+WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto-debian
 # The tests of the runtime hooks and of OpenSSL run these.
-RUNTIMES := image-node image-numpy image-ruby image-tomcat
-RUNTIMES += jdk image-java8 image-java25 aspectj
+RUNTIMES := image-node image-numpy image-ruby image-tomcat jdk-debian aspectj
+# With the build tag conda, the tests in test/lists/conda.txt need these too.
+CONDA_TOOLS := libcrypto-conda image-java8 image-java25
 CLUSTER := etcd kubernetes image-tomcat docker-registry
 NODES_WITH_SYSTEMD := packages systemd runc cni image-busybox containerd-2.4 etcd kubernetes helm-4
 # Each list of examples has one of the tools that their images are made from.

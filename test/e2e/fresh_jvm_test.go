@@ -13,36 +13,42 @@ import (
 	"github.com/cri-shim/cri-shim/test/internal/node"
 )
 
-// javaImages are the oldest and the newest Java. Tomcat's image has one between them.
-var javaImages = []string{"java8", "java25"}
+// javaRuntime is an image that has Java.
+type javaRuntime struct {
+	image, program string
+	// libraries is the directory of the JVM's own libraries, as a layer names it.
+	libraries string
+}
+
+var oldestJava = javaRuntimes[0]
 
 // compileJava returns a directory with the classes of the programs in testdata.
 func compileJava(t *testing.T) (classes string) {
 	sources, err := filepath.Glob("testdata/jvm/*.java")
 	require.NoError(t, err)
 	classes = t.TempDir()
-	mustRun(t, node.Tool("jdk", "env/bin/javac"), append([]string{"--release", "8", "-d", classes}, sources...)...)
+	mustRun(t, node.Tool("jdk-debian", "bin/javac"), append([]string{"-J-XX:TieredStopAtLevel=1", "--release", "8", "-d", classes}, sources...)...)
 	return classes
 }
 
 // javaPod runs a program from testdata. Its heap is small, so that checkpoints are too.
-func javaPod(t *testing.T, image, classes string, args ...string) *pod {
+func javaPod(t *testing.T, java javaRuntime, classes string, args ...string) *pod {
 	p := newPod(t)
-	p.add("app", image, append([]string{"java", "-Xmx32m", "-XX:+UseSerialGC", "-cp", "/classes"}, args...)...)
+	p.add("app", java.image, append([]string{java.program, "-Xmx32m", "-XX:+UseSerialGC", "-cp", "/classes"}, args...)...)
 	p.mount("app", classes, "/classes").Readonly = true
 	return p
 }
 
-func forEachJava(t *testing.T, test func(t *testing.T, image, classes string)) {
+func forEachJava(t *testing.T, test func(t *testing.T, java javaRuntime, classes string)) {
 	classes := compileJava(t)
-	for _, image := range javaImages {
-		t.Run(image, func(t *testing.T) { test(t, image, classes) })
+	for _, java := range javaRuntimes {
+		t.Run(java.image, func(t *testing.T) { test(t, java, classes) })
 	}
 }
 
 func TestJavaClonesDrawTheirOwnNumbers(t *testing.T) {
-	forEachJava(t, func(t *testing.T, image, classes string) {
-		family := captureForClones(t, javaPod(t, image, classes, "Draws"))
+	forEachJava(t, func(t *testing.T, java javaRuntime, classes string) {
+		family := captureForClones(t, javaPod(t, java, classes, "Draws"))
 		require.Empty(t, repeating(t, family.drawFromAll(cloneCount, draw)))
 		inspected := mustRun(t, node.Binary(), "checkpoints", "inspect", "family", family.configFlag)
 		require.Contains(t, inspected, "fresh in each clone: Java's SecureRandom and Math.random\n")
@@ -50,14 +56,14 @@ func TestJavaClonesDrawTheirOwnNumbers(t *testing.T) {
 }
 
 func TestJavaCopiesRepeatTheirNumbers(t *testing.T) {
-	forEachJava(t, func(t *testing.T, image, classes string) {
-		source := javaPod(t, image, classes, "Draws").run()
+	forEachJava(t, func(t *testing.T, java javaRuntime, classes string) {
+		source := javaPod(t, java, classes, "Draws").run()
 		source.awaitLog("app", "ready")
 		want := []string{
 			"Math.random", "StrictMath.random", "ThreadLocalRandom", "SHA1PRNG used", "SHA1PRNG unused", "SHA1PRNG new",
 			"SHA1PRNG seeded after use", "SHA1PRNG with a generated seed", "SHA1PRNG with a seed from before the capture",
 		}
-		if image != "java8" {
+		if java.image != "java8" {
 			want = append(want, "DRBG used", "DRBG unused", "DRBG new")
 		}
 		require.Subset(t, repeating(t, drawFromCopies(source, draw)), want)
@@ -65,9 +71,9 @@ func TestJavaCopiesRepeatTheirNumbers(t *testing.T) {
 }
 
 func TestJavaHookKeepsSeededSequencesAndProviders(t *testing.T) {
-	forEachJava(t, func(t *testing.T, image, classes string) {
-		family := captureForClones(t, javaPod(t, image, classes, "Unchanged"))
-		withoutHook := javaPod(t, image, classes, "Unchanged").run()
+	forEachJava(t, func(t *testing.T, java javaRuntime, classes string) {
+		family := captureForClones(t, javaPod(t, java, classes, "Unchanged"))
+		withoutHook := javaPod(t, java, classes, "Unchanged").run()
 		withoutHook.awaitLog("app", "ready")
 		want := draw(withoutHook)
 		require.Equal(t, []draws{want, want}, family.drawFromAll(1, draw))
@@ -75,8 +81,8 @@ func TestJavaHookKeepsSeededSequencesAndProviders(t *testing.T) {
 }
 
 func TestJavaCloneSeesItsOwnEnvironment(t *testing.T) {
-	forEachJava(t, func(t *testing.T, image, classes string) {
-		source := javaPod(t, image, classes, "Variables", "HOSTNAME", "POD", "GONE", "ADDED", "BY_SCRIPT", "SAME")
+	forEachJava(t, func(t *testing.T, java javaRuntime, classes string) {
+		source := javaPod(t, java, classes, "Variables", "HOSTNAME", "POD", "GONE", "ADDED", "BY_SCRIPT", "SAME")
 		app := source.container("app")
 		app.Command = append([]string{"env", "BY_SCRIPT=script"}, app.Command...)
 		family := captureForClones(t, source.setEnv("app", "POD", "old", "GONE", "old", "BY_SCRIPT", "old", "SAME", "same"))
@@ -93,7 +99,7 @@ func TestJavaHookLivesBesideThePodsOwnAgent(t *testing.T) {
 	classes := compileJava(t)
 	writeFile(t, classes+"/weaver.jar", readFile(t, node.Tool("aspectj", "usr/share/java/aspectjweaver.jar")))
 	writeFile(t, classes+"/META-INF/aop.xml", `<aspectj><weaver options="-verbose"/></aspectj>`)
-	source := javaPod(t, "java8", classes, "Draws")
+	source := javaPod(t, oldestJava, classes, "Draws")
 	source.setEnv("app", "JAVA_TOOL_OPTIONS", "-javaagent:/classes/weaver.jar -Daj.weaving.verbose=true")
 	family := captureForClones(t, source)
 
@@ -105,12 +111,12 @@ func TestJavaHookLivesBesideThePodsOwnAgent(t *testing.T) {
 
 func TestJavaThatCannotLoadAgentsStillStarts(t *testing.T) {
 	const image = "java-without-instrument"
-	require.NoError(t, n.Registry.AddFrom(image, "java8", node.Layer(node.File{Name: "opt/java/lib/amd64/.wh.libinstrument.so"})))
+	require.NoError(t, n.Registry.AddFrom(image, oldestJava.image, node.Layer(node.File{Name: oldestJava.libraries + "/.wh.libinstrument.so"})))
 	_, err := n.Images.PullImage(ctx(t), &cri.PullImageRequest{Image: &cri.ImageSpec{Image: node.Image(image)}})
 	require.NoError(t, err)
 	pulled.Store(image, func() error { return nil })
 
-	family := captureForClones(t, javaPod(t, image, compileJava(t), "Variables", "JAVA_TOOL_OPTIONS"))
+	family := captureForClones(t, javaPod(t, javaRuntime{image: image, program: oldestJava.program}, compileJava(t), "Variables", "JAVA_TOOL_OPTIONS"))
 	require.Equal(t, []string{"null"}, draw(family.newClone().run())["getenv"])
 }
 
@@ -118,7 +124,7 @@ func TestJavaStartsWhenTheHookFails(t *testing.T) {
 	// A security manager denies the hook a class loader.
 	classes := compileJava(t)
 	writeFile(t, classes+"/policy", `grant codeBase "file:/classes/" { permission java.security.AllPermission; };`)
-	source := javaPod(t, "java8", classes, "-Djava.security.manager", "-Djava.security.policy=/classes/policy", "Draws")
+	source := javaPod(t, oldestJava, classes, "-Djava.security.manager", "-Djava.security.policy=/classes/policy", "Draws")
 	family := captureForClones(t, source)
 	require.Contains(t, repeating(t, family.drawFromAll(1, draw)), "Math.random")
 	inspected := mustRun(t, node.Binary(), "checkpoints", "inspect", "family", family.configFlag)

@@ -21,16 +21,13 @@ def filled(fill):
     assert fill(buffer, 16) > 0
     return buffer.raw.hex()
 generators = {'dynamic': lambda: ssl.RAND_bytes(16).hex(), 'getrandom': lambda: filled(lambda *args: libc.getrandom(*args, 0))}
-load = lambda name: ctypes.CDLL(f'/libcrypto/{name}.so', os.RTLD_DEEPBIND)
-for name in 'openssl-4.0.1', 'static':
+load = lambda name: ctypes.CDLL(f'/{name}.so', os.RTLD_DEEPBIND)
+def add_openssl(name):
     generators[name] = lambda library=load(name): filled(library.RAND_bytes)
     generators[name + ' private'] = lambda library=load(name): filled(library.RAND_priv_bytes)
-generators['boringssl'] = lambda library=load('boringssl'): filled(library.RAND_bytes)
-# In 1.1.1, RAND_bytes mixes in the time, which hides that the state is shared and does not make it secret.
-old = load('openssl-1.1.1w')
-for which in old.RAND_DRBG_get0_public, old.RAND_DRBG_get0_private:
-    which.restype = ctypes.c_void_p
-    generators[which.__name__] = lambda which=which: filled(lambda *args: old.RAND_DRBG_generate(ctypes.c_void_p(which()), *args, 0, None, 0))
+add_openssl('libcrypto-debian/static')
+generators['boringssl'] = lambda library=load('libcrypto-debian/boringssl'): filled(library.RAND_bytes)
+` + otherOpenSSLVersions + `
 def draw_here(count):
     return {name: [generator() for _ in range(count)] for name, generator in generators.items()}
 child = multiprocessing.get_context('fork').Pool(1)
@@ -43,7 +40,10 @@ print('ready')`
 
 func librariesPod(t *testing.T) *pod {
 	p := newPod(t, "app")
-	p.mount("app", node.Tool("libcrypto"), "/libcrypto").Readonly = true
+	for _, tool := range libcryptoTools {
+		require.DirExists(t, node.Tool(tool))
+		p.mount("app", node.Tool(tool), "/"+tool).Readonly = true
+	}
 	return p
 }
 

@@ -75,17 +75,22 @@ recipe_dotnet() {
 	micromamba create -y -p "$1/env" --override-channels -c conda-forge dotnet=10.0.100
 }
 
-# The builds of libcrypto that Python's own is not: other versions, a static one, and BoringSSL.
-recipe_libcrypto() {
+# Two builds of libcrypto that differ from Python's own: a static one, and BoringSSL.
+recipe_libcrypto-debian() {
+	unpack_debs bookworm "$1/work" libssl-dev android-libboringssl
+	cp "$1"/work/usr/lib/*/android/libcrypto.so.0 "$1/boringssl.so"
+	gcc -shared -s -Wl,-Bsymbolic,-u,RAND_bytes,-u,RAND_priv_bytes -o "$1/static.so" "$1"/work/usr/lib/*/libcrypto.a
+	rm -r "$1/work"
+}
+
+# The oldest and the newest OpenSSL whose generators a restore reseeds.
+recipe_libcrypto-conda() {
 	local version
 	need micromamba 'Debian has only one version of OpenSSL, so the tests take two more from conda-forge'
 	for version in 1.1.1w 4.0.1; do
 		micromamba create -y -p "$1/work/$version" --override-channels -c conda-forge --no-deps "openssl=$version"
 		cp "$1/work/$version/lib/libcrypto.so" "$1/openssl-$version.so"
 	done
-	unpack_debs bookworm "$1/work/debian" libssl-dev android-libboringssl
-	cp "$1"/work/debian/usr/lib/*/android/libcrypto.so.0 "$1/boringssl.so"
-	gcc -shared -s -Wl,-Bsymbolic,-u,RAND_bytes,-u,RAND_priv_bytes -o "$1/static.so" "$1"/work/debian/usr/lib/*/libcrypto.a
 	rm -r "$1/work"
 }
 
@@ -95,6 +100,15 @@ recipe_image-dotnet() {
 	mkdir "$1/usr/lib/dotnet"
 	cp -a "$cache"/dotnet/env/lib/dotnet/{dotnet,host,shared} "$1/usr/lib/dotnet"
 	ln -s ../lib/dotnet/dotnet "$1/usr/bin/dotnet"
+}
+
+# The compiler for the tests' Java programs. It runs outside a container, so it is built for the older libc of Debian 12.
+recipe_jdk-debian() {
+	unpack_debs bookworm "$1/work" default-jdk-headless
+	cp -a "$1"/work/usr/lib/jvm/default-java/{bin,conf,lib} "$1"
+	# The settings are links into /etc, which must not lead to the machine's own.
+	find "$1"/{conf,lib} -lname '/etc/*' -exec sh -c 'cp --remove-destination "$0$(readlink "$1")" "$1" || rm "$1"' "$1/work" {} \;
+	rm -r "$1/work"
 }
 
 # conda_jdk DIR VERSION installs a JDK without the libraries that only graphical programs need.

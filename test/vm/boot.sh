@@ -14,7 +14,7 @@ work=$(mktemp -d /var/tmp/cri-shim-guest-XXXXXX)
 trap 'rm -rf "$work"' EXIT
 
 mkdir -p "$work/payload/tools"
-for tool in runc criu cni cri-tools containerd-2.4 image-busybox image-redis image-nginx image-python image-postgres libcrypto ${GUEST_TOOLS:-}; do
+for tool in runc criu cni cri-tools containerd-2.4 image-busybox image-redis image-nginx image-python image-postgres libcrypto-debian ${GUEST_TOOLS:-}; do
 	cp -a "$CRI_SHIM_TOOLS/$tool" "$work/payload/tools/"
 done
 cp -a "$repo/bin" "$work/payload/"
