@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// shortRequestBytes is for a download that must be able to give way.
+	// shortRequestBytes is for a download that must be able to give way, to images or to faults.
 	shortRequestBytes = 16 << 20
 	// maxPause is the longest that an open request waits for faults at each piece, so that it never counts as stalled.
 	maxPause      = 200 * time.Millisecond
@@ -69,14 +69,11 @@ func (p *pack) split(first, end int, maxBytes int64) (requests []request) {
 
 // download fills the files of one checkpoint, in any order.
 type download struct {
+	PullOptions
 	dir      string
 	manifest *format.Manifest
 	// workingSet may be nil. It repeats some of whole.
 	whole, workingSet *pack
-	progress          *Progress
-	requestBytes      int64
-	// giveWay may be nil.
-	giveWay func(context.Context)
 
 	// The rest is for a download that clones are using.
 
@@ -103,9 +100,13 @@ func (d *download) finish(ctx context.Context, first int) error {
 func (d *download) fetchAll(ctx context.Context, p *pack, first, end int) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxWorkers)
-	for _, r := range p.split(first, end, d.requestBytes) {
-		if d.giveWay != nil {
-			d.giveWay(ctx)
+	requestBytes := int64(maxPartBytes)
+	if d.GiveWay != nil || d.Offered != nil {
+		requestBytes = shortRequestBytes
+	}
+	for _, r := range p.split(first, end, requestBytes) {
+		if d.GiveWay != nil {
+			d.GiveWay(ctx)
 		}
 		group.Go(fault.Contain(func() error { return d.fetch(ctx, r) }))
 	}
@@ -212,7 +213,7 @@ func (d *download) write(places []place, plain []byte) error {
 			if err == nil && d.readers != nil {
 				err = d.readers.MarkArrived(path, to.Extent)
 			}
-			d.progress.Add(to.Length)
+			d.Progress.Add(to.Length)
 		}
 		if err := errors.Join(err, f.Close()); err != nil {
 			return err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -16,33 +15,8 @@ import (
 // maxOutage is how long clones wait for a registry that gives nothing, or nothing that verifies, before they are killed.
 const maxOutage = 30 * time.Second
 
-// PullWhileInUse is Pull, but lets lazy restores begin once all but the pages has arrived, and calls offered then.
-// Their faults are fetched first, then the working set, then the rest. The process that calls it must outlast them.
-// An artifact of version 1 is never offered.
-func (a *Artifact) PullWhileInUse(ctx context.Context, into *store.Store, offered func()) (store.Entry, error) {
-	if a.statement.Type == statementTypeV1 {
-		return a.Pull(ctx, into, new(Progress))
-	}
-	draft, err := into.DraftEvicting(a.statement.Ref, a.Kind, store.EvictsAutomatic)
-	if err != nil {
-		return store.Entry{}, err
-	}
-	defer draft.Close()
-	d := &download{progress: new(Progress), requestBytes: shortRequestBytes}
-	err = a.begin(ctx, draft, d)
-	if err == nil {
-		err = d.fetchAll(ctx, d.whole, 0, d.whole.index.FirstOfPages)
-	}
-	if err == nil {
-		err = d.finishWhileInUse(ctx, draft, offered)
-	}
-	if err != nil {
-		return store.Entry{}, fmt.Errorf("pull %s: %w", a.statement.Ref, err)
-	}
-	return draft.Commit()
-}
-
-func (d *download) finishWhileInUse(ctx context.Context, draft *store.Draft, offered func()) (err error) {
+// finishWhileInUse offers the draft to lazy restores, and fetches its pages: their faults first, then the working set, then the rest.
+func (d *download) finishWhileInUse(ctx context.Context, draft *store.Draft) (err error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	d.outageLimit = maxOutage
@@ -54,7 +28,7 @@ func (d *download) finishWhileInUse(ctx context.Context, draft *store.Draft, off
 	if err := draft.Offer(); err != nil {
 		return err
 	}
-	offered()
+	d.Offered()
 
 	if d.workingSet != nil {
 		if err := d.fetchAll(ctx, d.workingSet, 0, len(d.workingSet.index.Pieces)); err != nil {

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,36 +16,30 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 )
 
-// Pull puts the checkpoint in the store, whole or not at all. A pod can cause it, so it evicts no named checkpoint.
-func (a *Artifact) Pull(ctx context.Context, into *store.Store, progress *Progress) (store.Entry, error) {
-	draft, err := into.DraftEvicting(a.statement.Ref, a.Kind, store.EvictsAutomatic)
+// PullOptions say how a download behaves. The zero value is an operator's pull.
+type PullOptions struct {
+	Eviction store.Eviction
+	// Progress, if set, counts the bytes that have arrived.
+	Progress *Progress
+	// GiveWay, if set, is called before each request, and pauses the download until it returns.
+	GiveWay func(context.Context)
+	// Offered, if set, lets lazy restores begin once all but the pages has arrived, and is called then.
+	// The calling process must outlast them.
+	Offered func()
+}
+
+// Pull puts the checkpoint in the store, whole or not at all. An artifact of version 1 neither gives way nor is offered.
+func (a *Artifact) Pull(ctx context.Context, into *store.Store, options PullOptions) (store.Entry, error) {
+	draft, err := into.DraftEvicting(a.statement.Ref, a.Kind, options.Eviction)
 	if err != nil {
 		return store.Entry{}, err
 	}
 	defer draft.Close()
-	return a.PullInto(ctx, draft, progress)
-}
-
-// PullInto writes the checkpoint to a draft, and commits that.
-func (a *Artifact) PullInto(ctx context.Context, draft *store.Draft, progress *Progress) (store.Entry, error) {
-	return a.pull(ctx, draft, &download{progress: progress, requestBytes: maxPartBytes})
-}
-
-// PullAhead is Pull for a checkpoint that no pod is waiting for. It evicts nothing, and calls giveWay before each request.
-func (a *Artifact) PullAhead(ctx context.Context, into *store.Store, giveWay func(context.Context)) (store.Entry, error) {
-	draft, err := into.DraftEvicting(a.statement.Ref, a.Kind, store.EvictsNothing)
-	if err != nil {
-		return store.Entry{}, err
-	}
-	defer draft.Close()
-	return a.pull(ctx, draft, &download{progress: new(Progress), requestBytes: shortRequestBytes, giveWay: giveWay})
-}
-
-func (a *Artifact) pull(ctx context.Context, draft *store.Draft, d *download) (_ store.Entry, err error) {
+	options.Progress = cmp.Or(options.Progress, new(Progress))
 	if a.statement.Type == statementTypeV1 {
-		err = a.pullV1(ctx, draft, d.progress)
+		err = a.pullV1(ctx, draft, options.Progress)
 	} else {
-		err = a.pullPieces(ctx, draft, d)
+		err = a.pullPieces(ctx, draft, &download{PullOptions: options, dir: draft.Dir})
 	}
 	if err != nil {
 		return store.Entry{}, fmt.Errorf("pull %s: %w", a.statement.Ref, err)
@@ -52,11 +47,18 @@ func (a *Artifact) pull(ctx context.Context, draft *store.Draft, d *download) (_
 	return draft.Commit()
 }
 
+// pullPieces reads the current version of the artifact.
 func (a *Artifact) pullPieces(ctx context.Context, draft *store.Draft, d *download) error {
 	if err := a.begin(ctx, draft, d); err != nil {
 		return err
 	}
-	return d.finish(ctx, 0)
+	if d.Offered == nil {
+		return d.finish(ctx, 0)
+	}
+	if err := d.fetchAll(ctx, d.whole, 0, d.whole.index.FirstOfPages); err != nil {
+		return err
+	}
+	return d.finishWhileInUse(ctx, draft)
 }
 
 // begin makes room, reads the indexes and lays the files out.
@@ -66,7 +68,6 @@ func (a *Artifact) begin(ctx context.Context, draft *store.Draft, d *download) (
 	}
 	workingSet := make(chan *pack, 1)
 	go func() { workingSet <- a.findWorkingSet(ctx) }()
-	d.dir = draft.Dir
 	d.whole, err = a.openPack(ctx)
 	if err != nil {
 		return err

@@ -125,7 +125,7 @@ func TestPagesThatProcessesShareAreSentOnce(t *testing.T) {
 		sent += part.Size
 	}
 	require.Less(t, sent, int64(len(shared)+8*page))
-	entry, err := artifact.Pull(t.Context(), store.New(t.TempDir(), store.Limits{}), new(Progress))
+	entry, err := artifact.Pull(t.Context(), store.New(t.TempDir(), store.Limits{}), PullOptions{})
 	require.NoError(t, err)
 	for name, content := range files {
 		pulled, err := os.ReadFile(filepath.Join(entry.Path, images, name))
@@ -142,12 +142,12 @@ func TestFetchingAheadEvictsNothing(t *testing.T) {
 	artifact, err := f.Find(t.Context(), ref)
 	require.NoError(t, err)
 	gaveWay := 0
-	giveWay := func(context.Context) { gaveWay++ }
+	ahead := PullOptions{Eviction: store.EvictsNothing, GiveWay: func(context.Context) { gaveWay++ }}
 
-	_, err = artifact.PullAhead(t.Context(), s, giveWay)
+	_, err = artifact.Pull(t.Context(), s, ahead)
 	require.ErrorContains(t, err, "does not fit")
 	require.NoError(t, s.Remove(inUse))
-	_, err = artifact.PullAhead(t.Context(), s, giveWay)
+	_, err = artifact.Pull(t.Context(), s, ahead)
 	require.NoError(t, err)
 	require.Len(t, artifact.statement.Parts, gaveWay)
 }

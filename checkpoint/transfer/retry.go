@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"google.golang.org/grpc/codes"
 	"oras.land/oras-go/v2/errdef"
 	"oras.land/oras-go/v2/registry/remote/errcode"
@@ -28,27 +29,25 @@ const (
 
 // withRetries repeats a transfer, which the HTTP client cannot do once a body has begun.
 func withRetries(ctx context.Context, try func(context.Context) error) error {
+	var err error
 	stalls := 0
-	delay := firstRetryDelay
-	for attempt := 1; ; attempt++ {
-		attemptCtx, cancel := context.WithTimeout(ctx, attemptTimeout)
-		err := try(attemptCtx)
-		cancel()
-		if errors.Is(err, errStalled) {
+	delays := &backoff.ExponentialBackOff{InitialInterval: firstRetryDelay, Multiplier: 2, MaxInterval: maxRetryAfter}
+	// Its result is left aside, since that lacks the registry's error once ctx has ended.
+	_, _ = backoff.Retry(ctx, func() (any, error) {
+		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		defer cancel()
+		if err = try(ctx); errors.Is(err, errStalled) {
 			stalls++
 		}
-		if err == nil || isPermanent(err) || attempt == maxAttempts || stalls == maxStalls {
-			return err
+		if isPermanent(err) || stalls == maxStalls || RetryAfter(err) > maxRetryAfter {
+			return nil, backoff.Permanent(err)
 		}
-		if RetryAfter(err) > maxRetryAfter {
-			return err
-		}
-		sleep(ctx, max(delay, RetryAfter(err)))
-		if ctx.Err() != nil {
-			return errors.Join(err, context.Cause(ctx))
-		}
-		delay *= 2
+		return nil, err
+	}, backoff.WithBackOff(delays), backoff.WithMaxTries(maxAttempts), backoff.WithMaxElapsedTime(0))
+	if err != nil && ctx.Err() != nil && !isPermanent(err) {
+		return errors.Join(err, context.Cause(ctx))
 	}
+	return err
 }
 
 func isPermanent(err error) bool {
@@ -74,6 +73,9 @@ type busyError struct {
 func (e busyError) Error() string {
 	return fmt.Sprintf("the registry answers %d %s, and asks to be left alone for %s", e.status, http.StatusText(e.status), e.wait)
 }
+
+// Unwrap tells backoff.Retry how long to wait.
+func (e busyError) Unwrap() error { return &backoff.RetryAfterError{Duration: e.wait} }
 
 // RetryAfter returns how long the registry has asked to wait after the failure, or 0.
 func RetryAfter(err error) time.Duration {

@@ -2,7 +2,7 @@
 // The registry is trusted with nothing: what it holds is encrypted, and nothing
 // from it is decrypted or unpacked before a signature has been found to cover it.
 //
-// index.go has the format, push.go and pull.go the sequences, and early.go the pull that clones use before it has ended.
+// index.go has the format, push.go and pull.go the sequences, and early.go the part of a pull during which clones already run.
 package transfer
 
 import (

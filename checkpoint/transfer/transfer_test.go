@@ -118,7 +118,7 @@ func (f *fixture) pull(ref store.Ref, limits store.Limits) error {
 	if err != nil {
 		return err
 	}
-	entry, err := artifact.Pull(f.t.Context(), store.New(dir, limits), new(Progress))
+	entry, err := artifact.Pull(f.t.Context(), store.New(dir, limits), PullOptions{})
 	if err != nil {
 		left, _ := filepath.Glob(dir + "/*/*/*")
 		require.Empty(f.t, left)
@@ -156,14 +156,11 @@ func TestOnlyAnOperatorsPullEvictsANamedCheckpoint(t *testing.T) {
 	artifact, err := f.Find(t.Context(), ref)
 	require.NoError(t, err)
 
-	_, err = artifact.Pull(t.Context(), s, new(Progress))
+	_, err = artifact.Pull(t.Context(), s, PullOptions{Eviction: store.EvictsAutomatic})
 	require.ErrorContains(t, err, "does not fit")
 	require.True(t, s.Has(saved))
 
-	draft, err := s.Draft(ref, artifact.Kind)
-	require.NoError(t, err)
-	defer draft.Close()
-	_, err = artifact.PullInto(t.Context(), draft, new(Progress))
+	_, err = artifact.Pull(t.Context(), s, PullOptions{})
 	require.NoError(t, err)
 	require.False(t, s.Has(saved))
 }
@@ -182,7 +179,7 @@ func TestTheKindTravelsThroughTheRegistry(t *testing.T) {
 	artifact, err := f.Find(t.Context(), ref)
 	require.NoError(t, err)
 	require.Equal(t, store.Automatic, artifact.Kind)
-	entry, err := artifact.Pull(t.Context(), store.New(t.TempDir(), store.Limits{}), new(Progress))
+	entry, err := artifact.Pull(t.Context(), store.New(t.TempDir(), store.Limits{}), PullOptions{})
 	require.NoError(t, err)
 	require.Equal(t, store.Automatic, entry.Kind)
 }

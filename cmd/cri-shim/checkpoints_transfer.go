@@ -59,13 +59,8 @@ func (f *storeFlags) pull(ctx context.Context, ref store.Ref) error {
 	if err != nil {
 		return err
 	}
-	draft, err := f.store.Draft(ref, artifact.Kind)
-	if err != nil {
-		return err
-	}
-	defer draft.Close()
 	progress, stop := showTransfer("pulling", ref, artifact.Size)
-	entry, err := artifact.PullInto(ctx, draft, progress)
+	entry, err := artifact.Pull(ctx, f.store, transfer.PullOptions{Progress: progress})
 	stop()
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
@@ -86,7 +87,7 @@ func (s *sharing) fetchAhead(ctx context.Context, ref store.Ref, giveWay func(co
 	}
 	artifact, err := s.lookUp(ctx, ref, s.allRetired())
 	if err == nil {
-		_, err = artifact.PullAhead(ctx, s.store, giveWay)
+		_, err = artifact.Pull(ctx, s.store, transfer.PullOptions{Eviction: store.EvictsNothing, GiveWay: giveWay})
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

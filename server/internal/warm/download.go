@@ -55,7 +55,7 @@ func Download(ctx context.Context, in io.Reader, out io.Writer) error {
 		err = fmt.Errorf("checkpoint %s has just been replaced in the registry", req.Ref)
 	}
 	if err == nil {
-		_, err = artifact.PullWhileInUse(ctx, store.New(req.StateDir, req.Limits), offered)
+		_, err = artifact.Pull(ctx, store.New(req.StateDir, req.Limits), transfer.PullOptions{Eviction: store.EvictsAutomatic, Offered: offered})
 	}
 	if err != nil {
 		fmt.Fprintln(out, strings.Join(strings.Fields(err.Error()), " "))

@@ -194,7 +194,7 @@ func (s *sharing) download(ref store.Ref, artifact *transfer.Artifact, offered f
 	case s.usesDownloader:
 		err = s.runDownloader(ctx, ref, artifact.ID, offered)
 	default:
-		_, err = artifact.Pull(ctx, s.store, new(transfer.Progress))
+		_, err = artifact.Pull(ctx, s.store, transfer.PullOptions{Eviction: store.EvictsAutomatic})
 	}
 	return s.noteFetch(ref, artifact.ID, err)
 }
