@@ -1,3 +1,12 @@
+// Package checkpoint describes a checkpoint to people, and has the limits that a node sets on them.
+// The packages below it do the work, and are split by the process that they run in:
+//
+//	capture      the daemon freezes and saves a pod
+//	restore      the daemon checks a checkpoint against a new pod, and writes plans
+//	wrapper      containerd runs it in place of runc, and it restores from the plans
+//	transaction  both keep each pod's state here, with the steps that undo a restore
+//	store        the node's checkpoints
+//	transfer     the registry's
 package checkpoint
 
 import (

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/cri-shim/cri-shim/server/internal/cluster"
-	"github.com/cri-shim/cri-shim/server/internal/warm"
+	"github.com/cri-shim/cri-shim/server/internal/report"
 )
 
 func (s *Server) serveAgent(ctx context.Context) {
@@ -13,11 +13,11 @@ func (s *Server) serveAgent(ctx context.Context) {
 	}
 	cluster.Serve(ctx, s.agent, s.cluster, cluster.Config{
 		Containerd:     s.containerd,
-		Store:          s.checkpoints.Store(),
-		Checkpoint:     s.checkpoints.Checkpoint,
+		Store:          s.checkpoints.store,
+		Checkpoint:     s.checkpoints.capturer.Checkpoint,
 		Remote:         s.remote,
-		CheckNamespace: s.warm.CheckNamespace,
-		CountFailure:   warm.CountFailedCapture,
-		Push:           s.warm.Push,
+		CheckNamespace: s.checkpoints.namespaces.Check,
+		CountFailure:   func() { report.Count("capture_failed") },
+		Push:           s.checkpoints.registry.Push,
 	})
 }

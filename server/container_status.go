@@ -12,7 +12,7 @@ func (s *Server) explainExit(f *frame) (*frame, error) {
 		return f, nil
 	}
 	return rewrite(f, func(reply *cri.ContainerStatusResponse) error {
-		s.checkpoints.ExplainExit(reply.GetStatus())
+		s.checkpoints.restorer.ExplainExit(reply.GetStatus())
 		return nil
 	})
 }

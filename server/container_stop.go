@@ -18,7 +18,7 @@ func (s *Server) afterSave(next handler) handler {
 			return nil, err
 		}
 		began := time.Now()
-		mayMove := s.warm.SaveIfLeaving(ctx, req.GetContainerId(), time.Duration(min(req.GetTimeout(), maxGraceSeconds))*time.Second)
+		mayMove := s.checkpoints.path.Saver.SaveIfLeaving(ctx, req.GetContainerId(), time.Duration(min(req.GetTimeout(), maxGraceSeconds))*time.Second)
 		if !mayMove || req.GetTimeout() <= 0 {
 			return next(ctx, c)
 		}
@@ -37,6 +37,6 @@ func (s *Server) stopContainer(ctx context.Context, c *call) (*frame, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.warm.ContainerStopping(id)
+	s.checkpoints.path.Automatic.NoteStopping(id)
 	return c.forward(ctx)
 }

@@ -21,7 +21,7 @@ func (s *Server) afterThaw(next handler) handler {
 		if err != nil {
 			return nil, err
 		}
-		leave, err := s.checkpoints.Enter(ctx, id)
+		leave, err := s.checkpoints.capturer.Enter(ctx, id)
 		if err != nil {
 			return nil, err
 		}
@@ -35,10 +35,10 @@ func (s *Server) checkpointContainer(ctx context.Context, c *call) (*frame, erro
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkpoints.AwaitMemory(ctx, id); err != nil {
+	if err := s.checkpoints.restorer.AwaitMemory(ctx, id); err != nil {
 		return nil, err
 	}
-	leave, err := s.checkpoints.EnterDump(id)
+	leave, err := s.checkpoints.capturer.EnterDump(id)
 	if err != nil {
 		return nil, err
 	}

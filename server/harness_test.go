@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/capture"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -52,10 +53,9 @@ func dial(t *testing.T, path string) *runtime.Client {
 func newHarness(t *testing.T, adjust ...func(*Server)) *harness {
 	h := &harness{t: t, dir: socketDir(t), stopped: make(chan error, 1)}
 	containerd := dial(t, filepath.Join(h.dir, "backend"))
-	checkpoints, err := checkpoint.NewManager(containerd, h.dir, checkpoint.Limits{Parallel: 1})
+	captures, err := capture.OpenJournal(h.dir)
 	require.NoError(t, err)
-	t.Cleanup(checkpoints.Close)
-	h.server = New(Config{Containerd: containerd, Checkpoints: checkpoints, StateDir: h.dir})
+	h.server = New(Config{Containerd: containerd, StateDir: h.dir, Captures: captures, Checkpoints: checkpoint.Limits{Parallel: 1}})
 	for _, fn := range adjust {
 		fn(h.server)
 	}

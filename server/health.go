@@ -36,10 +36,7 @@ func ReadTraffic(ctx context.Context, self *runtime.Client) (traffic Traffic, _ 
 	return traffic, json.Unmarshal(reply.bytes(), &traffic)
 }
 
-// Calls counts all that have ended.
-func (s *Server) Calls() int64 { return s.traffic.all.Load() }
-
-type trafficCounter struct{ all, status, lists atomic.Int64 }
+type trafficCounter struct{ status, lists atomic.Int64 }
 
 func (t *trafficCounter) countSuccess(method string) {
 	switch method {
@@ -57,7 +54,7 @@ func (t *trafficCounter) report(context.Context, *call) (*frame, error) {
 
 // health takes each lock that CRI calls take, so that a deadlock fails the check.
 func (s *Server) health(ctx context.Context, _ *call) (*frame, error) {
-	leave, err := s.checkpoints.Enter(ctx, "")
+	leave, err := s.checkpoints.capturer.Enter(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -69,3 +66,8 @@ func (s *Server) health(ctx context.Context, _ *call) (*frame, error) {
 
 // PullLoad returns how many image pulls run and how many wait.
 func (s *Server) PullLoad() (running, waiting int) { return s.pulls.Load() }
+
+func (s *Server) isPullingImages() bool {
+	running, waiting := s.pulls.Load()
+	return running+waiting > 0
+}

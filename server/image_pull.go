@@ -17,9 +17,6 @@ import (
 	"github.com/cri-shim/cri-shim/server/pulls"
 )
 
-// PullLimits bound image pulls.
-type PullLimits = pulls.Limits
-
 // pulled is containerd's answer, which several callers may share.
 type pulled struct {
 	reply           []byte

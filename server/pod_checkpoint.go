@@ -8,7 +8,7 @@ import (
 )
 
 func (s *Server) checkpointPod(ctx context.Context, req *cri.CheckpointPodRequest) (*cri.CheckpointPodResponse, error) {
-	if err := s.checkpoints.Checkpoint(ctx, req); err != nil {
+	if err := s.checkpoints.capturer.Checkpoint(ctx, req); err != nil {
 		slog.Warn("CheckpointPod failed", "error", err)
 		return nil, err
 	}

@@ -19,7 +19,7 @@ func (s *Server) removePod(ctx context.Context, c *call) (*frame, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.warm.PodStopping(prefix)
+	s.checkpoints.path.Sandboxes.NoteStopping(prefix)
 	if s.pinner != nil {
 		_ = s.containerd.EmptyPod(ctx, prefix) // The caller gets containerd's own word on any failure.
 	}
@@ -32,13 +32,14 @@ func (s *Server) removePod(ctx context.Context, c *call) (*frame, error) {
 
 // forgetRemoved drops what is kept about the pods, among those with an ID prefix, that containerd no longer has.
 func (s *Server) forgetRemoved(ctx context.Context, prefix string) {
-	s.checkpoints.ForgetRemoved(ctx)
-	s.warm.ForgetRemoved(ctx, prefix)
+	isRemoved := func(id string) bool {
+		_, err := s.containerd.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id})
+		return fault.Code(err) == codes.NotFound
+	}
+	s.checkpoints.journal.Collect(ctx)
+	s.checkpoints.path.Sandboxes.Forget(prefix, isRemoved)
 	for _, id := range s.sizes.IDs() {
-		if !strings.HasPrefix(id, prefix) {
-			continue
-		}
-		if _, err := s.containerd.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id}); fault.Code(err) == codes.NotFound {
+		if strings.HasPrefix(id, prefix) && isRemoved(id) {
 			s.sizes.Forget(id)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/cri-shim/cri-shim/server/internal/warm"
+	"github.com/cri-shim/cri-shim/server/internal/lifecycle"
 )
 
 func (s *Server) restorePod(ctx context.Context, req *cri.RestorePodRequest) (*cri.RestorePodResponse, error) {
@@ -17,10 +17,10 @@ func (s *Server) restorePod(ctx context.Context, req *cri.RestorePodRequest) (*c
 			}
 		}
 	}
-	if err := warm.CheckRestorePod(ctx, req); err != nil {
+	if err := lifecycle.CheckRestorePod(ctx, req); err != nil {
 		return nil, err
 	}
-	resp, err := s.checkpoints.Restore(ctx, req)
+	resp, err := s.checkpoints.restorer.RestorePod(ctx, req)
 	if err != nil {
 		slog.Warn("RestorePod failed", "error", err)
 	}

@@ -6,7 +6,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
-	"github.com/cri-shim/cri-shim/server/internal/warm"
+	"github.com/cri-shim/cri-shim/server/internal/podspec"
 )
 
 func (s *Server) runPodSandbox(ctx context.Context, c *call) (reply *frame, err error) {
@@ -17,13 +17,13 @@ func (s *Server) runPodSandbox(ctx context.Context, c *call) (reply *frame, err 
 	if err := refuseTwin(req.GetRuntimeHandler()); err != nil {
 		return nil, err
 	}
-	if !warm.IsAsked(req.GetConfig()) {
+	if !podspec.IsAsked(req.GetConfig()) {
 		if !hostnet.Wanted(req.GetConfig()) {
 			return c.forward(ctx)
 		}
 		return s.runEdited(ctx, c, req)
 	}
-	err = s.warm.RunPod(ctx, req, func(req *cri.RunPodSandboxRequest) (id string, err error) {
+	err = s.checkpoints.path.Starter.RunPod(ctx, req, func(req *cri.RunPodSandboxRequest) (id string, err error) {
 		reply, err = s.runEdited(ctx, c, req)
 		if err != nil {
 			return "", err

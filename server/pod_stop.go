@@ -7,6 +7,6 @@ func (s *Server) stopPod(ctx context.Context, c *call) (*frame, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.warm.PodStopping(prefix)
+	s.checkpoints.path.Sandboxes.NoteStopping(prefix)
 	return c.forward(ctx)
 }

@@ -20,13 +20,13 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/capture"
 	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
 	"github.com/cri-shim/cri-shim/server/internal/cluster"
 	"github.com/cri-shim/cri-shim/server/internal/podsizes"
-	"github.com/cri-shim/cri-shim/server/internal/warm"
 	"github.com/cri-shim/cri-shim/server/pulls"
 )
 
@@ -45,10 +45,12 @@ const (
 
 // Config has the parts of a Server.
 type Config struct {
-	Containerd  *runtime.Client
-	Checkpoints *checkpoint.Manager
-	StateDir    string
-	Pulls       PullLimits
+	Containerd *runtime.Client
+	StateDir   string
+	// Captures is the journal in StateDir. The caller has undone what an earlier daemon left in it.
+	Captures    *capture.Journal
+	Checkpoints checkpoint.Limits
+	Pulls       pulls.Limits
 	WarmStarts  WarmStarts
 	// Agent is where the agent is served, or nil if the node has none. Serve closes it.
 	Agent net.Listener
@@ -61,12 +63,11 @@ type Config struct {
 // Server serves the CRI.
 type Server struct {
 	containerd  *runtime.Client
-	checkpoints *checkpoint.Manager
+	checkpoints *checkpointing
 	pulls       *pulls.Scheduler[pulled]
 	sizes       *podsizes.Store
 	resizing    locker.Locker
 	hostnet     hostnet.Support
-	warm        *warm.Starter
 	cluster     *cluster.State
 	agent       net.Listener
 	remote      transfer.Remote
@@ -84,19 +85,18 @@ type Server struct {
 // New returns a server that is ready to Serve.
 func New(config Config) *Server {
 	s := &Server{
-		containerd:  config.Containerd,
-		checkpoints: config.Checkpoints,
-		cluster:     cluster.Load(config.StateDir, config.Agent != nil),
-		agent:       config.Agent,
-		remote:      config.WarmStarts.Remote,
-		pinner:      config.Pinner,
-		options:     config.Options,
-		pulls:       pulls.New[pulled](config.Pulls),
-		sizes:       podsizes.Open(filepath.Join(config.StateDir, "pod-sizes")),
-		hostnet:     hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},
+		containerd: config.Containerd,
+		cluster:    cluster.Load(config.StateDir, config.Agent != nil),
+		agent:      config.Agent,
+		remote:     config.WarmStarts.Remote,
+		pinner:     config.Pinner,
+		options:    config.Options,
+		pulls:      pulls.New[pulled](config.Pulls),
+		sizes:      podsizes.Open(filepath.Join(config.StateDir, "pod-sizes")),
+		hostnet:    hostnet.Support{Client: config.Containerd, StateDir: config.StateDir},
 	}
 	s.hostnet.Install()
-	s.warm = warm.New(config.WarmStarts, s.containerd, s.checkpoints, s.cluster, config.StateDir)
+	s.checkpoints = startCheckpointing(config, s.cluster, s.isPullingImages)
 	s.handlers = s.routes()
 	s.filters = s.replyFilters()
 	return s
@@ -104,7 +104,7 @@ func New(config Config) *Server {
 
 // Serve answers on listener until ctx ends, then lets calls finish for a bounded time.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
-	defer s.warm.Close()
+	defer s.checkpoints.close()
 	var background sync.WaitGroup
 	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -112,7 +112,6 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	background.Go(func() { s.sizes.Retry(ctx) })
 	background.Go(func() { s.sweep(ctx) })
 	background.Go(func() { s.serveAgent(ctx) })
-	background.Go(func() { s.warm.FetchAhead(ctx, s.isPullingImages) })
 	s.stopping = ctx
 	front := grpc.NewServer(append(slices.Clone(s.options),
 		grpc.ForceServerCodecV2(frameCodec{}),
@@ -170,7 +169,6 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 		return c.serveStream(stream.Context())
 	})()
 	observe(method, fault.Code(err), time.Since(start))
-	s.traffic.all.Add(1)
 	if err == nil {
 		s.traffic.countSuccess(method)
 	}

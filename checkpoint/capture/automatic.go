@@ -14,6 +14,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/images"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/request"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -36,8 +37,12 @@ type automatic struct {
 	isInTime bool
 }
 
-// SaveAutomatic saves a pod that has just become ready. It calls describe once new connections are blocked.
-func (c *Capturer) SaveAutomatic(ctx context.Context, pod *runtime.Pod, maxVolumeBytes int64, describe Describe) error {
+// CheckpointReady is Checkpoint for a pod that has just become ready, whose checkpoint must hold no client's data.
+// Once it is the pod's turn, new connections wait until the pod is frozen; on the host network they cannot.
+// Meanwhile describe says what to save. It fails if a client came before the pod's turn.
+func (c *Capturer) CheckpointReady(ctx context.Context, pod *runtime.Pod, describe Describe) error {
+	ctx, cancel := request.BeforeDeadline(ctx)
+	defer cancel()
 	auto := &automatic{freezeBy: time.Now().Add(blockTimeout), unblock: func() {}}
 	netns, _ := runtime.Namespace(pod.Spec, specs.NetworkNamespace)
 	// On the host network the pod's clients cannot be told from the node's.
@@ -75,7 +80,7 @@ func (c *Capturer) SaveAutomatic(ctx context.Context, pod *runtime.Pod, maxVolum
 		return err
 	}
 	auto.keys = keys
-	return c.Save(ctx, req, Options{MaxVolumeBytes: maxVolumeBytes, automatic: auto})
+	return c.save(ctx, req, Options{MaxVolumeBytes: c.config.MaxVolumeBytes, automatic: auto})
 }
 
 // blockNewConnections fails if a client was counted before the block.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/gate"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/request"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -23,11 +24,11 @@ type Config struct {
 	Containerd *runtime.Client
 	StateDir   string
 	Store      *store.Store
-	Gate       *gate.Gate
 	// MaxParallel is how many pods may be saved at once.
 	MaxParallel int
-	// CheckHandler fails unless this node could restore a pod that has the given runtime handler.
-	CheckHandler func(ctx context.Context, handler string) (runtime.CRIU, error)
+	// MaxVolumeBytes bounds the volumes in a checkpoint, unless its request says otherwise.
+	MaxVolumeBytes int64
+	BeginHooks     BeginHooks
 }
 
 // Capturer takes a node's checkpoints.
@@ -35,8 +36,7 @@ type Capturer struct {
 	config  Config
 	slots   *semaphore.Weighted
 	journal *Journal
-	// beginHooks may be nil.
-	beginHooks BeginHooks
+	gate    gate.Gate
 }
 
 // New returns a Capturer that records its work in journal.
@@ -57,8 +57,18 @@ type Options struct {
 	receiver Receiver
 }
 
-// Save writes a checkpoint and leaves the pod running. After a failure the output directory is empty again.
-func (c *Capturer) Save(ctx context.Context, req *cri.CheckpointPodRequest, options Options) error {
+// Checkpoint saves a pod's selected containers and leaves them running. After a failure the output directory is empty again.
+func (c *Capturer) Checkpoint(ctx context.Context, req *cri.CheckpointPodRequest) error {
+	options, err := parseRequest(ctx, req, c.config.MaxVolumeBytes)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := request.BeforeDeadline(ctx)
+	defer cancel()
+	return c.save(ctx, req, options)
+}
+
+func (c *Capturer) save(ctx context.Context, req *cri.CheckpointPodRequest, options Options) error {
 	src, err := c.inspectSource(ctx, req)
 	if err != nil {
 		return fault.Interrupted(ctx, err)
@@ -71,7 +81,7 @@ func (c *Capturer) Save(ctx context.Context, req *cri.CheckpointPodRequest, opti
 
 // reserveAndSave takes what a checkpoint needs for itself: the pod, the directory, a slot and room on the disk.
 func (c *Capturer) reserveAndSave(ctx context.Context, src *source, output string, options Options) error {
-	claim, err := c.config.Gate.Claim(src.pod.Status.GetId(), src.allIDs)
+	claim, err := c.gate.Claim(src.pod.Status.GetId(), src.allIDs)
 	if err != nil {
 		return err
 	}
@@ -98,7 +108,7 @@ func (c *Capturer) reserveAndSave(ctx context.Context, src *source, output strin
 	if err := c.reserveRoom(src, output, options); err != nil {
 		return err
 	}
-	return c.saveOrUndo(ctx, &capture{source: src, options: options, claim: claim, entry: c.journal.newEntry(src, output), beginHooks: c.beginHooks})
+	return c.saveOrUndo(ctx, &capture{source: src, options: options, claim: claim, entry: c.journal.newEntry(src, output), beginHooks: c.config.BeginHooks})
 }
 
 func (c *Capturer) waitForSlot(ctx context.Context) error {

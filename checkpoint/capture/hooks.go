@@ -18,13 +18,7 @@ type Hooks interface {
 // BeginHooks blocks the new connections of a pod that is about to be frozen. It returns nil, and blocks nothing, if the pod has no hooks.
 type BeginHooks func(pod *runtime.Pod, saved []*runtime.Container, leftOut []string) (Hooks, error)
 
-// SetHooks must be called before the first capture.
-func (c *Capturer) SetHooks(begin BeginHooks) { c.beginHooks = begin }
-
 func (c *capture) runBeforeCapture(ctx context.Context) (err error) {
-	if c.beginHooks == nil {
-		return nil
-	}
 	var saved []*runtime.Container
 	for _, ctr := range c.source.containers {
 		saved = append(saved, ctr.info)

@@ -21,13 +21,14 @@ type Receiver interface {
 	Ended()
 }
 
-// Move is Save for a pod that is to go on elsewhere. Once the receiver has the checkpoint, the pod is killed without having run again.
-func (c *Capturer) Move(ctx context.Context, req *cri.CheckpointPodRequest, maxVolumeBytes int64, to Receiver) error {
+// Move is Checkpoint for a pod that is to go on elsewhere, with pre-copy if the kernel has it.
+// Once the receiver has the checkpoint, the pod is killed without having run again.
+func (c *Capturer) Move(ctx context.Context, req *cri.CheckpointPodRequest, to Receiver) error {
 	criu, err := runtime.FindCRIU(ctx)
 	if err != nil {
 		return err
 	}
-	return c.Save(ctx, req, Options{MaxVolumeBytes: maxVolumeBytes, PreCopy: criu.CheckPreDump(ctx) == nil, receiver: to})
+	return c.save(ctx, req, Options{MaxVolumeBytes: c.config.MaxVolumeBytes, PreCopy: criu.CheckPreDump(ctx) == nil, receiver: to})
 }
 
 func (c *capture) beginHandover(ctx context.Context) error {

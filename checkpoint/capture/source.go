@@ -48,7 +48,7 @@ func (c *Capturer) inspectSource(ctx context.Context, req *cri.CheckpointPodRequ
 		return nil, fault.New(codes.FailedPrecondition, "pod %q is not running", pod.Name())
 	}
 	// A checkpoint that this node could not restore is refused now, not discovered later.
-	criu, err := c.config.CheckHandler(ctx, pod.Status.GetRuntimeHandler())
+	_, criu, err := compat.TwinAndCRIU(ctx, c.config.Containerd, pod.Status.GetRuntimeHandler(), c.config.StateDir)
 	if err != nil {
 		return nil, err
 	}

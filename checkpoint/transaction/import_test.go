@@ -24,9 +24,9 @@ func importOld(t *testing.T, warmRecord string) *podstate.Pod {
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		require.NoError(t, os.WriteFile(path, []byte(`{"version": 1, "data": `+data+`}`), 0o600))
 	}
-	OpenJournal(dir, nil)
+	OpenJournal(dir, nil, func(*podstate.Pod, podstate.Event) {})
 	// The plans stay, so every later start imports them again.
-	journal := OpenJournal(dir, nil)
+	journal := OpenJournal(dir, nil, func(*podstate.Pod, podstate.Event) {})
 	ids := journal.WarmStartsOf("uid")
 	require.Len(t, ids, 1)
 	pod, err := journal.Get(ids[0])

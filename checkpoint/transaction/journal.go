@@ -11,26 +11,34 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/statefile"
-	"github.com/cri-shim/cri-shim/runtime"
 )
 
 // Sink is told of every transition once, whichever process made it, with the pod's state at the time of telling.
 type Sink func(*podstate.Pod, podstate.Event)
 
+// Containerd is what a Journal asks, to settle starts and to collect after pods.
+type Containerd interface {
+	ContainerStatus(context.Context, *cri.ContainerStatusRequest, ...grpc.CallOption) (*cri.ContainerStatusResponse, error)
+	PodSandboxStatus(context.Context, *cri.PodSandboxStatusRequest, ...grpc.CallOption) (*cri.PodSandboxStatusResponse, error)
+	ListPodSandbox(context.Context, *cri.ListPodSandboxRequest, ...grpc.CallOption) (*cri.ListPodSandboxResponse, error)
+	RemovePodSandbox(context.Context, *cri.RemovePodSandboxRequest, ...grpc.CallOption) (*cri.RemovePodSandboxResponse, error)
+	EmptyPod(ctx context.Context, sandboxID string) error
+}
+
 // Journal is the daemon's view of all transactions. The records are the truth; it keeps only an index.
 type Journal struct {
 	stateDir   string
-	containerd *runtime.Client
+	containerd Containerd
+	sink       Sink
 
 	mu    sync.Mutex
 	index map[string]*indexEntry
-	// Until there is a sink, events stay in their records.
-	sink Sink
 	// wake has the collector run at once.
 	wake chan struct{}
 }
@@ -51,8 +59,8 @@ type indexEntry struct {
 }
 
 // OpenJournal finds the transactions in a state directory. It needs no containerd.
-func OpenJournal(stateDir string, containerd *runtime.Client) *Journal {
-	j := &Journal{stateDir: stateDir, containerd: containerd, index: map[string]*indexEntry{}, wake: make(chan struct{}, 1)}
+func OpenJournal(stateDir string, containerd Containerd, sink Sink) *Journal {
+	j := &Journal{stateDir: stateDir, containerd: containerd, sink: sink, index: map[string]*indexEntry{}, wake: make(chan struct{}, 1)}
 	if err := importRecords(stateDir); err != nil {
 		slog.Error("could not take over all records of an earlier release", "error", err)
 	}
@@ -70,13 +78,6 @@ func OpenJournal(stateDir string, containerd *runtime.Client) *Journal {
 		}
 	}
 	return j
-}
-
-// SetSink says where transitions are reported.
-func (j *Journal) SetSink(sink Sink) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.sink = sink
 }
 
 func (j *Journal) handle(id string) Transaction { return Transaction{stateDir: j.stateDir, id: id} }
@@ -133,16 +134,10 @@ func (j *Journal) Get(id string) (*podstate.Pod, error) {
 
 // Update makes transitions, and reports them along with any that the wrapper has made.
 func (j *Journal) Update(id string, change func(*podstate.Pod) error) (*podstate.Pod, error) {
-	j.mu.Lock()
-	sink := j.sink
-	j.mu.Unlock()
-
 	var events []podstate.Event
 	pod, err := j.handle(id).Update(func(pod *podstate.Pod) error {
 		err := change(pod)
-		if sink != nil {
-			events = pod.TakeEvents()
-		}
+		events = pod.TakeEvents()
 		return err
 	})
 	if err != nil {
@@ -150,7 +145,7 @@ func (j *Journal) Update(id string, change func(*podstate.Pod) error) (*podstate
 	}
 	j.note(pod)
 	for _, event := range events {
-		sink(pod, event)
+		j.sink(pod, event)
 	}
 	return pod, nil
 }

@@ -33,11 +33,9 @@ const (
 // The rounds of a pre-copy are not in the finished checkpoint, but most of their pages are. So they are sent too,
 // and the cutter later finds those pages again, as it does the ones that processes share.
 type DraftPush struct {
-	// Progress counts a page once for each file that has it.
-	Progress Progress
-
-	pusher *pusher
-	draft  *store.Draft
+	progress Progress
+	pusher   *pusher
+	draft    *store.Draft
 	// growing has the files of pages so far, by their path in the draft.
 	growing map[string]*growingFile
 	// catchUp takes a channel to close once all that is there has been read.
@@ -95,6 +93,9 @@ func (r Remote) PushDraft(ctx context.Context, draft *store.Draft, estimatedByte
 	return d, nil
 }
 
+// SentBytes counts a page once for each file that has it.
+func (d *DraftPush) SentBytes() int64 { return d.progress.Load() }
+
 // CatchUp returns once the pages that have been written so far are on their way.
 func (d *DraftPush) CatchUp() error {
 	caughtUp := make(chan struct{})
@@ -127,7 +128,7 @@ func (d *DraftPush) Close() {
 }
 
 func (d *DraftPush) run(ctx context.Context, u *upload, estimatedBytes int64) error {
-	err := u.run(ctx, estimatedBytes, &d.Progress, func(ctx context.Context, c *cutter) error {
+	err := u.run(ctx, estimatedBytes, &d.progress, func(ctx context.Context, c *cutter) error {
 		c.sent = map[uint64]sentBlock{}
 		if err := d.followWriter(ctx, c); err != nil {
 			return err

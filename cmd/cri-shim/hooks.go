@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/capture"
 	"github.com/cri-shim/cri-shim/host/doctor"
 	"github.com/cri-shim/cri-shim/host/settings"
 	"github.com/cri-shim/cri-shim/internal/statefile"
@@ -35,7 +35,11 @@ func recoverCommand() *cobra.Command {
 				return err
 			}
 			defer lock.Close()
-			return errors.Join(checkpoint.Recover(s.StateDir), loadErr)
+			captures, err := capture.OpenJournal(s.StateDir)
+			if err != nil {
+				return errors.Join(err, loadErr)
+			}
+			return errors.Join(captures.Recover(), loadErr)
 		},
 	}
 	s.AddFlags(cmd.Flags(), "state-dir")

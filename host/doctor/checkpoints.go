@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/selftest"
 	"github.com/cri-shim/cri-shim/runtime"
 )
 
@@ -88,7 +88,7 @@ func (e *examination) checkRoundTrip(ctx context.Context) finding {
 	}
 	binaries := e.runcBinaries(ctx)
 	for _, binary := range binaries {
-		if err := checkpoint.SelfTestRunc(ctx, criu, binary); err != nil {
+		if err := selftest.Run(ctx, criu, binary); err != nil {
 			return found(fail, "through %s: %s", binary, adviceToRunDoctor.Replace(err.Error()))
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/server"
+	"github.com/cri-shim/cri-shim/server/pulls"
 )
 
 // DefaultFile is read if it exists, unless another is named.
@@ -32,7 +33,7 @@ type Settings struct {
 	StateDir        string
 	AgentSocket     string
 	Checkpoints     checkpoint.Limits
-	Pulls           server.PullLimits
+	Pulls           pulls.Limits
 	WarmStarts      server.WarmStarts
 	CPUPinning      bool
 	Pinning         pinning.Config

@@ -27,3 +27,8 @@ func Interrupted(ctx context.Context, err error) error {
 func Invalid(format string, args ...any) error {
 	return New(codes.InvalidArgument, format, args...)
 }
+
+// IsTransient reports whether an error says only that the call, or containerd, has gone. kubelet's next try may do better.
+func IsTransient(ctx context.Context, err error) bool {
+	return err != nil && (ctx.Err() != nil || Code(err) == codes.Unavailable)
+}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -232,6 +233,17 @@ func New(id, boot string, origin Origin, metadata *cri.PodSandboxMetadata, now t
 func DigestUID(uid string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{uid}))
 	return hex.EncodeToString(sum[:16])
+}
+
+// Namespace returns the pod's Kubernetes namespace.
+func (p *Pod) Namespace() string {
+	namespace, _, _ := strings.Cut(p.Name, "/")
+	return namespace
+}
+
+// NeedsCheckpoint reports whether the next start of a container could be a restore.
+func (p *Pod) NeedsCheckpoint(container string) bool {
+	return p.MayRestore() && !p.Containers[container].HasRun()
 }
 
 // Is reports whether the pod is in one of the phases.

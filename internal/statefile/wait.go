@@ -6,20 +6,22 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/cri-shim/cri-shim/internal/background"
 )
 
 // WaitLock is Lock that gives up when ctx ends.
 func WaitLock(ctx context.Context, path string) (*os.File, error) {
-	const maxPause = 20 * time.Millisecond
-	for pause := 200 * time.Microsecond; ; pause = min(2*pause, maxPause) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: 200 * time.Microsecond, Multiplier: 2, MaxInterval: 20 * time.Millisecond}
+	for {
 		lock, err := TryLock(path)
 		if !errors.Is(err, ErrLocked) {
 			return lock, err
 		}
-		select {
-		case <-ctx.Done():
+		if !background.Sleep(ctx, pauses.NextBackOff()) {
 			return nil, fmt.Errorf("%w: %w", err, context.Cause(ctx))
-		case <-time.After(pause):
 		}
 	}
 }

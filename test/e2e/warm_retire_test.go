@@ -151,9 +151,17 @@ func TestFullStateDiskGivesAColdStartAndRetiresNothing(t *testing.T) {
 	captureFirst(template)
 	saved := awaitStored(t, 1)[0]
 
-	// Each of these runs out at a later step: the record, the plans, CRIU's log.
-	cold := 0
-	for free := int64(0); cold == int(free>>15); free += 32 << 10 {
+	// A pod that gets no record is an ordinary one, so the reason is not in its own log.
+	empty := fillDisk(t, node.StateDir, 0)
+	unrecorded := automaticPod(template, "").run()
+	require.False(t, unrecorded.isRestored("app"))
+	require.Regexp(t, "starting cold.*"+unrecorded.config.GetMetadata().GetName()+".*no space", n.Shim.Log())
+	unrecorded.remove()
+	empty()
+
+	// Each of these runs out at a later step: the plans, CRIU's log.
+	cold := 1
+	for free := int64(32 << 10); cold == int(free>>15); free += 32 << 10 {
 		empty := fillDisk(t, node.StateDir, free)
 		p := automaticPod(template, "").run()
 		if !p.isRestored("app") {
@@ -168,7 +176,7 @@ func TestFullStateDiskGivesAColdStartAndRetiresNothing(t *testing.T) {
 	// The disk fills after the pod has been admitted.
 	p := automaticPod(template, "")
 	require.NoError(t, p.runSandbox())
-	empty := fillDisk(t, node.StateDir, 0)
+	empty = fillDisk(t, node.StateDir, 0)
 	require.NoError(t, p.runContainer(p.container("app")))
 	require.False(t, p.isRestored("app"))
 	p.requireCold("app", "no space")

@@ -2,6 +2,7 @@ package compat
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -82,4 +83,18 @@ func Node(saved, here format.Node) error {
 			runtime.FormatCRIUVersion(saved.CRIUVersion), runtime.FormatCRIUVersion(here.CRIUVersion))
 	}
 	return nil
+}
+
+// TwinAndCRIU returns the twin of a runtime handler and the CRIU to use with it. It fails if this node could not restore a pod that has the handler.
+func TwinAndCRIU(ctx context.Context, containerd *runtime.Client, handler, stateDir string) (string, runtime.CRIU, error) {
+	criu, err := runtime.FindCRIU(ctx)
+	if err != nil {
+		return "", criu, err
+	}
+	handlers, err := containerd.Handlers(ctx)
+	if err != nil {
+		return "", criu, err
+	}
+	twin, err := handlers.Twin(handler, runtime.Variant{}, stateDir)
+	return twin, criu, err
 }

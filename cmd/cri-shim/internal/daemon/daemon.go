@@ -3,13 +3,13 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"sync"
 
-	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/capture"
 	"github.com/cri-shim/cri-shim/host/settings"
-	"github.com/cri-shim/cri-shim/internal/procs"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -42,16 +42,20 @@ func Run(ctx context.Context, s *settings.Settings, version string) error {
 		return err
 	}
 	defer containerd.Close()
-	checkpoints, err := checkpoint.NewManager(containerd, s.StateDir, s.Checkpoints)
+	captures, err := capture.OpenJournal(s.StateDir)
 	if err != nil {
-		return err
+		return fmt.Errorf("create the state directory: %w", err)
 	}
-	defer checkpoints.Close()
+	if err := captures.Recover(); err != nil {
+		// The node needs its CRI more.
+		slog.Error("could not undo an interrupted checkpoint", "error", err)
+	}
 	slog.Info("serving", "version", version, "listen", listener.Addr().String(), "containerd", s.Containerd)
 	return serve(ctx, s, listener, server.Config{
 		Containerd:  containerd,
-		Checkpoints: checkpoints,
 		StateDir:    s.StateDir,
+		Captures:    captures,
+		Checkpoints: s.Checkpoints,
 		Pulls:       s.Pulls,
 		WarmStarts:  s.WarmStarts,
 		Options:     tracing.serve,
@@ -103,7 +107,6 @@ func serve(ctx context.Context, s *settings.Settings, listener net.Listener, con
 			defer stop()
 		}
 	}
-	background.Go(func() { procs.Govern(backgroundCtx, monitor.server.Calls) })
 	background.Go(func() { systemd.Supervise(ctx, monitor.healthy) })
 	background.Go(func() { monitor.logReachability(backgroundCtx) })
 	return monitor.server.Serve(ctx, listener)

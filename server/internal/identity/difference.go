@@ -1,0 +1,131 @@
+package identity
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/server/internal/podspec"
+)
+
+// maxListedDifferences leaves room in a message for the annotation, which has them all.
+const maxListedDifferences = 12
+
+// Difference is a part in which the keys of two pods differ.
+type Difference struct {
+	// Container is empty for a volume, which is the whole pod's.
+	Container string `json:"container,omitempty"`
+	Part      string `json:"part"`
+}
+
+// Differences are sorted by container, and then by part.
+type Differences []Difference
+
+func differencesOf(container string, a, b podstate.Key) (found Differences) {
+	parts := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(parts)
+	for _, part := range slices.Compact(parts) {
+		if a[part] != b[part] {
+			found = append(found, Difference{Container: container, Part: part})
+		}
+	}
+	return found
+}
+
+// DifferencesOfPods compares the keys of two pods' containers. It leaves out a container that only one of the pods has shown.
+func DifferencesOfPods(a, b map[string]podstate.Key) (found Differences) {
+	for _, container := range slices.Sorted(maps.Keys(a)) {
+		if other, ok := b[container]; ok {
+			found = append(found, differencesOf(container, a[container], other)...)
+		}
+	}
+	return found
+}
+
+// mayDifferEntry returns what leaves the part out of the key, if anything does.
+func (d Difference) mayDifferEntry() (string, bool) {
+	if name, ok := nameInPart(d.Part, volumePart); ok {
+		return podspec.VolumePrefix + name, true
+	}
+	name, ok := nameInPart(d.Part, variablePart)
+	return name, ok && podspec.CanDeclareVariable(name)
+}
+
+// nameInPart is the reverse of namedPart.
+func nameInPart(part, kind string) (string, bool) {
+	quoted, isOfKind := strings.CutPrefix(part, kind+" ")
+	name, err := strconv.Unquote(quoted)
+	return name, isOfKind && err == nil
+}
+
+// Clause names the differences, and ends with the verb.
+func (found Differences) Clause() string {
+	var names []string
+	var container string
+	for _, d := range found[:min(len(found), maxListedDifferences)] {
+		name := fmt.Sprintf("%.120s", d.Part)
+		if d.Container != container {
+			name = fmt.Sprintf("container %q: its %s", d.Container, name)
+			container = d.Container
+		}
+		names = append(names, name)
+	}
+	if len(found) > len(names) {
+		names = append(names, fmt.Sprintf("%d more", len(found)-len(names)))
+	}
+	last := len(names) - 1
+	if last == 0 {
+		return names[0] + " differs"
+	}
+	return strings.Join(names[:last], ", ") + " and " + names[last] + " differ"
+}
+
+// advice is empty unless an annotation would cover every difference. declared is what the pod's has already.
+func (found Differences) advice(declared []string) string {
+	var entries []string
+	for _, d := range found {
+		entry, ok := d.mayDifferEntry()
+		if !ok {
+			return ""
+		}
+		entries = append(entries, entry)
+	}
+	return podspec.MayDifferAdvice(declared, entries...)
+}
+
+// Explain says why a pod is not restored from a checkpoint.
+func (found Differences) Explain(checkpoint string, declared []string) string {
+	message := fmt.Sprintf("%s from checkpoint %s", found.Clause(), checkpoint)
+	if advice := found.advice(declared); advice != "" {
+		message += "; " + advice
+	}
+	return message
+}
+
+// ExplainPerPod says why a workload is not captured whose pods all differ in these parts.
+func (found Differences) ExplainPerPod(declared []string) string {
+	notice := found.Clause() + " in every pod, so no checkpoint of this workload would be used"
+	if advice := found.advice(declared); advice != "" {
+		return notice + "; " + advice
+	}
+	if slices.ContainsFunc(found, func(d Difference) bool { return d.Part == commandPart }) {
+		return notice + "; keep values such as $(POD_IP) out of the command, or remove the annotation " + podspec.WarmStartKey
+	}
+	return notice + "; make it the same, or remove the annotation " + podspec.WarmStartKey
+}
+
+// EnvironmentDifferences compares a container's variables with those of the saved container of the same name.
+func EnvironmentDifferences(request podspec.Request, saved []*cri.ContainerConfig, own *cri.ContainerConfig) Differences {
+	name := own.GetMetadata().GetName()
+	for _, config := range saved {
+		if config.GetMetadata().GetName() == name {
+			return differencesOf(name, environmentKey(request, config), environmentKey(request, own))
+		}
+	}
+	return nil
+}

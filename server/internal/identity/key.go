@@ -1,0 +1,134 @@
+// Package identity says which pods are alike, so that one's checkpoint serves the others, and names what differs when they are not.
+// The digests here are in the names and keys of stored checkpoints, so they must stay the same in every release.
+package identity
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/kubelet"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/server/internal/podspec"
+)
+
+// The parts of a key that are in a checkpoint's name. A change to any other finds
+// the old checkpoint, and so can be named as the reason for a cold start.
+const (
+	imagePart   = "image"
+	commandPart = "command"
+	limitsPart  = "CPU or memory limit"
+)
+
+// The kinds of part of which a key may have several.
+const (
+	variablePart = "environment variable"
+	mountPart    = "mount"
+	volumePart   = "volume"
+)
+
+func namedPart(kind, name string) string { return fmt.Sprintf("%s %q", kind, name) }
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return hex.EncodeToString(sum[:16])
+}
+
+// DigestOf sums up a value. It goes through JSON, which unlike protobuf's encoding is the same in every release.
+func DigestOf[T any](value T) string {
+	encoded, _ := json.Marshal(value) // No type here can fail.
+	return digest(string(encoded))
+}
+
+// TemplateKey is the same for the pods that can share a checkpoint.
+func TemplateKey(pod *cri.PodSandboxConfig) string {
+	own := OrdinalOf(pod)
+	if own == (Ordinal{}) {
+		return revisionKey(pod)
+	}
+	return digest(revisionKey(pod), own.statefulPod, own.jobIndex)
+}
+
+// revisionKey is the same for the pods of one revision of a workload.
+func revisionKey(pod *cri.PodSandboxConfig) string {
+	labels := maps.Clone(pod.GetLabels())
+	for _, key := range []string{"pod-template-hash", "controller-revision-hash"} {
+		if hash := labels[key]; hash != "" {
+			return digest(pod.GetMetadata().GetNamespace(), key, hash)
+		}
+	}
+	maps.DeleteFunc(labels, func(key, _ string) bool {
+		return strings.HasPrefix(key, "io.kubernetes.pod.") || strings.HasPrefix(key, "batch.kubernetes.io/") || key == "job-name" || key == "controller-uid"
+	})
+	parts := []string{pod.GetMetadata().GetNamespace(), DigestOf(labels), pod.GetAnnotations()[podspec.WarmStartKey]}
+	// Only a pod without the hooks has this part, so that the keys of checkpoints in format version 1 stay.
+	if !podspec.WantsRuntimeHooks(pod) {
+		parts = append(parts, podspec.RuntimeHooksKey)
+	}
+	return digest(parts...)
+}
+
+// AutomaticName names the automatic checkpoint of a pod. It can use only the first container, as kubelet has shown no other by then.
+func AutomaticName(template, mounted, container string, key podstate.Key) string {
+	return store.AutomaticPrefix + digest(template, mounted, container, key[imagePart], key[commandPart], key[limitsPart])
+}
+
+// KeyOf has a digest for each of a container's settings that must be the same in a clone.
+func KeyOf(request podspec.Request, ctr *runtime.Container, imageID string) podstate.Key {
+	limits := proto.CloneOf(ctr.Config.GetLinux().GetResources())
+	if limits != nil { // These depend on the node.
+		limits.OomScoreAdj = 0
+		limits.CpusetCpus = ""
+		limits.CpusetMems = ""
+		limits.MemorySwapLimitInBytes = 0
+		limits.Unified = nil
+		limits.HugepageLimits = slices.DeleteFunc(limits.HugepageLimits, func(l *cri.HugepageLimit) bool { return l.GetLimit() == 0 })
+	}
+	security := proto.CloneOf(ctr.Config.GetLinux().GetSecurityContext())
+	if security != nil {
+		security.MaskedPaths = kubelet.WithoutCPUMasks(security.MaskedPaths)
+	}
+	key := podstate.Key{
+		imagePart:          digest(imageID),
+		limitsPart:         DigestOf(limits),
+		commandPart:        digest(slices.Concat([]string{ctr.Spec.Process.Cwd}, ctr.Spec.Process.Args)...),
+		"security context": DigestOf(security),
+	}
+	maps.Copy(key, environmentKey(request, ctr.Config))
+	for _, m := range ctr.Config.GetMounts() {
+		key[namedPart(mountPart, m.GetContainerPath())] = digest(fmt.Sprint(m.GetReadonly()), m.GetImage().GetImage())
+	}
+	return key
+}
+
+// environmentKey has a part for each variable that must be the same in a clone.
+func environmentKey(request podspec.Request, config *cri.ContainerConfig) podstate.Key {
+	var environment []string
+	for _, env := range config.GetEnvs() {
+		environment = append(environment, env.GetKey()+"="+string(env.GetValue()))
+	}
+	key := podstate.Key{}
+	for _, entry := range FixedEnvironment(request, environment) {
+		name, _, _ := strings.Cut(entry, "=")
+		key[namedPart(variablePart, name)] = digest(entry)
+	}
+	return key
+}
+
+// VolumesKey has a part for each volume, from the digests of their contents by name.
+func VolumesKey(digests map[string]string) podstate.Key {
+	key := podstate.Key{}
+	for name, sum := range digests {
+		key[namedPart(volumePart, name)] = sum
+	}
+	return key
+}

@@ -1,0 +1,174 @@
+// Package podspec parses a pod's annotations into a typed request. It does no I/O.
+package podspec
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+	"github.com/cri-shim/cri-shim/server/internal/ready"
+)
+
+// The annotations. docs/warm-start.md describes them.
+const (
+	fromKey         = "cri-shim/restore-from"
+	WarmStartKey    = "cri-shim/warm-start"
+	OnFailureKey    = "cri-shim/on-restore-failure"
+	mayDifferKey    = "cri-shim/may-differ"
+	signalKey       = "cri-shim/restore-signal"
+	memoryKey       = "cri-shim/restore-memory"
+	clockKey        = "cri-shim/restore-clock"
+	RuntimeHooksKey = "cri-shim/runtime-hooks"
+	evictionKey     = agentapi.OnEvictionAnnotation
+)
+
+// The values of WarmStartKey that package ready does not parse.
+const (
+	manualValue = "manual"
+	probeValue  = "probe"
+)
+
+// saveValue is the one value of evictionKey.
+const saveValue = "save"
+
+// Request is what a pod's annotations ask for.
+type Request struct {
+	// Ready or UsesProbes is set if the pod asks for an automatic checkpoint. Otherwise From may name one.
+	Ready      *ready.Signal
+	UsesProbes bool
+	From       store.Ref
+	// Manual asks that the pod be prepared for a checkpoint by command.
+	Manual bool
+	// Moves asks that the pod be saved when it is evicted, and resume its predecessor.
+	Moves bool
+	// Required turns a cold start into a failure.
+	Required  bool
+	Lazy      bool
+	MayDiffer []string
+	// AdvanceClock moves CLOCK_MONOTONIC on by the checkpoint's age.
+	AdvanceClock bool
+	// Signal is the restore signal of the container that the request was parsed for.
+	Signal syscall.Signal
+	// Hooks are the lifecycle hooks of all its containers.
+	Hooks Hooks
+}
+
+// IsAutomatic reports whether the pod asks for an automatic checkpoint.
+func (r Request) IsAutomatic() bool { return r.Ready != nil || r.UsesProbes }
+
+// ReadySignalName returns the ready signal of an automatic pod, in its plain form.
+func (r Request) ReadySignalName() string {
+	if r.UsesProbes {
+		return probeValue
+	}
+	return r.Ready.String()
+}
+
+// HasWarmStart reports whether the pod has a checkpoint to look for, apart from its predecessor's.
+func (r Request) HasWarmStart() bool { return r.IsAutomatic() || r.From.Name != "" }
+
+// IsOnlyManual reports whether the pod has no checkpoint to look for.
+func (r Request) IsOnlyManual() bool { return r.Manual && !r.HasWarmStart() && !r.Moves }
+
+func evictionValue(pod *cri.PodSandboxConfig) string {
+	return strings.ToLower(strings.TrimSpace(pod.GetAnnotations()[evictionKey]))
+}
+
+// askingKeys are the annotations that give a pod a transaction.
+var askingKeys = []string{fromKey, WarmStartKey, evictionKey}
+
+// IsAsked reports whether a pod asks for a warm start, or seems to have meant to.
+func IsAsked(pod *cri.PodSandboxConfig) bool {
+	for _, key := range askingKeys {
+		if pod.GetAnnotations()[key] != "" || pod.GetLabels()[key] != "" {
+			return true
+		}
+	}
+	for key := range pod.GetAnnotations() {
+		if slices.Contains(askingKeys, meantKey(key)) {
+			return true
+		}
+	}
+	return false
+}
+
+// WantsRuntimeHooks reports whether a pod's cold containers get the hooks for language runtimes.
+// A value that makes no sense gives false, since such a pod has no clones.
+func WantsRuntimeHooks(pod *cri.PodSandboxConfig) bool {
+	if evictionValue(pod) != "" && pod.GetAnnotations()[fromKey] == "" && pod.GetAnnotations()[WarmStartKey] == "" {
+		return false // It will have no clones.
+	}
+	value := strings.TrimSpace(pod.GetAnnotations()[RuntimeHooksKey])
+	return value == "" || value == "on"
+}
+
+func badValue(key, value, want string) error {
+	return fmt.Errorf("annotation %s is %.200q, and must be %s", key, value, want)
+}
+
+// Parse reads a pod's annotations, as they apply to one container or, given "", to the pod.
+// If it fails, the request names no checkpoint, and still says whether the pod is Required to be warm and whether it Moves.
+func Parse(pod *cri.PodSandboxConfig, container string) (Request, error) {
+	get := func(key string) string { return strings.TrimSpace(pod.GetAnnotations()[key]) }
+	signalName := cmp.Or(get(signalKey+"."+container), get(signalKey))
+	r := Request{
+		Manual:       strings.EqualFold(get(WarmStartKey), manualValue),
+		Moves:        evictionValue(pod) == saveValue,
+		Required:     get(OnFailureKey) == "fail",
+		Lazy:         get(memoryKey) == "lazy",
+		MayDiffer:    parseMayDiffer(get(mayDifferKey)),
+		AdvanceClock: get(clockKey) == "advance",
+		Signal:       unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(signalName), "SIG")),
+	}
+	if err := checkSpelling(pod); err != nil {
+		return r, err
+	}
+	hooks, err := ParseHooks(pod)
+	if err != nil {
+		return r, err
+	}
+	r.Hooks = hooks
+	switch {
+	case !slices.Contains([]string{"", "cold", "fail"}, get(OnFailureKey)):
+		return r, badValue(OnFailureKey, get(OnFailureKey), "cold or fail")
+	case !slices.Contains([]string{"", "eager", "lazy"}, get(memoryKey)):
+		return r, badValue(memoryKey, get(memoryKey), "eager or lazy")
+	case !slices.Contains([]string{"", "continue", "advance"}, get(clockKey)):
+		return r, badValue(clockKey, get(clockKey), "continue or advance")
+	case !slices.Contains([]string{"", "on", "off"}, get(RuntimeHooksKey)):
+		return r, badValue(RuntimeHooksKey, get(RuntimeHooksKey), "on or off")
+	case signalName != "" && slices.Contains([]syscall.Signal{0, unix.SIGKILL, unix.SIGSTOP}, r.Signal):
+		return r, badValue(signalKey, signalName, "a signal that can be caught, such as SIGUSR1")
+	case !r.Moves && evictionValue(pod) != "":
+		return r, badValue(evictionKey, get(evictionKey), "save, or be left out")
+	case get(fromKey) == "" && (r.Manual || r.Moves && get(WarmStartKey) == ""):
+		r.Required = r.Required && r.Moves // Otherwise there is no restore that could fail.
+		return r, nil
+	case r.Manual:
+	case get(fromKey) != "" && get(WarmStartKey) != "":
+		return r, fmt.Errorf("the pod has both %s and %s; remove one, or set the second to %s", fromKey, WarmStartKey, manualValue)
+	case strings.EqualFold(get(WarmStartKey), probeValue):
+		r.UsesProbes = true
+		return r, nil
+	case get(WarmStartKey) != "":
+		signal, err := ready.Parse(get(WarmStartKey))
+		if err != nil {
+			return r, fmt.Errorf("annotation %s is %.200q: %w", WarmStartKey, get(WarmStartKey), err)
+		}
+		r.Ready = &signal
+		return r, nil
+	}
+	from := store.Ref{Namespace: pod.GetMetadata().GetNamespace(), Name: get(fromKey)}
+	if err := from.Check(); err != nil {
+		return r, fmt.Errorf("annotation %s: %w", fromKey, err)
+	}
+	r.From = from
+	return r, nil
+}

@@ -1,0 +1,39 @@
+package podspec
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+func TestMayDifferAsPeopleTypeIt(t *testing.T) {
+	for _, typed := range []string{
+		"POD_IP,volume:work",
+		" POD_IP, volume: work,\n",
+		"POD_IP; Volumes:work",
+		`["POD_IP", "volume:work"]`,
+		"- POD_IP\n- volume : work\n",
+		"POD_IP,JOB_COMPLETION_INDEX,volume:work",
+	} {
+		require.Equal(t, []string{"POD_IP", "volume:work"}, parseMayDiffer(typed), typed)
+	}
+}
+
+func TestBadAnnotationsAreNamed(t *testing.T) {
+	parse := func(key, value string) error {
+		annotations := map[string]string{WarmStartKey: "tcp:80"}
+		annotations[key] = value
+		_, err := Parse(&cri.PodSandboxConfig{Annotations: annotations}, "app")
+		return err
+	}
+	for _, good := range []string{"http:8080/ready?full=1", "http:80", " tcp:5432\n", "file:/tmp/a b"} {
+		require.NoError(t, parse(WarmStartKey, good))
+	}
+	for _, bad := range []string{"true", "http://10.0.0.1:80/", "http:host:80/", "http:80@host/", "tcp:0", "tcp:65536", "tcp:80/", "file:ready", "file:/"} {
+		require.ErrorContains(t, parse(WarmStartKey, bad), WarmStartKey, bad)
+	}
+	for key, value := range map[string]string{OnFailureKey: "yes", memoryKey: "fast", signalKey: "KILL", fromKey: "also"} {
+		require.ErrorContains(t, parse(key, value), key)
+	}
+}

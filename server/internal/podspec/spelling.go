@@ -1,0 +1,115 @@
+package podspec
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+)
+
+const (
+	keyPrefix = "cri-shim/"
+	// CPU pinning checks its own annotations.
+	pinningPrefix = "cri-shim/cpu-"
+	// A key or a name that is at most this many edits from a known one is taken for a misspelling of it.
+	maxKeyEdits  = 3
+	maxNameEdits = 2
+)
+
+// perContainerKeys may be followed by a dot and a container's name.
+var perContainerKeys = []string{signalKey, string(BeforeCapture), string(AfterRestore)}
+
+var knownKeys = append([]string{fromKey, WarmStartKey, OnFailureKey, mayDifferKey, memoryKey, clockKey, RuntimeHooksKey, evictionKey, agentapi.KeepOnAnnotation}, perContainerKeys...)
+
+func isKnownKey(key string) bool {
+	withoutContainer, _, _ := strings.Cut(key, ".")
+	return slices.Contains(knownKeys, key) || slices.Contains(perContainerKeys, withoutContainer) || strings.HasPrefix(key, pinningPrefix)
+}
+
+// meantKey returns the key that an unknown one is a misspelling of, or "".
+func meantKey(key string) string {
+	if isKnownKey(key) {
+		return ""
+	}
+	prefix, name, _ := strings.Cut(strings.ToLower(key), "/")
+	name, container, hasContainer := strings.Cut(name, ".")
+	if strings.Contains(prefix, "cri") && strings.Contains(prefix, "shim") {
+		prefix = strings.TrimSuffix(keyPrefix, "/") // People add a domain.
+	}
+	meant := nearest(prefix+"/"+name, knownKeys, maxKeyEdits)
+	if slices.Contains(perContainerKeys, meant) && hasContainer {
+		return meant + "." + container
+	}
+	return meant
+}
+
+// nearest returns the candidate that takes the fewest edits, or "" if all take more than maxEdits.
+func nearest(text string, candidates []string, maxEdits int) (best string) {
+	for _, candidate := range candidates {
+		if len(text) > len(candidate)+maxEdits {
+			continue
+		}
+		if edits := levenshtein.ComputeDistance(text, candidate); edits <= maxEdits {
+			best = candidate
+			maxEdits = edits - 1
+		}
+	}
+	return best
+}
+
+// checkSpelling refuses a misspelt key. The pod would otherwise be restored without something that its author asked for.
+func checkSpelling(pod *cri.PodSandboxConfig) error {
+	for _, key := range slices.Sorted(maps.Keys(pod.GetAnnotations())) {
+		if meant := meantKey(key); meant != "" {
+			return fmt.Errorf("annotation %.200q is unknown; did you mean %s?", key, meant)
+		}
+	}
+	if pod.GetLabels()[evictionKey] != "" && evictionValue(pod) == "" {
+		return fmt.Errorf("%s is among the pod's labels; put it under annotations", evictionKey)
+	}
+	if pod.GetAnnotations()[fromKey] != "" || pod.GetAnnotations()[WarmStartKey] != "" {
+		return nil
+	}
+	for _, key := range []string{fromKey, WarmStartKey} {
+		if pod.GetLabels()[key] != "" {
+			return fmt.Errorf("%s is among the pod's labels; put it under annotations", key)
+		}
+	}
+	return nil
+}
+
+// CheckContainerNames refuses an annotation for a container whose name is nearly that of a saved one.
+func CheckContainerNames(pod *cri.PodSandboxConfig, saved []string) error {
+	for _, key := range slices.Sorted(maps.Keys(pod.GetAnnotations())) {
+		name, ok := strings.CutPrefix(key, signalKey+".")
+		if !ok || slices.Contains(saved, name) {
+			continue
+		}
+		if meant := nearest(strings.ToLower(name), saved, maxNameEdits); meant != "" {
+			return fmt.Errorf("annotation %.200q names no saved container; did you mean %s.%s?", key, signalKey, meant)
+		}
+	}
+	return nil
+}
+
+// IgnoredAnnotations describes the annotations that are like nothing known, and so have no effect. saved is nil if there is no checkpoint.
+func IgnoredAnnotations(pod *cri.PodSandboxConfig, saved []string) (notices []string) {
+	const maxNotices = 8
+	for _, key := range slices.Sorted(maps.Keys(pod.GetAnnotations())) {
+		name, namesContainer := strings.CutPrefix(key, signalKey+".")
+		switch {
+		case namesContainer && saved != nil && !slices.Contains(saved, name) && nearest(strings.ToLower(name), saved, maxNameEdits) == "":
+			notices = append(notices, fmt.Sprintf("ignoring annotation %.200q: the saved containers are %.64q", key, saved))
+		case key == mayDifferKey && slices.Contains(splitMayDiffer(pod.GetAnnotations()[key]), jobIndexVariable):
+			notices = append(notices, fmt.Sprintf("ignoring %s in annotation %s: each index needs a checkpoint of its own", jobIndexVariable, mayDifferKey))
+		case strings.HasPrefix(key, keyPrefix) && !isKnownKey(key) && meantKey(key) == "":
+			notices = append(notices, fmt.Sprintf("ignoring the unknown annotation %.200q; there are %s", key, strings.Join(knownKeys, ", ")))
+		}
+	}
+	return notices[:min(len(notices), maxNotices)]
+}

@@ -1,0 +1,131 @@
+package podstart
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/server/internal/podspec"
+)
+
+const probeNeedsAgent = "the ready signal probe needs cri-shim's agent, and this node has none; install the chart, or write a signal such as http:8080/ready"
+
+// RunPod calls run to create the sandbox of a pod that asks for a warm start, on a handler that allows one if it can.
+func (s *Starter) RunPod(ctx context.Context, req *cri.RunPodSandboxRequest, run func(*cri.RunPodSandboxRequest) (sandboxID string, _ error)) error {
+	metadata := req.GetConfig().GetMetadata()
+	earlier := s.config.Journal.WarmStartsOf(metadata.GetUid())
+	isNew, err := s.isNewPod(ctx, metadata, earlier)
+	if err != nil {
+		return err
+	}
+	restorable, reason, err := s.admit(ctx, req, isNew)
+	if err != nil {
+		return err
+	}
+
+	pod := podstate.New(rand.Text(), statefile.BootID(), podstate.WarmStart, metadata, time.Now())
+	sysctls := req.GetConfig().GetLinux().GetSysctls()
+	pod.HasMultipathSysctl = sysctls["net.mptcp.enabled"] == "1" || sysctls["net/mptcp/enabled"] == "1"
+	pod.WantsRuntimeHooks = podspec.WantsRuntimeHooks(req.GetConfig())
+	request, _ := podspec.Parse(req.GetConfig(), "") // admit has the error.
+	pod.Moves = request.Moves
+	if reason != nil {
+		pod.GoCold(reason)
+	}
+	end, err := s.config.Journal.Begin(pod)
+	if err != nil && request.Required && pod.MayRestore() {
+		return err
+	}
+	if err != nil {
+		// Without a record, as on a full disk, it is an ordinary pod.
+		s.config.Reporter.Unrecorded(pod, err)
+		_, err := run(req)
+		return err
+	}
+	defer end()
+
+	sandboxID, err := run(restorable)
+	if err != nil {
+		// Without an answer there may be a sandbox all the same, which kubelet would go on with.
+		if fault.Code(err) != codes.Unavailable && ctx.Err() == nil && len(earlier) > 0 {
+			_ = s.config.Journal.Remove(pod.ID)
+		}
+		return err
+	}
+	for _, id := range earlier {
+		_ = s.config.Journal.Remove(id) // The new one knows that the pod is not new.
+	}
+	// If this fails, the first start finds the transaction by the pod's UID.
+	_, _ = s.config.Journal.Update(pod.ID, func(pod *podstate.Pod) error {
+		pod.SetSandbox(sandboxID)
+		return nil
+	})
+	return nil
+}
+
+// isNewPod reports whether no container of the pod's UID has ever run. It first undoes what an
+// interrupted restore in an earlier sandbox left, because the volumes are still the same.
+func (s *Starter) isNewPod(ctx context.Context, metadata *cri.PodSandboxMetadata, earlier []string) (bool, error) {
+	isNew := metadata.GetAttempt() == 0 || len(earlier) > 0
+	for _, id := range earlier {
+		pod, err := s.config.Journal.Settle(ctx, id)
+		if errors.Is(err, podstate.ErrGone) {
+			continue // It has just been collected.
+		}
+		if err != nil {
+			return false, err
+		}
+		ranInThatSandbox := slices.ContainsFunc(pod.All(), (*podstate.Container).HasRun)
+		// A manual pod's record does not say whether it was new, and its annotations may have been edited since.
+		ranBeforeIt := pod.Reason.Is(podstate.NotFirstStart, podstate.Manual)
+		if ranInThatSandbox || ranBeforeIt || pod.Boot != statefile.BootID() {
+			isNew = false
+		}
+	}
+	return isNew, nil
+}
+
+// admit returns the request to give containerd and, if the pod can only start cold, the reason.
+func (s *Starter) admit(ctx context.Context, req *cri.RunPodSandboxRequest, isNew bool) (*cri.RunPodSandboxRequest, *podstate.Reason, error) {
+	if err := s.config.CheckNamespace(req.GetConfig().GetMetadata().GetNamespace()); err != nil {
+		return req, podstate.NewReason(podstate.NotAllowed, podstate.ByNode, err.Error()), nil
+	}
+	var reason *podstate.Reason
+	if !isNew {
+		reason = podstate.NewReason(podstate.NotFirstStart, podstate.ByPod, "the pod's sandbox was made anew, and only a pod's first start can be warm")
+	}
+	request, err := podspec.Parse(req.GetConfig(), "")
+	if err != nil {
+		return req, cmp.Or(reason, podstate.NewReason(podstate.Invalid, podstate.ByPod, err.Error())), nil
+	}
+	if err := request.Hooks.CheckNetwork(req.GetConfig()); err != nil {
+		return req, cmp.Or(reason, podstate.NewReason(podstate.Unsupported, podstate.ByPod, err.Error())), nil
+	}
+	if request.UsesProbes && !s.config.HasAgent {
+		return req, cmp.Or(reason, podstate.NewReason(podstate.Unsupported, podstate.ByNode, probeNeedsAgent)), nil
+	}
+	// A manual pod, or one that moves, may be saved at any time, so each of its sandboxes needs the wrapper.
+	if !isNew && !request.Manual && !request.Moves {
+		return req, reason, nil
+	}
+	restorable, err := s.config.Restorer.Restorable(ctx, req)
+	if fault.IsTransient(ctx, err) {
+		return nil, nil, err
+	}
+	if err != nil {
+		return req, cmp.Or(reason, podstate.NewReason(podstate.Unsupported, podstate.CauseOf(err), err.Error())), nil
+	}
+	if request.IsOnlyManual() {
+		reason = podstate.NewReason(podstate.Manual, podstate.ByPod, "prepared for `cri-shim checkpoint`, and not captured automatically")
+	}
+	return restorable, reason, nil
+}

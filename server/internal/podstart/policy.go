@@ -1,0 +1,118 @@
+package podstart
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/cri-shim/cri-shim/checkpoint/restore"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/server/internal/podspec"
+	"github.com/cri-shim/cri-shim/server/internal/source"
+)
+
+// maxInterruptions is how often the restores of a partly restored pod may be cut short before the rest starts cold.
+const maxInterruptions = 3
+
+type actionKind int
+
+const (
+	// startRestored starts the container from the checkpoint.
+	startRestored actionKind = iota
+	// startCold starts it from its image. Without a reason, that is all that the checkpoint expects of it.
+	startCold
+	// restart starts a container that has run before.
+	restart
+	// refuse fails the call.
+	refuse
+)
+
+type action struct {
+	kind   actionKind
+	reason *podstate.Reason
+}
+
+// decide says how a container is to start. required says that the pod asks to fail rather than start cold.
+// The pod has no start under way. It is a pure function.
+func decide(pod *podstate.Pod, container string, required bool, offer *source.Offer) action {
+	var reason *podstate.Reason
+	switch {
+	case pod.Containers[container].HasRun():
+		return action{kind: restart}
+	case pod.Is(podstate.Warm):
+		reason = mismatch(offer)
+	case !pod.MayRestore() && pod.Checkpoint != nil && !pod.Checkpoint.Has(container):
+	case !pod.MayRestore():
+		reason = pod.Reason
+	default:
+		reason = cmp.Or(earlierFailure(pod, required, offer), offer.Problem, replacement(pod, offer.Checkpoint), mismatch(offer))
+		if reason == nil && offer.Checkpoint.Has(container) {
+			return action{kind: startRestored}
+		}
+	}
+	if reason != nil && required && !mayStartColdAnyway(pod, offer, reason) {
+		return action{kind: refuse, reason: reason}
+	}
+	return action{kind: startCold, reason: reason}
+}
+
+// mayStartColdAnyway reports whether a pod that asks to fail rather than start cold is let off.
+func mayStartColdAnyway(pod *podstate.Pod, offer *source.Offer, reason *podstate.Reason) bool {
+	// Some pod of a template has to start cold, or none could ever start warm.
+	fillsCache := offer.IsCache && (reason.Is(podstate.Missing) && !pod.HasRestored() || reason.Is(podstate.Outdated))
+	// The annotations count only where the operator allows them, for a pod's first start, and if there can be a checkpoint.
+	return fillsCache || reason.Is(podstate.NotAllowed, podstate.NotFirstStart, podstate.NoPredecessor)
+}
+
+// earlierFailure returns the reason of a restore in the pod that has failed, unless another try is worth the time.
+func earlierFailure(pod *podstate.Pod, required bool, offer *source.Offer) *podstate.Reason {
+	if required {
+		return nil
+	}
+	for _, c := range pod.All() {
+		if !c.Is(podstate.Failed) {
+			continue
+		}
+		// Once part of the pod is warm, another try is the only way to a whole pod. In a move, it is the only way to its state.
+		isWorthRetrying := c.Reason.Is(podstate.Interrupted) && (pod.HasRestored() || offer.IsOwnState) && pod.Interruptions < maxInterruptions
+		if !isWorthRetrying {
+			return c.Reason
+		}
+	}
+	return nil
+}
+
+// replacement returns a reason if the checkpoint is not the one by which the pod's earlier containers were started.
+func replacement(pod *podstate.Pod, found podstate.Checkpoint) *podstate.Reason {
+	isOther := pod.HasRestored() && pod.Checkpoint.ID != found.ID
+	hasColdContainer := slices.ContainsFunc(pod.All(), func(c *podstate.Container) bool { return c.IsCold() && found.Has(c.Attempt.Name) })
+	if isOther || hasColdContainer {
+		return podstate.NewReason(podstate.Refused, podstate.ByNode, fmt.Sprintf("checkpoint %s was replaced while the pod was starting", found.Name))
+	}
+	return nil
+}
+
+// mismatch returns a reason if the pod differs from the one that was saved. That is a cache's fault, and otherwise the pod's.
+func mismatch(offer *source.Offer) *podstate.Reason {
+	switch {
+	case offer.Mismatch == "":
+		return nil
+	case offer.IsCache:
+		return podstate.NewReason(podstate.Outdated, podstate.ByCheckpoint, offer.Mismatch)
+	}
+	return podstate.NewReason(podstate.Refused, podstate.ByPod, offer.Mismatch)
+}
+
+// addPrepareFailure adds to an offer why the restorer has refused it. What init containers wrote counts as one of the pod's settings.
+func addPrepareFailure(offer *source.Offer, request podspec.Request, err error) {
+	message := fmt.Sprintf("checkpoint %s: %v", offer.Checkpoint.Name, err)
+	volume, isMismatch := restore.InitFilesMismatch(err)
+	switch {
+	case !isMismatch:
+		offer.Problem = podstate.NewReason(podstate.Refused, podstate.CauseOf(err), message)
+	case volume != "":
+		offer.Mismatch = message + "; " + podspec.MayDifferAdvice(request.MayDiffer, podspec.VolumePrefix+volume)
+	default:
+		offer.Mismatch = message
+	}
+}

@@ -1,0 +1,162 @@
+// Package automatic is the source of the checkpoints that cri-shim takes by itself. They are a cache: a pod that finds
+// none is offered for capture, and a checkpoint that proves to be of no use is retired so that a later pod makes a new one.
+package automatic
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/background"
+	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/server/internal/history"
+	"github.com/cri-shim/cri-shim/server/internal/identity"
+	"github.com/cri-shim/cri-shim/server/internal/podspec"
+	"github.com/cri-shim/cri-shim/server/internal/report"
+	"github.com/cri-shim/cri-shim/server/internal/source"
+)
+
+// lateContainerGap is the longest pause that kubelet makes between two containers whose images it has.
+// A container that comes later than that was added by someone, as kubectl debug does.
+const lateContainerGap = 10 * time.Second
+
+// Containerd is what a Source needs of containerd.
+type Containerd interface {
+	ImageID(context.Context, *runtime.Container) (string, error)
+	IsPodRunning(ctx context.Context, sandboxID string) (bool, error)
+	ContainerStatus(context.Context, *cri.ContainerStatusRequest, ...grpc.CallOption) (*cri.ContainerStatusResponse, error)
+}
+
+// Journal has the pods' states.
+type Journal interface {
+	source.Journal
+	Get(id string) (*podstate.Pod, error)
+}
+
+// Node describes what a checkpoint assumes of the node that restores it.
+type Node interface {
+	NodeClass(context.Context) (string, error)
+	NodeSettings(ctx context.Context, pod *runtime.Pod, containerID string) ([]string, error)
+}
+
+// Watcher captures the pods that start cold.
+type Watcher interface {
+	LookBeforeStart(context.Context, *runtime.Pod, podspec.Request) error
+	Watch(*podstate.Pod)
+}
+
+// Config has the parts of the node that a Source works with.
+type Config struct {
+	Containerd Containerd
+	Journal    Journal
+	Node       Node
+	Watcher    Watcher
+	Registry   source.Registry
+	Store      *store.Store
+	History    *history.History
+	Reporter   *report.Reporter
+	Background *background.Group
+}
+
+// Source serves the pods whose annotation warm-start has a ready signal.
+type Source struct {
+	config Config
+	clones observedContainers
+}
+
+// New returns a Source.
+func New(config Config) *Source { return &Source{config: config} }
+
+// Find offers the checkpoint of the pod's template.
+func (s *Source) Find(ctx context.Context, start *source.Start) (*source.Offer, error) {
+	if !start.Request.IsAutomatic() {
+		return nil, nil
+	}
+	template := identity.TemplateKey(start.Pod.Config)
+	if s.isMissedByCapture(start, template) {
+		return &source.Offer{IsCache: true, Mismatch: fmt.Sprintf("checkpoint %s was taken before container %q had started; choose a ready signal that comes later",
+			start.State.Checkpoint.Name, start.Attempt.Name)}, nil
+	}
+
+	err := s.identify(ctx, start, template)
+	if fault.IsTransient(ctx, err) {
+		return nil, err
+	}
+	if err != nil {
+		offer := &source.Offer{IsCache: true, Problem: podstate.NewReason(podstate.Unsupported, podstate.ByNode, err.Error())}
+		return offer, start.Record(s.config.Journal, func(pod *podstate.Pod) error {
+			pod.RuleOutCapture(nil) // Its key is incomplete.
+			return nil
+		})
+	}
+	if !start.NeedsCheckpoint() {
+		return &source.Offer{IsCache: true}, nil
+	}
+	if slices.ContainsFunc(start.State.All(), (*podstate.Container).HasRun) {
+		if err := s.config.Watcher.LookBeforeStart(ctx, start.Pod, start.Request); err != nil {
+			return nil, err
+		}
+	}
+
+	offer := source.Open(ctx, s.config.Registry, start, checkpointRef(start.State), start.Request.Lazy)
+	offer.IsCache = true
+	if offer.Lease == nil {
+		offer.Problem = podstate.NewReason(podstate.Missing, podstate.ByNode, offer.Problem.Message+s.config.History.WhyMissing(template))
+		return offer, nil
+	}
+	// Every container so far is compared, since the checkpoint may have been replaced since they started.
+	if found := identity.DifferencesOfPods(offer.Lease.Keys, start.State.Template.Keys); len(found) > 0 {
+		offer.Mismatch = cmp.Or(offer.Mismatch, found.Explain(offer.Checkpoint.Name, start.Request.MayDiffer))
+	}
+	return offer, nil
+}
+
+// Finished draws the consequences of a start for the checkpoint and for later pods.
+func (s *Source) Finished(ctx context.Context, start *source.Start, offer *source.Offer, reason *podstate.Reason) {
+	if start.State.Template == nil {
+		return // The pod could not be identified.
+	}
+	used := usedCheckpoint{template: identity.TemplateKey(start.Pod.Config), id: offer.Checkpoint.ID, pod: start.State}
+	if used.id == "" && start.State.Checkpoint != nil {
+		used.id = start.State.Checkpoint.ID
+	}
+	s.retireIfAtFault(ctx, start, offer, used, reason)
+
+	switch before := start.Before.Containers[start.Attempt.Name]; {
+	case start.Before.Is(podstate.Restoring) && before.HasRun() && before.WasRestored:
+		s.countEarlyCrash(used) // It is being restarted before the rest of its pod has been restored.
+	case start.Before.MayRestore() && start.State.Is(podstate.Cold):
+		// Only the call in which the pod went cold offers it for capture. Later, it may have served clients.
+		s.config.Watcher.Watch(start.State)
+	case start.MadePodWarm():
+		source.ShareWorkingSet(s.config.Registry, start, offer)
+		// The death of a clone that depends on the registry says nothing about its checkpoint.
+		if !offer.IsArriving() {
+			s.observeClone(used)
+		}
+		s.config.History.NoteWarmStart(used.template)
+		s.noteIfSlow(start, offer.Lease.ColdStart)
+	}
+}
+
+// isMissedByCapture tells a container that was slow to start from one for debugging, which the CRI does not mark.
+// It takes two observations: on the captured pod after its capture, and then straight after the start of a clone.
+func (s *Source) isMissedByCapture(start *source.Start, template string) bool {
+	name := start.Attempt.Name
+	if start.State.Containers[name] != nil {
+		return false
+	}
+	if start.State.Is(podstate.Captured) {
+		s.config.History.NoteLateContainer(template, name)
+		return false
+	}
+	return start.State.Is(podstate.Warm) && s.config.History.IsLateContainer(template, name) && time.Since(start.Sandbox.LastStart()) < lateContainerGap
+}

@@ -1,0 +1,58 @@
+package automatic
+
+import (
+	"context"
+
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/podstate"
+	"github.com/cri-shim/cri-shim/server/internal/identity"
+	"github.com/cri-shim/cri-shim/server/internal/source"
+)
+
+// checkpointRef names the checkpoint of a pod that has been identified.
+func checkpointRef(pod *podstate.Pod) store.Ref {
+	return store.Ref{Namespace: pod.Namespace(), Name: pod.Template.CheckpointName}
+}
+
+// identify records the container's key and, with the pod's first container, the name of its checkpoint.
+func (s *Source) identify(ctx context.Context, start *source.Start, templateKey string) error {
+	if !start.State.MayRestore() && !start.State.Is(podstate.AwaitingReady, podstate.Capturing) {
+		return nil
+	}
+	imageID, err := s.config.Containerd.ImageID(ctx, start.Container)
+	if err != nil {
+		return err
+	}
+	key := identity.KeyOf(start.Request, start.Container, imageID)
+
+	var template podstate.Template
+	if start.State.Template == nil {
+		template.PodDir = identity.PodDir(start.Container, start.Pod.Config.GetMetadata().GetUid())
+		template.MountedDigest, err = identity.MountedDigest(start.Request, template.PodDir)
+		if err != nil {
+			return err
+		}
+		template.CheckpointName, err = s.addClassIfShared(ctx, start, identity.AutomaticName(templateKey, template.MountedDigest, start.Attempt.Name, key))
+		if err != nil {
+			return err
+		}
+	}
+	return start.Record(s.config.Journal, func(pod *podstate.Pod) error {
+		pod.Identify(template, start.Attempt.Name, key)
+		return nil
+	})
+}
+
+// addClassIfShared adds the node's class to a name if there is a registry.
+// A checkpoint that the node has from before it shared, or from before there were classes, keeps its name.
+func (s *Source) addClassIfShared(ctx context.Context, start *source.Start, name string) (string, error) {
+	if !s.config.Registry.IsOn() || s.config.Store.Has(store.Ref{Namespace: start.State.Namespace(), Name: name}) {
+		return name, nil
+	}
+	node, err := s.config.Node.NodeClass(ctx)
+	if err != nil {
+		return "", err
+	}
+	settings, err := s.config.Node.NodeSettings(ctx, start.Pod, start.Attempt.ID)
+	return identity.WithClass(name, node, settings), err
+}
