@@ -6,12 +6,14 @@ import (
 	"maps"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/random"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
@@ -24,7 +26,7 @@ const (
 
 // freezeWhenSavable leaves the pod frozen at an instant at which it can be saved.
 func (c *capture) freezeWhenSavable(ctx context.Context) error {
-	delay := firstRetryDelay
+	delays := backoff.ExponentialBackOff{InitialInterval: firstRetryDelay, Multiplier: 2, MaxInterval: maxRetryDelay}
 	for freezes := 1; ; freezes++ {
 		err := c.freezeAndInspect(ctx)
 		if !holdings.IsTransient(err) || freezes == maxFreezes {
@@ -35,12 +37,9 @@ func (c *capture) freezeWhenSavable(ctx context.Context) error {
 				return fault.InContainer(ctr.name(), err)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !background.Sleep(ctx, delays.NextBackOff()) {
 			return context.Cause(ctx)
-		case <-time.After(delay):
 		}
-		delay = min(2*delay, maxRetryDelay)
 	}
 }
 

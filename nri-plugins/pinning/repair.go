@@ -8,9 +8,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
@@ -28,13 +30,9 @@ const (
 // keepRepairing makes up for updates that were lost or had no reply to travel in.
 func (p *Plugin) keepRepairing(ctx context.Context) {
 	var audited time.Time
+	pauses := backoff.ExponentialBackOff{InitialInterval: 2 * repairInterval, Multiplier: 2, MaxInterval: auditInterval}
 	pause := repairInterval
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for background.Sleep(ctx, pause) {
 		round, cancel := context.WithTimeout(ctx, roundTimeout)
 		err := fault.Contain(func() error {
 			requested := p.takeAuditRequest()
@@ -46,10 +44,11 @@ func (p *Plugin) keepRepairing(ctx context.Context) {
 		})()
 		cancel()
 		if err == nil {
+			pauses.Reset()
 			pause = repairInterval
 			continue
 		}
-		pause = min(2*pause, auditInterval)
+		pause = pauses.NextBackOff()
 		if pause == auditInterval && ctx.Err() == nil {
 			slog.Warn("could not move a container to its CPUs; retrying", "error", err)
 		}
