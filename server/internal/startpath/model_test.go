@@ -1,0 +1,243 @@
+package startpath
+
+import (
+	"math/rand/v2"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/cri-shim/cri-shim/internal/podstate"
+)
+
+const (
+	modelSeeds = 16
+	modelSteps = 120
+)
+
+// model makes random calls and causes random faults in a cluster of two nodes.
+type model struct {
+	*world
+	random *rand.Rand
+	nodes  []*node
+	// live are the pods that have not been stopped.
+	live []*pod
+	// settings are the Deployments' current ones.
+	settings settings
+}
+
+func pick[T any](m *model, choices []T) T { return choices[m.random.IntN(len(choices))] }
+
+func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
+	var mu sync.Mutex
+	seen := map[string]int{}
+	t.Cleanup(func() {
+		for _, reason := range []string{"WarmStarted", "ColdStarted", "Resumed", "Captured", "CaptureFailed", "CheckpointRetired", "WarmStartFailed"} {
+			require.Positive(t, seen[reason], "no history had the Event %s", reason)
+		}
+	})
+	for seed := range uint64(modelSeeds) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			inWorld(t, func(_ *testing.T, w *world) {
+				m := &model{world: w, random: rand.New(rand.NewPCG(seed, 0)), nodes: []*node{w.addNode(), w.addNode()}}
+				m.run()
+				mu.Lock()
+				defer mu.Unlock()
+				for _, event := range w.events {
+					seen[string(event.Reason)]++
+				}
+			})
+		})
+	}
+}
+
+func (m *model) run() {
+	steps := []func(){
+		m.addReplica, m.addReplica, m.addReplica, m.replaceStatefulPod, m.replaceStatefulPod, m.syncPods, m.syncPods, m.syncPods,
+		m.letTimePass, m.letTimePass, m.deletePod, m.crashContainer, m.remakeSandbox, m.changeSettings, m.causeFault, m.restartDaemon,
+	}
+	for range modelSteps {
+		pick(m, steps)()
+		synctest.Wait()
+		m.serveClients()
+		m.checkInvariants()
+	}
+	for _, p := range m.live {
+		p.stop()
+	}
+	wait(time.Minute)
+	m.checkNothingIsLeft()
+}
+
+func (m *model) add(template manifest) {
+	if m.random.IntN(4) == 0 {
+		template = template.orFail()
+	}
+	p := pick(m, m.nodes).admit(template)
+	m.t.Logf("admit %s: %+v", p.uid, template)
+	m.live = append(m.live, p)
+	// The rest of its containers may be long in coming.
+	m.t.Log("start:", p.start(p.containerNames[0]))
+	if m.random.IntN(4) > 0 {
+		m.t.Log("sync:", p.sync())
+	}
+}
+
+func (m *model) remove(p *pod) {
+	m.live = slices.DeleteFunc(m.live, func(other *pod) bool { return other == p })
+}
+
+func (m *model) addReplica() {
+	template := pick(m, []manifest{deployment("app"), deployment("app", "sidecar")})
+	template.settings = m.settings
+	m.add(template)
+}
+
+func (m *model) replaceStatefulPod() {
+	template := pick(m, []manifest{statefulSet("cache-0", "cache"), database})
+	if i := slices.IndexFunc(m.live, func(p *pod) bool { return p.slot == template.slot }); i >= 0 {
+		m.t.Log("evict", m.live[i].uid)
+		m.live[i].evict()
+		m.remove(m.live[i])
+		synctest.Wait()
+	}
+	m.add(template)
+}
+
+func (m *model) syncPods() {
+	for _, p := range m.live {
+		if err := p.sync(); err != nil {
+			m.t.Logf("sync %s: %v", p.uid, err)
+		}
+	}
+}
+
+func (m *model) letTimePass() {
+	for range pick(m, []int{1, 8, 8, 70}) {
+		wait(time.Second)
+		m.serveClients()
+	}
+}
+
+func (m *model) serveClients() {
+	for _, p := range m.live {
+		p.serve()
+	}
+}
+
+func (m *model) withLivePod(what string, act func(*pod)) {
+	if len(m.live) > 0 {
+		p := pick(m, m.live)
+		m.t.Log(what, p.uid)
+		act(p)
+	}
+}
+
+func (m *model) deletePod() {
+	m.withLivePod("delete", func(p *pod) {
+		p.stop()
+		m.remove(p)
+	})
+}
+
+func (m *model) crashContainer() {
+	m.withLivePod("crash", func(p *pod) { p.crash(p.containerNames[0]) })
+}
+
+func (m *model) remakeSandbox() {
+	m.withLivePod("remake the sandbox of", func(p *pod) {
+		p.stop()
+		p.runSandbox(1)
+	})
+}
+
+func (m *model) changeSettings() {
+	*pick(m, []*string{&m.settings.image, &m.settings.variable, &m.settings.secret}) = pick(m, []string{"", "other"})
+}
+
+func (m *model) causeFault() {
+	n := pick(m, m.nodes)
+	defer m.lock()()
+	n.nextRestore = pick(m, []restoreOutcome{restoreWorks, restoreFindsDamage, restoreLacksMemory, restoreIsKilled})
+	n.nextCapture = pick(m, []error{nil, nil, errors.New("CRIU failed")})
+	m.isRegistryDown = m.random.IntN(5) == 0
+	m.isAPIServerDown = m.random.IntN(5) == 0
+	m.t.Logf("faults: restore %v, capture %v, registry %v, API server %v", n.nextRestore, n.nextCapture, m.isRegistryDown, m.isAPIServerDown)
+}
+
+func (m *model) restartDaemon() {
+	m.t.Log("restart a daemon")
+	n := pick(m, m.nodes)
+	n.stopDaemon()
+	m.letTimePass()
+	n.startDaemon()
+}
+
+func (m *model) checkInvariants() {
+	resumed := map[string]bool{}
+	for _, p := range m.pods {
+		hasRun := map[string]bool{}
+		events := p.events()
+		unlock := m.lock()
+		attempts := make([]container, len(p.attempts))
+		for i, c := range p.attempts {
+			attempts[i] = *c
+			attempts[i].status = proto.CloneOf(c.status)
+		}
+		unlock()
+		for _, c := range attempts {
+			if c.status.GetStartedAt() == 0 {
+				continue
+			}
+			about := fmt.Sprintf("container %s of %s, with the Events:\n%s", c.name(), p.uid, events)
+			switch {
+			case c.restored == nil:
+				require.Contains(m.t, events, "ColdStarted: container "+c.name(), "a cold start says why: %s", about)
+			case c.plan.IsMove:
+				require.False(m.t, resumed[c.plan.ID+c.name()], "a state runs only once: %s", about)
+				resumed[c.plan.ID+c.name()] = true
+				require.Equal(m.t, p.predecessor.memory(c.name()), *c.restored, "a state never goes back: %s", about)
+				require.False(m.t, p.predecessor.isRunning(c.name()), "its predecessor has ended: %s", about)
+			default:
+				require.Equal(m.t, p.settings, c.restored.settings, "a clone has read what it would have read itself: %s", about)
+				require.Zero(m.t, c.restored.requests, "a clone holds no client's data: %s", about)
+			}
+			require.False(m.t, hasRun[c.name()] && c.restored != nil, "only a first start is a restore: %s", about)
+			hasRun[c.name()] = true
+		}
+		require.LessOrEqual(m.t, len(checkpointsOf(attempts)), 1, "a pod is restored from one checkpoint: %s", p.uid)
+	}
+}
+
+func checkpointsOf(attempts []container) map[string]bool {
+	ids := map[string]bool{}
+	for _, c := range attempts {
+		if c.restored != nil {
+			ids[c.plan.ID] = true
+		}
+	}
+	return ids
+}
+
+// checkNothingIsLeft is for when all pods have been stopped.
+func (m *model) checkNothingIsLeft() {
+	for _, n := range m.nodes {
+		for _, id := range n.journal().IDs() {
+			state, err := n.journal().Get(id)
+			require.NoError(m.t, err)
+			require.True(m.t, state.IsSettled(), "pod %s has a start under way", state.Name)
+			require.False(m.t, state.Is(podstate.Capturing), "pod %s is still being captured", state.Name)
+		}
+		entries, err := n.store.List()
+		require.NoError(m.t, err)
+		for _, entry := range entries {
+			require.NoError(m.t, n.store.Remove(entry.Ref), "nothing has a lease on it")
+		}
+	}
+}
