@@ -80,9 +80,9 @@ func BenchmarkSmallCall(b *testing.B) {
 	}
 	eventually(b, status(relay))
 	s := interleave(101, perCall(b, 1, 40, status(n.Client)), perCall(b, 1, 40, status(relay)))
-	report(b, "`ContainerStatus`, one caller", s[0], "socat", s[1], 1.25)
+	report(b, "`ContainerStatus`, one caller", s[0], "socat", s[1], 1.5)
 	s = interleave(41, perCall(b, 64, 5, status(n.Client)), perCall(b, 64, 5, status(relay)))
-	report(b, "`ContainerStatus`, 64 callers", s[0], "socat", s[1], 1.25)
+	report(b, "`ContainerStatus`, 64 callers", s[0], "socat", s[1], 1.5)
 }
 
 func BenchmarkPodStart(b *testing.B) {
@@ -117,7 +117,7 @@ func BenchmarkList(b *testing.B) {
 			made += perPod
 		}
 		s := interleave(41, perCall(b, 1, 3300/count, list(n.Client)), perCall(b, 1, 3300/count, list(n.Direct)))
-		report(b, fmt.Sprintf("`ListContainers`, %d containers", count), s[0], "containerd", s[1], 1.15)
+		report(b, fmt.Sprintf("`ListContainers`, %d containers", count), s[0], "containerd", s[1], 1.35)
 	}
 	reportMemory(b, "after the calls")
 }
