@@ -1,18 +1,22 @@
 //go:build e2e
 
-// Package e2e tests cri-shim as its users meet it, on a real node. Tests that
-// restart a daemon or need the node to themselves do not call t.Parallel.
+// Package e2e tests cri-shim as its users meet it, on real nodes. Run directly, it starts several
+// and spreads its files over them. Run on a node, as by go test -exec bin/isolate, it uses that one.
+// Tests that restart a daemon or need their node to themselves do not call t.Parallel.
 package e2e
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -25,6 +29,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/test/internal/node"
+	"github.com/cri-shim/cri-shim/test/internal/node/spread"
 )
 
 var (
@@ -32,17 +37,47 @@ var (
 	containerdVersion = cmp.Or(os.Getenv("CRI_SHIM_CONTAINERD"), "2.4")
 )
 
+// longFiles have the tests that take longest, in falling order.
+var longFiles = []string{
+	"interrupt_test.go", "move_test.go", "actions_test.go", "crash_test.go", "warm_capture_test.go", "fresh_jvm_test.go", "fresh_tomcat_test.go",
+	"identity_test.go", "warm_retire_test.go", "early_start_test.go", "pinning_test.go", "lazy_test.go", "wholepod_test.go", "untrusted_test.go",
+	"roundtrip_test.go", "warm_test.go", "warm_ready_test.go", "warm_report_test.go",
+}
+
 func TestMain(m *testing.M) {
 	if slices.Contains(os.Args, serveDrawsArgument) {
 		serveDraws()
 	}
+	flag.Parse()
+	switch {
+	case flag.Lookup("test.list").Value.String() != "":
+		os.Exit(m.Run())
+	case node.MayStart():
+		os.Exit(runOnThisNode(m))
+	default:
+		os.Exit(runOnSeveralNodes())
+	}
+}
+
+func runOnSeveralNodes() int {
+	// A node waits for about half of its time, and can need 1 GiB.
+	const nodesPerCore, maxNodes = 3, 12
+	nodes, err := strconv.Atoi(cmp.Or(os.Getenv("CRI_SHIM_NODES"), strconv.Itoa(min(nodesPerCore*runtime.GOMAXPROCS(0), maxNodes))))
+	if err != nil || nodes < 1 {
+		fmt.Fprintln(os.Stderr, "CRI_SHIM_NODES must be a number above 0")
+		return 1
+	}
+	return spread.Run(spread.Options{Isolate: "../../bin/isolate", Nodes: nodes, First: longFiles})
+}
+
+func runOnThisNode(m *testing.M) int {
 	var err error
 	n, err = node.Start(context.Background(), containerdVersion)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "start the node:", err)
-		os.Exit(1)
+		return 1
 	}
-	code := m.Run()
+	code := spread.Serve(m)
 	if strings.Contains(n.Shim.Log(), "panic") {
 		fmt.Println("cri-shim's log has a panic")
 		code = 1
@@ -54,7 +89,7 @@ func TestMain(m *testing.M) {
 	if code != 0 {
 		fmt.Printf("on containerd %s and runc %s; cri-shim's log ends:\n%s", containerdVersion, node.RuncVersion(), n.Shim.Tail(5))
 	}
-	os.Exit(code)
+	return code
 }
 
 // ctx returns a context with a deadline, which also serves during clean-up.

@@ -33,6 +33,9 @@ const (
 // InGuest reports whether this is the test guest, with systemd and cgroup v2.
 func InGuest() bool { return os.Getenv("CRI_SHIM_GUEST") != "" }
 
+// MayStart reports whether the default paths are a test node's own, and not a real machine's.
+func MayStart() bool { return os.Getenv("CRI_SHIM_ISOLATED") != "" || InGuest() }
+
 // WaitTimeout is how long to wait for something that should happen at once.
 func WaitTimeout() time.Duration {
 	if InGuest() {
@@ -41,11 +44,12 @@ func WaitTimeout() time.Duration {
 	return time.Minute
 }
 
-func pollInterval() time.Duration {
+// pollInterval gives a costly check, such as a command, a longer rest, so that it leaves the cores to what it waits for.
+func pollInterval(checkTook time.Duration) time.Duration {
 	if InGuest() {
 		return time.Second
 	}
-	return 20 * time.Millisecond
+	return min(max(20*time.Millisecond, 3*checkTook), 250*time.Millisecond)
 }
 
 // Tool returns a path in the tool cache.
@@ -84,7 +88,7 @@ type Node struct {
 
 // Start brings up a node with a version of containerd, such as "2.4".
 func Start(ctx context.Context, version string) (n *Node, err error) {
-	if os.Getenv("CRI_SHIM_ISOLATED") == "" && !InGuest() {
+	if !MayStart() {
 		return nil, errors.New("a test node must not run on a real machine's paths; use `sudo make test`")
 	}
 	for _, tool := range []string{Binary(), Tool("containerd-" + version), RuncDir(), Tool("criu"), Tool("cni")} {
@@ -162,6 +166,7 @@ func Await(ctx context.Context, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, WaitTimeout())
 	defer cancel()
 	for {
+		began := time.Now()
 		err := check(ctx)
 		if err == nil {
 			return nil
@@ -169,7 +174,7 @@ func Await(ctx context.Context, check func(context.Context) error) error {
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(pollInterval()):
+		case <-time.After(pollInterval(time.Since(began))):
 		}
 	}
 }
