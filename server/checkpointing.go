@@ -88,6 +88,7 @@ func startCheckpointing(config Config, agent *cluster.State, isPullingImages fun
 		Cluster:               agent,
 		IsRetired:             templates.IsRetired,
 		CheckNamespace:        c.namespaces.Check,
+		CheckNode:             func(ctx context.Context, artifact *transfer.Artifact) error { return artifact.CheckNode(ctx) },
 		SuitsNode:             c.suitsNode,
 		IsShareable:           identity.HasClass,
 		IsPullingImages:       isPullingImages,

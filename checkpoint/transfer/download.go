@@ -17,6 +17,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/partial"
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
@@ -131,7 +132,7 @@ func (d *download) fetch(ctx context.Context, r request) error {
 		if err == nil || ctx.Err() != nil || errors.As(err, new(writeError)) || time.Since(lastProgress) >= d.outageLimit {
 			return err
 		}
-		sleep(ctx, max(time.Second, min(RetryAfter(err), d.outageLimit)))
+		background.Sleep(ctx, max(time.Second, min(RetryAfter(err), d.outageLimit)))
 	}
 }
 

@@ -57,13 +57,6 @@ func isPermanent(err error) bool {
 	return errors.Is(err, errdef.ErrNotFound) || errors.As(err, new(writeError)) || slices.Contains([]codes.Code{codes.PermissionDenied, codes.FailedPrecondition}, fault.Code(err))
 }
 
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
-
 // busyError is an answer with Retry-After.
 type busyError struct {
 	status int

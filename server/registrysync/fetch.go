@@ -71,7 +71,7 @@ func (s *Syncer) lookUp(ctx context.Context, ref store.Ref) (*transfer.Artifact,
 	if err := s.checkStillWanted(ref, artifact.ID); err != nil {
 		return nil, err
 	}
-	if err := artifact.CheckNode(ctx); err != nil {
+	if err := s.config.CheckNode(ctx, artifact); err != nil {
 		return nil, err
 	}
 	return artifact, nil

@@ -46,6 +46,8 @@ type Config struct {
 	IsRetired func(id string) bool
 	// CheckNamespace fails for one in which the operator has not allowed warm starts.
 	CheckNamespace func(namespace string) error
+	// CheckNode fails for a checkpoint that this node could not restore.
+	CheckNode func(context.Context, *transfer.Artifact) error
 	// SuitsNode reports whether a pod on this node would ask for the checkpoint of this name. It fails if the node cannot tell now.
 	SuitsNode func(ctx context.Context, name string) (bool, error)
 	// IsShareable reports whether other nodes would look for an automatic checkpoint of this name.

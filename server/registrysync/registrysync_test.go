@@ -1,0 +1,187 @@
+package registrysync
+
+import (
+	"context"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	memoryregistry "github.com/google/go-containerregistry/pkg/registry"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/cri-shim/cri-shim/checkpoint/checkpointtest"
+	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/checkpoint/transfer"
+	"github.com/cri-shim/cri-shim/internal/agentapi"
+)
+
+var (
+	named     = store.Ref{Namespace: "shop", Name: "cart"}
+	automatic = store.Ref{Namespace: "shop", Name: store.AutomaticPrefix + "cart"}
+)
+
+// registry is a real one in memory.
+type registry struct {
+	remote transfer.Remote
+	// refuses has it deny everything.
+	refuses atomic.Bool
+}
+
+func newRegistry(t *testing.T) *registry {
+	r := &registry{}
+	backend := memoryregistry.New(memoryregistry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if r.refuses.Load() {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		backend.ServeHTTP(w, req)
+	}))
+	t.Cleanup(server.Close)
+	r.remote = transfer.Remote{Repository: server.URL + "/checkpoints", KeysDir: t.TempDir()}
+	require.NoError(t, transfer.GenerateKeys(r.remote.KeysDir))
+	return r
+}
+
+type noAgent struct{}
+
+func (noAgent) HasAgent() bool                   { return false }
+func (noAgent) Wanted() [][]agentapi.Wanted      { return nil }
+func (noAgent) IsDeleted(store.Ref, string) bool { return false }
+func (noAgent) NoteInRegistry(store.Ref, string) {}
+
+type node struct {
+	*Syncer
+	t      *testing.T
+	events chan string
+}
+
+func (r *registry) addNode(t *testing.T, adjust ...func(*Config)) *node {
+	n := &node{t: t, events: make(chan string, 100)}
+	stateDir := t.TempDir()
+	config := Config{
+		Remote:          r.remote,
+		StateDir:        stateDir,
+		Store:           store.New(stateDir, store.Limits{}),
+		Cluster:         noAgent{},
+		IsRetired:       func(id string) bool { return id == "retired" },
+		CheckNode:       func(context.Context, *transfer.Artifact) error { return nil },
+		IsShareable:     func(string) bool { return true },
+		IsPullingImages: func() bool { return false },
+		Count:           func(event string) { n.events <- event },
+	}
+	for _, change := range adjust {
+		change(&config)
+	}
+	n.Syncer = New(config)
+	t.Cleanup(func() { n.Close() })
+	return n
+}
+
+func (n *node) saveAndPush(ref store.Ref, id string) {
+	draft, err := n.config.Store.Draft(ref, store.KindOfName(ref.Name))
+	require.NoError(n.t, err)
+	defer draft.Close()
+	saved := checkpointtest.Saved{ID: id, Pod: &cri.PodSandboxConfig{}, Containers: []*cri.ContainerConfig{{Metadata: &cri.ContainerMetadata{Name: "app"}}}}
+	require.NoError(n.t, saved.Write(n.t.Context(), draft.Dir))
+	_, err = draft.Commit()
+	require.NoError(n.t, err)
+	n.Push(ref)
+}
+
+// awaitPushes returns once none is due.
+func (n *node) awaitPushes() {
+	require.Eventually(n.t, func() bool {
+		due, err := os.ReadDir(n.pushesDir())
+		return err == nil && len(due) == 0
+	}, time.Minute, 5*time.Millisecond)
+}
+
+func (r *registry) put(t *testing.T, ref store.Ref, id string) {
+	n := r.addNode(t)
+	n.saveAndPush(ref, id)
+	n.awaitPushes()
+}
+
+func (n *node) fetchedID(ref store.Ref) string {
+	require.NoError(n.t, n.Fetch(n.t.Context(), ref, false))
+	lease, err := n.Use(ref, false)
+	require.NoError(n.t, err)
+	defer lease.Close()
+	return lease.ID
+}
+
+func TestPodsShareOneDownload(t *testing.T) {
+	r := newRegistry(t)
+	r.put(t, named, "first")
+	n := r.addNode(t)
+	var pods errgroup.Group
+	for range 8 {
+		pods.Go(func() error { return n.Fetch(t.Context(), named, false) })
+	}
+	require.NoError(t, pods.Wait())
+	require.Equal(t, "first", n.fetchedID(named))
+	require.Equal(t, "fetched", <-n.events)
+	require.Empty(t, n.events)
+}
+
+func TestDownloadOutlastsThePodThatBeganIt(t *testing.T) {
+	r := newRegistry(t)
+	r.put(t, named, "first")
+	ctx, giveUp := context.WithCancel(t.Context())
+	n := r.addNode(t, func(c *Config) {
+		c.CheckNode = func(context.Context, *transfer.Artifact) error {
+			giveUp()
+			return nil
+		}
+	})
+	require.NoError(t, n.slots.Acquire(t.Context(), maxParallelDownloads))
+	require.ErrorIs(t, n.Fetch(ctx, named, false), ErrStillFetching)
+	n.slots.Release(maxParallelDownloads)
+	require.Equal(t, "fetched", <-n.events)
+}
+
+func TestPodTakesOverFromADownloadThatGivesWayToImages(t *testing.T) {
+	r := newRegistry(t)
+	r.put(t, named, "first")
+	n := r.addNode(t, func(c *Config) { c.IsPullingImages = func() bool { return true } })
+	artifact, err := n.lookUp(t.Context(), named)
+	require.NoError(t, err)
+	paused, err := n.enqueue(named, artifact, ahead)
+	require.NoError(t, err)
+
+	require.Equal(t, "first", n.fetchedID(named))
+	<-paused.done
+	require.ErrorIs(t, paused.err, errTakenOver)
+}
+
+func TestFirstAutomaticCheckpointStandsUntilItIsRetired(t *testing.T) {
+	r := newRegistry(t)
+	r.put(t, automatic, "retired")
+	require.ErrorContains(t, r.addNode(t).Fetch(t.Context(), automatic, false), "has been retired")
+
+	r.put(t, automatic, "second")
+	r.put(t, automatic, "third")
+	require.Equal(t, "second", r.addNode(t).fetchedID(automatic))
+}
+
+func TestFailedPushGoesOnAfterARestart(t *testing.T) {
+	r := newRegistry(t)
+	r.refuses.Store(true)
+	n := r.addNode(t)
+	n.saveAndPush(named, "first")
+	require.Equal(t, "push_failed", <-n.events)
+	n.Close()
+
+	r.refuses.Store(false)
+	n.Syncer = New(n.config)
+	n.awaitPushes()
+	require.Equal(t, "first", r.addNode(t).fetchedID(named))
+}
