@@ -1,5 +1,5 @@
-// Package systemd is the daemon's side of the unit files beside it: socket
-// activation, readiness and the watchdog. Outside systemd it does nothing.
+// Package systemd is all that talks to systemd. This file is the daemon's side of the unit files beside it: socket
+// activation, readiness and the watchdog, which do nothing outside systemd. manager.go acts on units, for the installer.
 package systemd
 
 import (

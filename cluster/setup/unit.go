@@ -2,13 +2,13 @@ package setup
 
 import (
 	"context"
-	"fmt"
 	"time"
 
-	systemd "github.com/coreos/go-systemd/v22/dbus"
-	"github.com/godbus/dbus/v5"
+	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
 
 	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 const (
@@ -18,35 +18,21 @@ const (
 	maxSilence = time.Minute
 )
 
-// withSystemd connects anew each time, since systemd drops its connections when it is upgraded.
-func withSystemd(ctx context.Context, act func(context.Context, *systemd.Conn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, maxSilence)
-	defer cancel()
-	conn, err := systemd.NewSystemdConnectionContext(ctx)
-	if err != nil {
-		return fmt.Errorf("connect to the node's systemd: %w", err)
-	}
-	defer conn.Close()
-	return act(ctx, conn)
-}
-
 func startUnit(ctx context.Context, command []string) error {
-	cleanUp := systemd.PropExecStart([]string{"/bin/rm", "-rf", inputDir}, true)
+	cleanUp := dbus.PropExecStart([]string{"/bin/rm", "-rf", inputDir}, true)
 	cleanUp.Name = "ExecStopPost"
-	properties := []systemd.Property{
-		systemd.PropDescription("Installation or removal of cri-shim"),
-		systemd.PropExecStart(command, true),
+	properties := []dbus.Property{
+		dbus.PropDescription("Installation or removal of cri-shim"),
+		dbus.PropExecStart(command, true),
 		cleanUp,
-		{Name: "StandardOutputFile", Value: dbus.MakeVariant(resultFile)},
-		{Name: "StandardErrorFile", Value: dbus.MakeVariant(progressFile)},
+		{Name: "StandardOutputFile", Value: godbus.MakeVariant(resultFile)},
+		{Name: "StandardErrorFile", Value: godbus.MakeVariant(progressFile)},
 		// A unit that has failed would otherwise keep its name.
-		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+		{Name: "CollectMode", Value: godbus.MakeVariant("inactive-or-failed")},
 	}
-	return withSystemd(ctx, func(ctx context.Context, conn *systemd.Conn) error {
-		if _, err := conn.StartTransientUnitContext(ctx, unitName, "fail", properties, nil); err != nil {
-			return fmt.Errorf("start %s on the node: %w", unitName, err)
-		}
-		return nil
+	return systemd.Call(ctx, "start "+unitName, func(ctx context.Context, conn *dbus.Conn) error {
+		_, err := conn.StartTransientUnitContext(ctx, unitName, "fail", properties, nil)
+		return err
 	})
 }
 
@@ -55,7 +41,7 @@ func awaitUnitEnd(ctx context.Context, onPoll func()) error {
 	lastAnswer := time.Now()
 	for ctx.Err() == nil {
 		hasEnded := false
-		err := withSystemd(ctx, func(ctx context.Context, conn *systemd.Conn) error {
+		err := systemd.Call(ctx, "list "+unitName, func(ctx context.Context, conn *dbus.Conn) error {
 			units, err := conn.ListUnitsByPatternsContext(ctx, []string{"loaded"}, []string{unitName})
 			hasEnded = err == nil && len(units) == 0
 			return err

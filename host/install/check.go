@@ -13,6 +13,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 // checkTimeout is for all that is looked at before a change.
@@ -46,12 +47,12 @@ func (n *node) check(ctx context.Context) (err error) {
 	if err := n.checkContainerd(ctx); err != nil {
 		return err
 	}
-	unit, err := showUnit(ctx, n.layout.ContainerdUnit)
+	unit, err := systemd.Show(ctx, n.layout.ContainerdUnit)
 	if err != nil {
 		return err
 	}
-	if unit.killMode != "process" && unit.killMode != "none" {
-		return fmt.Errorf("%s has KillMode=%s, so restarting it would end every pod; set KillMode=process", n.layout.ContainerdUnit, unit.killMode)
+	if unit.KillMode != "process" && unit.KillMode != "none" {
+		return fmt.Errorf("%s has KillMode=%s, so restarting it would end every pod; set KillMode=process", n.layout.ContainerdUnit, unit.KillMode)
 	}
 	return checkPlainPaths(n.Settings.Listen, n.layout.ContainerdConfig)
 }

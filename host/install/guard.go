@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/cri-shim/cri-shim/internal/statefile"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 const (
@@ -72,7 +73,7 @@ func startGuard(ctx context.Context, files []file) error {
 	if err := statefile.Sync(filepath.Dir(guardLink)); err != nil {
 		return err
 	}
-	if err := systemctl(ctx, "daemon-reload"); err != nil {
+	if err := systemd.Reload(ctx); err != nil {
 		return err
 	}
 	return restartUnit(ctx, guardUnit)
@@ -84,7 +85,7 @@ func (t *transaction) removeGuard(ctx context.Context) error {
 	if t.GuardBinary != "" {
 		err = errors.Join(err, removeFile(t.GuardBinary))
 	}
-	return errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "daemon-reload") }))
+	return errors.Join(err, systemd.Reload(ctx))
 }
 
 // Guard waits for the transaction under way to end, and rolls it back unless it was committed.

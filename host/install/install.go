@@ -20,6 +20,7 @@ import (
 	"github.com/cri-shim/cri-shim/internal/agentapi"
 	"github.com/cri-shim/cri-shim/internal/kubelet"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 // Options are those of both commands. Uninstall ignores Prefix and KeysDir.
@@ -113,7 +114,7 @@ func (n *node) planInstall(ctx context.Context) (_ *plan, err error) {
 	if err != nil {
 		return nil, err
 	}
-	daemon, err := showUnit(ctx, serviceUnit)
+	daemon, err := systemd.Show(ctx, serviceUnit)
 	if err != nil {
 		return nil, err
 	}
@@ -128,13 +129,13 @@ func (n *node) planInstall(ctx context.Context) (_ *plan, err error) {
 	if hasRole(first.files, forSocket) {
 		first.restart = append(first.restart, socketUnit)
 	}
-	if hasRole(first.files, forBinary, forDaemon, forSocket) || !daemon.isActive() {
+	if hasRole(first.files, forBinary, forDaemon, forSocket) || !daemon.IsActive() {
 		first.restart = append(first.restart, serviceUnit)
 	}
 	if needsKubelet || needsContainerd && n.layout.isEmbedded() {
 		second.restart = append(second.restart, n.layout.KubeletUnit)
 	}
-	wasInUse := daemon.isMeantToRun() || !runtime.SameSocket(n.kubelet.RuntimeEndpoint, n.Settings.Containerd)
+	wasInUse := daemon.IsMeantToRun() || !runtime.SameSocket(n.kubelet.RuntimeEndpoint, n.Settings.Containerd)
 	return &plan{stages: []stage{first, second}, layout: n.layout, binary: binary, daemonWasInUse: wasInUse}, nil
 }
 

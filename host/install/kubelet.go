@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/unit"
+
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 const (
@@ -49,11 +51,11 @@ func (n *node) kubeletFiles(ctx context.Context) ([]file, error) {
 
 // kubeletCommand is the unit's ExecStart as it is without cri-shim's drop-in, with its variables unexpanded.
 func kubeletCommand(ctx context.Context, name string) (command string, _ error) {
-	state, err := showUnit(ctx, name)
+	state, err := systemd.Show(ctx, name)
 	if err != nil {
 		return "", err
 	}
-	for _, path := range state.files {
+	for _, path := range state.Files {
 		if filepath.Base(path) == lastDropIn {
 			continue
 		}

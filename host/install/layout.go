@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/cri-shim/cri-shim/internal/kubelet"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 const defaultContainerdSocket = "/run/containerd/containerd.sock"
@@ -59,16 +60,16 @@ func detectLayout(ctx context.Context) (layout, error) {
 		return layout{}, errors.New("this node does not run systemd, which cri-shim needs to start before kubelet")
 	}
 	for _, l := range embeddedLayouts {
-		unit, err := showUnit(ctx, l.KubeletUnit)
-		if err != nil || unit.isMeantToRun() {
+		unit, err := systemd.Show(ctx, l.KubeletUnit)
+		if err != nil || unit.IsMeantToRun() {
 			return l, err
 		}
 	}
-	unit, err := showUnit(ctx, "kubelet.service")
+	unit, err := systemd.Show(ctx, "kubelet.service")
 	if err != nil {
 		return layout{}, err
 	}
-	if !unit.isMeantToRun() {
+	if !unit.IsMeantToRun() {
 		return layout{}, errNoKubelet
 	}
 	return separateLayout(ctx)
@@ -89,14 +90,14 @@ func separateLayout(ctx context.Context) (layout, error) {
 	} else if exists("/var/lib/kubelet/kubeadm-flags.env") {
 		l.Name = "kubeadm"
 	}
-	unit, err := showUnit(ctx, l.ContainerdUnit)
+	unit, err := systemd.Show(ctx, l.ContainerdUnit)
 	if err != nil {
 		return l, err
 	}
-	if unit.mainPID == 0 {
+	if unit.MainPID == 0 {
 		return l, errors.New("containerd.service does not run, and cri-shim works only with containerd")
 	}
-	process, err := procfs.NewProc(unit.mainPID)
+	process, err := procfs.NewProc(unit.MainPID)
 	if err != nil {
 		return l, err
 	}
@@ -129,12 +130,12 @@ func (l layout) readKubelet(ctx context.Context) (*kubelet.Config, error) {
 	if l.isEmbedded() {
 		return kubelet.ReadConfig([]string{"--config-dir", l.KubeletConfigDir}, "/")
 	}
-	unit, err := showUnit(ctx, l.KubeletUnit)
+	unit, err := systemd.Show(ctx, l.KubeletUnit)
 	if err != nil {
 		return nil, err
 	}
-	if unit.mainPID == 0 {
+	if unit.MainPID == 0 {
 		return nil, fmt.Errorf("kubelet does not run; see `journalctl -u %s`", l.KubeletUnit)
 	}
-	return kubelet.OfProcess(unit.mainPID)
+	return kubelet.OfProcess(unit.MainPID)
 }

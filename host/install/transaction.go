@@ -11,14 +11,15 @@ import (
 
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 const (
 	journalPath = "/var/lib/cri-shim-install-journal.json"
 	// backupSuffix names a hard link to a file as it was. Putting that back takes no disk space, and keeps its owner and label.
 	backupSuffix = ".cri-shim-old"
-	// unitTimeout is for each call to systemd in a rollback.
-	unitTimeout = 2 * time.Minute
+	// restartTimeout is for each unit in a rollback.
+	restartTimeout = 2 * time.Minute
 )
 
 var journalFile = statefile.Format[transaction]{Version: 1, Durable: true}
@@ -61,11 +62,11 @@ func (t *transaction) begin(ctx context.Context, binary string) error {
 	if err := t.removeBackups(); err != nil {
 		return err
 	}
-	kubelet, err := showUnit(ctx, t.Layout.KubeletUnit)
+	kubelet, err := systemd.Show(ctx, t.Layout.KubeletUnit)
 	if err != nil {
 		return err
 	}
-	t.KubeletInvocation = kubelet.invocation
+	t.KubeletInvocation = kubelet.Invocation
 	guard, err := t.guardFiles(binary)
 	if err != nil {
 		return err
@@ -92,7 +93,7 @@ func (t *transaction) change(ctx context.Context, files []file) error {
 			return err
 		}
 	}
-	return systemctl(ctx, "daemon-reload")
+	return systemd.Reload(ctx)
 }
 
 func (t *transaction) restart(ctx context.Context, unit string) error {
@@ -163,16 +164,16 @@ func restoreBackup(path string) error {
 
 // restartUnits goes on after a failure, and ends by making sure that kubelet runs.
 func (t *transaction) restartUnits(ctx context.Context) error {
-	err := withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "daemon-reload") })
+	err := systemd.Reload(ctx)
 	for _, unit := range t.Restarted {
 		isDaemon := unit == serviceUnit || unit == socketUnit
 		if !isDaemon || t.DaemonWasInUse {
-			err = errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return restartUnit(ctx, unit) }))
+			err = errors.Join(err, restartInTime(ctx, unit))
 		}
 	}
 	// systemd or a reboot may have started kubelet with the new files, before the journal said so.
 	if !slices.Contains(t.Restarted, t.Layout.KubeletUnit) && t.mayKubeletHaveNewFiles(ctx) {
-		err = errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return restartUnit(ctx, t.Layout.KubeletUnit) }))
+		err = errors.Join(err, restartInTime(ctx, t.Layout.KubeletUnit))
 	}
 	if !t.DaemonWasInUse {
 		stopDaemon(ctx) // A kubelet that was restarted meanwhile may have pulled it in again.
@@ -182,20 +183,13 @@ func (t *transaction) restartUnits(ctx context.Context) error {
 
 // mayKubeletHaveNewFiles is true unless kubelet has run without a break since the transaction began.
 func (t *transaction) mayKubeletHaveNewFiles(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, unitTimeout)
-	defer cancel()
-	unit, err := showUnit(ctx, t.Layout.KubeletUnit)
-	return err != nil || !unit.isActive() || unit.invocation != t.KubeletInvocation
+	unit, err := systemd.Show(ctx, t.Layout.KubeletUnit)
+	return err != nil || !unit.IsActive() || unit.Invocation != t.KubeletInvocation
 }
 
-func withUnitTimeout(ctx context.Context, act func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, unitTimeout)
+// restartInTime is restartUnit for a rollback or a clean-up, which have no deadline of their own.
+func restartInTime(ctx context.Context, unit string) error {
+	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
 	defer cancel()
-	return act(ctx)
-}
-
-// stopDaemon ignores errors, since the units need not exist.
-func stopDaemon(ctx context.Context) {
-	_ = withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "stop", socketUnit, serviceUnit) })
-	_ = withUnitTimeout(ctx, func(ctx context.Context) error { return systemctl(ctx, "reset-failed", serviceUnit) })
+	return restartUnit(ctx, unit)
 }

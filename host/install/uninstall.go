@@ -16,6 +16,7 @@ import (
 	"github.com/cri-shim/cri-shim/nri-plugins/pinning"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 // Uninstall gives kubelet back to containerd. It leaves the state directory, and what running clones need.
@@ -25,11 +26,11 @@ func Uninstall(ctx context.Context, options Options) (agentapi.InstallResult, er
 }
 
 func (n *node) planUninstall(ctx context.Context) (_ *plan, err error) {
-	daemon, err := showUnit(ctx, serviceUnit)
+	daemon, err := systemd.Show(ctx, serviceUnit)
 	if err != nil {
 		return nil, err
 	}
-	isByHand := daemon.isMeantToRun() || exists(filepath.Join(unitDir, manualDropIn))
+	isByHand := daemon.IsMeantToRun() || exists(filepath.Join(unitDir, manualDropIn))
 	if n.installed.Binary == "" && !isByHand {
 		return &plan{notes: []string{"cri-shim is not installed"}}, nil
 	}
@@ -60,7 +61,7 @@ func (n *node) planUninstall(ctx context.Context) (_ *plan, err error) {
 		back.restart = []string{n.layout.KubeletUnit}
 	}
 	p.stages = []stage{back}
-	p.daemonWasInUse = daemon.isMeantToRun() || len(back.files) > 0
+	p.daemonWasInUse = daemon.IsMeantToRun() || len(back.files) > 0
 
 	removed, _, err := n.leftovers()
 	p.cleanUp = n.cleanUp
@@ -137,7 +138,9 @@ func (n *node) leftovers() (changes, kept []file, _ error) {
 // cleanUp looks for clones only once the daemon has stopped, and can make no more.
 func (n *node) cleanUp(ctx context.Context) error {
 	stopDaemon(ctx)
-	_ = systemctl(ctx, "disable", socketUnit, serviceUnit) // Only an installation by hand enables them.
+	// Only an installation by hand enables them.
+	_ = systemd.Disable(ctx, socketUnit)
+	_ = systemd.Disable(ctx, serviceUnit)
 	if err := n.releasePins(ctx); err != nil {
 		return err
 	}
@@ -150,9 +153,9 @@ func (n *node) cleanUp(ctx context.Context) error {
 			return err
 		}
 	}
-	err = systemctl(ctx, "daemon-reload")
+	err = systemd.Reload(ctx)
 	if hasRole(changes, forContainerd) {
-		err = errors.Join(err, withUnitTimeout(ctx, func(ctx context.Context) error { return restartUnit(ctx, n.layout.ContainerdUnit) }))
+		err = errors.Join(err, restartInTime(ctx, n.layout.ContainerdUnit))
 	}
 	if len(kept) == 0 {
 		return errors.Join(err, recordFile.Remove(recordPath))

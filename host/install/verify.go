@@ -11,6 +11,7 @@ import (
 	"github.com/cri-shim/cri-shim/internal/kubelet"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/server"
+	"github.com/cri-shim/cri-shim/systemd"
 )
 
 const (
@@ -78,16 +79,16 @@ type kubeletRun struct {
 
 // checkStable reports a new run apart from the error, since what was counted of the last is then void.
 func (r *kubeletRun) checkStable(ctx context.Context) (isNew bool, _ error) {
-	state, err := showUnit(ctx, r.unit)
+	state, err := systemd.Show(ctx, r.unit)
 	if err != nil {
 		return false, err
 	}
-	if !state.isActive() {
+	if !state.IsActive() {
 		r.invocation = ""
 		return false, fmt.Errorf("%s does not stay up; see `journalctl -u %[1]s`", r.unit)
 	}
-	if state.invocation != r.invocation {
-		r.invocation = state.invocation
+	if state.Invocation != r.invocation {
+		r.invocation = state.Invocation
 		r.since = time.Now()
 		isNew = true
 	}
