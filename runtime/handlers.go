@@ -19,8 +19,8 @@ import (
 const (
 	runcShim = "io.containerd.runc.v2"
 
-	// InstallDropIn is the remedy for a missing or stale twin.
-	InstallDropIn = "run `cri-shim containerd-config > /etc/containerd/conf.d/cri-shim.toml`, " +
+	// installDropIn is the remedy for a missing or stale twin.
+	installDropIn = "run `cri-shim install`; or run `cri-shim containerd-config > /etc/containerd/conf.d/cri-shim.toml`, " +
 		"make sure that containerd's config.toml imports that folder, and restart containerd"
 )
 
@@ -118,11 +118,11 @@ func (h *Handlers) Twin(name string, v Variant, stateDir string) (string, error)
 	}
 	twin, ok := h.Runtimes[name+v.suffix()]
 	if !ok {
-		return "", fault.New(codes.FailedPrecondition, "containerd has not loaded cri-shim's drop-in for runtime handler %q; %s", name, InstallDropIn)
+		return "", fault.New(codes.FailedPrecondition, "containerd has not loaded cri-shim's drop-in for runtime handler %q; %s", name, installDropIn)
 	}
 	reason := staleReason(original, twin, v, stateDir)
 	if reason != "" {
-		return "", fault.New(codes.FailedPrecondition, "cri-shim's drop-in for runtime handler %q is stale: %s; %s", name, reason, InstallDropIn)
+		return "", fault.New(codes.FailedPrecondition, "cri-shim's drop-in for runtime handler %q is stale: %s; %s", name, reason, installDropIn)
 	}
 	return name + v.suffix(), nil
 }

@@ -56,7 +56,7 @@ func ParseCall(args []string) (*Call, error) {
 	}
 	root, ok := parseTwinRoot(c.root)
 	if !ok {
-		return c, fmt.Errorf("%s is not the Root of a twin handler; %s", c.root, InstallDropIn)
+		return c, fmt.Errorf("%s is not the Root of a twin handler; %s", c.root, installDropIn)
 	}
 	c.binary = root.runc
 	c.StateDir = root.stateDir

@@ -33,9 +33,6 @@ type Report struct {
 	marks map[int]string
 }
 
-// Picture is another name for Report.
-type Picture = Report
-
 type nodeReport struct {
 	ID           int               `json:"id"`
 	Socket       int               `json:"socket"`
