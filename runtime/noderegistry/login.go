@@ -16,6 +16,10 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubeletconfig "k8s.io/kubelet/config/v1"
+	credentialprovider "k8s.io/kubelet/pkg/apis/credentialprovider/v1"
+	"k8s.io/utils/ptr"
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/credentials"
 	"sigs.k8s.io/yaml"
@@ -25,37 +29,6 @@ import (
 
 // providerTimeout is kubelet's.
 const providerTimeout = time.Minute
-
-// provider is an entry of kubelet's CredentialProviderConfig.
-type provider struct {
-	Name                 string   `json:"name"`
-	APIVersion           string   `json:"apiVersion"`
-	MatchImages          []string `json:"matchImages"`
-	DefaultCacheDuration string   `json:"defaultCacheDuration"`
-	Args                 []string `json:"args"`
-	Env                  []struct {
-		Name  string `json:"name"`
-		Value string `json:"value"`
-	} `json:"env"`
-	TokenAttributes struct {
-		RequireServiceAccount bool `json:"requireServiceAccount"`
-	} `json:"tokenAttributes"`
-}
-
-type providerRequest struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Image      string `json:"image"`
-}
-
-type providerResponse struct {
-	CacheDuration string `json:"cacheDuration"`
-	// Auth is by a pattern of images.
-	Auth map[string]struct {
-		Username string `json:"username"`
-		Password string `json:"password"`
-	} `json:"auth"`
-}
 
 type cachedLogin struct {
 	login   auth.Credential
@@ -100,10 +73,11 @@ func KubeletLogin(ctx context.Context, host, repository string) (auth.Credential
 	}
 	for _, p := range providers {
 		// A checkpoint is the node's business, so there is no service account to offer.
-		if p.TokenAttributes.RequireServiceAccount || !slices.ContainsFunc(p.MatchImages, func(pattern string) bool { return matches(pattern, image) }) {
+		needsAccount := p.TokenAttributes != nil && ptr.Deref(p.TokenAttributes.RequireServiceAccount, false)
+		if needsAccount || !slices.ContainsFunc(p.MatchImages, func(pattern string) bool { return matches(pattern, image) }) {
 			continue
 		}
-		provided, err := p.run(ctx, sources, image)
+		provided, err := runProvider(ctx, p, sources, image)
 		if err != nil || provided.login != auth.EmptyCredential {
 			providedLogins.Lock()
 			providedLogins.byImage[image] = provided
@@ -115,7 +89,7 @@ func KubeletLogin(ctx context.Context, host, repository string) (auth.Credential
 }
 
 // readProviders takes a file or a directory of them, which need not exist.
-func readProviders(configPath string) (providers []provider, _ error) {
+func readProviders(configPath string) (providers []kubeletconfig.CredentialProvider, _ error) {
 	paths := []string{configPath}
 	info, err := os.Stat(configPath)
 	if err != nil {
@@ -126,9 +100,7 @@ func readProviders(configPath string) (providers []provider, _ error) {
 		paths = slices.DeleteFunc(paths, func(p string) bool { return !slices.Contains([]string{".json", ".yaml", ".yml"}, filepath.Ext(p)) })
 	}
 	for _, path := range paths {
-		var config struct {
-			Providers []provider `json:"providers"`
-		}
+		var config kubeletconfig.CredentialProviderConfig
 		data, err := os.ReadFile(path)
 		// The parser's error might quote a secret.
 		if err != nil || yaml.Unmarshal(data, &config) != nil {
@@ -139,11 +111,13 @@ func readProviders(configPath string) (providers []provider, _ error) {
 	return providers, nil
 }
 
-// run shows nothing of the provider's output, which has the credentials.
-func (p provider) run(ctx context.Context, sources kubelet.LoginSources, image string) (cachedLogin, error) {
+// runProvider shows nothing of the provider's output, which has the credentials.
+func runProvider(ctx context.Context, p kubeletconfig.CredentialProvider, sources kubelet.LoginSources, image string) (cachedLogin, error) {
 	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
 	defer cancel()
-	request, _ := json.Marshal(providerRequest{APIVersion: p.APIVersion, Kind: "CredentialProviderRequest", Image: image}) // Strings always encode.
+	// The versions of the exec API have the same fields.
+	kind := metav1.TypeMeta{APIVersion: p.APIVersion, Kind: "CredentialProviderRequest"}
+	request, _ := json.Marshal(credentialprovider.CredentialProviderRequest{TypeMeta: kind, Image: image}) // Strings always encode.
 	cmd := exec.CommandContext(ctx, filepath.Join(sources.ProviderDir, filepath.Base(p.Name)), p.Args...)
 	cmd.Stdin = bytes.NewReader(request)
 	cmd.WaitDelay = time.Second
@@ -155,11 +129,11 @@ func (p provider) run(ctx context.Context, sources kubelet.LoginSources, image s
 	if err != nil {
 		return cachedLogin{}, fmt.Errorf("kubelet's credential provider %s: %w", p.Name, err)
 	}
-	var response providerResponse
+	var response credentialprovider.CredentialProviderResponse
 	if json.Unmarshal(out, &response) != nil {
 		return cachedLogin{}, fmt.Errorf("kubelet's credential provider %s gives no valid answer", p.Name)
 	}
-	lifetime, _ := time.ParseDuration(cmp.Or(response.CacheDuration, p.DefaultCacheDuration)) // Without one it is not kept.
+	lifetime := cmp.Or(response.CacheDuration, p.DefaultCacheDuration, &metav1.Duration{}).Duration // Without one it is not kept.
 	provided := cachedLogin{expires: time.Now().Add(lifetime)}
 	// As in kubelet, a longer pattern and one without a wildcard sort later, and win.
 	for _, pattern := range slices.Sorted(maps.Keys(response.Auth)) {
