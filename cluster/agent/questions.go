@@ -2,10 +2,12 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -51,19 +53,19 @@ func (m *mover) decideInTime(ctx context.Context, question agentapi.Question) ag
 	ctx, cancel := context.WithDeadline(ctx, question.Deadline.Add(-answerMargin))
 	defer cancel()
 	last := undecided("the API server did not answer in time")
-	for delay := firstRetryDelay; ctx.Err() == nil; delay = min(delay*3/2, maxRetryDelay) {
+	delays := &backoff.ExponentialBackOff{InitialInterval: firstRetryDelay, Multiplier: 1.5, MaxInterval: maxRetryDelay}
+	_, _ = backoff.Retry(ctx, func() (struct{}, error) { // last says why there is no decision.
 		answer, err := m.decide(ctx, question)
-		switch {
-		case err != nil && ctx.Err() == nil:
-			last = undecided(fmt.Sprintf("the API server cannot be used: %.500s", err))
-		case err != nil:
-		case answer.Verdict == agentapi.Undecided || answer.Verdict == agentapi.StillSaving:
+		if err == nil {
 			last = answer
-		default:
-			return answer
+		} else if ctx.Err() == nil {
+			last = undecided(fmt.Sprintf("the API server cannot be used: %.500s", err))
 		}
-		kube.Sleep(ctx, delay)
-	}
+		if last.Verdict == agentapi.Undecided || last.Verdict == agentapi.StillSaving {
+			return struct{}{}, errors.New(last.Reason)
+		}
+		return struct{}{}, nil
+	}, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0))
 	return last
 }
 

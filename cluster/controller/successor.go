@@ -1,8 +1,10 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -68,27 +70,34 @@ type search struct {
 	object *v1alpha1.Checkpoint
 }
 
+// run returns when the move is over, or ctx ends.
 func (s *search) run(ctx context.Context) {
-	for ctx.Err() == nil {
-		step := s.watchPods
-		if s.object.Status.SearchedUpTo == "" {
-			step = s.listPods
-		}
-		err := step(ctx)
-		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
-			err = s.startAnew(ctx)
+	what := fmt.Sprintf("look for the successor of pod %s/%s", s.object.Namespace, s.object.Spec.Move.PodName)
+	_ = kube.Retry(ctx, what, searchRetryDelay, func() (err error) { // It fails only when ctx ends.
+		for err == nil {
+			err = s.advance(ctx)
 		}
 		if errors.Is(err, errMoveOver) {
 			err = s.api.Checkpoints(s.object.Namespace).Delete(ctx, s.object.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &s.object.UID}})
-			if err == nil || apierrors.IsNotFound(err) {
-				return
+			if apierrors.IsNotFound(err) {
+				return nil
 			}
 		}
-		if err != nil && ctx.Err() == nil {
-			slog.Warn("could not look for a pod's successor; retrying", "namespace", s.object.Namespace, "pod", s.object.Spec.Move.PodName, "error", err)
-			kube.Sleep(ctx, searchRetryDelay)
-		}
+		return err
+	})
+}
+
+// advance reads the next part of the slot's history.
+func (s *search) advance(ctx context.Context) error {
+	step := s.watchPods
+	if s.object.Status.SearchedUpTo == "" {
+		step = s.listPods
 	}
+	err := step(ctx)
+	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+		return s.startAnew(ctx)
+	}
+	return cmp.Or(err, ctx.Err())
 }
 
 // startAnew is for a gap in the history. The object stays, so that the next pod is told why it starts cold.

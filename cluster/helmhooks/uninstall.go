@@ -50,16 +50,18 @@ func Uninstall(ctx context.Context, api *kube.Client, namespace, name string) er
 	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return r.switchDaemonSet(ctx, name) }); err != nil {
 		return err
 	}
-	for ctx.Err() == nil {
-		state, err := r.look(ctx)
-		if err != nil {
-			slog.Warn("could not look at the nodes; retrying", "error", err)
-		} else if len(state.pending) == 0 {
-			return state.conclude()
+	var state progress
+	err = kube.Retry(ctx, "confirm the removal", pollInterval, func() (err error) {
+		state, err = r.look(ctx)
+		if err == nil && len(state.pending) > 0 {
+			return fmt.Errorf("waiting for the nodes %s", strings.Join(state.pending, ", "))
 		}
-		kube.Sleep(ctx, pollInterval)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	return ctx.Err()
+	return state.conclude()
 }
 
 func (r *removal) switchDaemonSet(ctx context.Context, name string) error {

@@ -2,8 +2,6 @@ package kube
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 	"time"
 )
 
@@ -34,27 +32,16 @@ func (l *Loop) Wake() {
 	}
 }
 
-// Run returns when ctx ends. It logs an error once, however often that repeats.
+// Run returns when ctx ends.
 func (l *Loop) Run(ctx context.Context, pass func(context.Context) error) {
-	var logged string
-	for {
-		passCtx, cancel := context.WithTimeout(ctx, passTimeout)
-		err := pass(passCtx)
-		cancel()
-		if ctx.Err() != nil {
-			return
-		}
-		if err == nil {
-			logged = ""
-			Sleep(ctx, l.pause)
-			l.awaitWake(ctx)
-			continue
-		}
-		if err.Error() != logged {
-			logged = err.Error()
-			slog.Warn("could not "+l.name+"; retrying", "error", fmt.Sprintf("%.2000s", logged))
-		}
-		Sleep(ctx, retryDelay)
+	for ctx.Err() == nil {
+		_ = Retry(ctx, l.name, retryDelay, func() error { // It fails only when ctx ends.
+			ctx, cancel := context.WithTimeout(ctx, passTimeout)
+			defer cancel()
+			return pass(ctx)
+		})
+		Sleep(ctx, l.pause)
+		l.awaitWake(ctx)
 	}
 }
 
@@ -63,13 +50,5 @@ func (l *Loop) awaitWake(ctx context.Context) {
 	case <-ctx.Done():
 	case <-l.wake:
 	case <-time.After(l.interval):
-	}
-}
-
-// Sleep returns early if ctx ends.
-func Sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -93,7 +94,7 @@ func (r reporter) report(ctx context.Context, event kube.Event, edit func(*corev
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	var before, after *corev1.Node
-	err := withRetries(ctx, func() (err error) {
+	err := withRetries(ctx, "update the Node", func() (err error) {
 		before, err = r.api.Nodes().Get(ctx, r.config.Node, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -125,12 +126,12 @@ func (r reporter) report(ctx context.Context, event kube.Event, edit func(*corev
 }
 
 // withRetries repeats a request until the API server takes or refuses it, or ctx ends.
-func withRetries(ctx context.Context, request func() error) error {
-	for {
+func withRetries(ctx context.Context, what string, request func() error) error {
+	return kube.Retry(ctx, what, time.Second, func() error {
 		err := request()
-		if err == nil || kube.IsRefusal(err) || ctx.Err() != nil {
-			return err
+		if kube.IsRefusal(err) {
+			return backoff.Permanent(err)
 		}
-		kube.Sleep(ctx, time.Second)
-	}
+		return err
+	})
 }

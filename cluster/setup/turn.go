@@ -33,20 +33,14 @@ func takeTurn(ctx context.Context, api *kube.Client, config Config) (end func(),
 		return func() {}, nil
 	}
 	slog.Info("waiting until no other node of the control plane is changing")
-	for {
-		err := setHolder(ctx, api, config, config.Node)
-		if err == nil {
-			break
-		}
-		if ctx.Err() != nil {
-			return nil, fmt.Errorf("wait for this node's turn: %w", err)
-		}
-		kube.Sleep(ctx, turnPollInterval)
+	err = kube.Retry(ctx, "take this node's turn", turnPollInterval, func() error { return setHolder(ctx, api, config, config.Node) })
+	if err != nil {
+		return nil, fmt.Errorf("wait for this node's turn: %w", err)
 	}
 	return func() {
 		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
-		_ = withRetries(ctx, func() error { return setHolder(ctx, api, config, "") }) // The turn also expires.
+		_ = withRetries(ctx, "end this node's turn", func() error { return setHolder(ctx, api, config, "") }) // The turn also expires.
 	}, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
 
@@ -38,21 +39,16 @@ func startUnit(ctx context.Context, command []string) error {
 
 // awaitUnitEnd calls onPoll after each look. It needs no deadline, since the command has its own and the node enforces that.
 func awaitUnitEnd(ctx context.Context, onPoll func()) error {
-	lastAnswer := time.Now()
 	for ctx.Err() == nil {
-		hasEnded := false
-		err := systemd.Call(ctx, "list "+unitName, func(ctx context.Context, conn *dbus.Conn) error {
-			units, err := conn.ListUnitsByPatternsContext(ctx, []string{"loaded"}, []string{unitName})
-			hasEnded = err == nil && len(units) == 0
-			return err
-		})
+		units, err := backoff.Retry(ctx, func() (units []dbus.UnitStatus, err error) {
+			err = systemd.Call(ctx, "list "+unitName, func(ctx context.Context, conn *dbus.Conn) error {
+				units, err = conn.ListUnitsByPatternsContext(ctx, []string{"loaded"}, []string{unitName})
+				return err
+			})
+			return units, err
+		}, backoff.WithBackOff(backoff.NewConstantBackOff(unitPollInterval)), backoff.WithMaxElapsedTime(maxSilence))
 		onPoll()
-		switch {
-		case hasEnded:
-			return nil
-		case err == nil:
-			lastAnswer = time.Now()
-		case time.Since(lastAnswer) > maxSilence:
+		if err != nil || len(units) == 0 {
 			return err
 		}
 		kube.Sleep(ctx, unitPollInterval)

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/prometheus/procfs"
 
 	"github.com/cri-shim/cri-shim/internal/statefile"
@@ -119,20 +120,16 @@ func awaitLock(ctx context.Context) (*os.File, error) {
 		return nil, err
 	}
 	_ = created.Close()
-	for {
+	return backoff.Retry(ctx, func() (*os.File, error) {
 		lock, err := statefile.TryLock(lockPath)
 		if !errors.Is(err, statefile.ErrLocked) {
-			return lock, err
+			return lock, backoff.Permanent(err)
 		}
 		if t, err := journalFile.Read(journalPath); err == nil && time.Since(t.Deadline) > guardGrace {
 			t.Owner.kill()
 		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(lockPollInterval):
-		}
-	}
+		return nil, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(lockPollInterval)), backoff.WithMaxElapsedTime(0))
 }
 
 func rollBackUnfinished(ctx context.Context, progress io.Writer) error {

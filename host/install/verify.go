@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/internal/kubelet"
@@ -23,28 +24,19 @@ const (
 	minCalls = 2
 )
 
-// permanentError ends a wait at once.
-type permanentError struct{ error }
-
-// await repeats check until it passes. If time runs out, the error says what was last seen.
+// await repeats check until it passes, or fails with backoff.Permanent. If time runs out, the error says what was last seen.
 func await(ctx context.Context, what string, check func(context.Context) error) error {
-	last := errors.New("it was never asked")
-	for ctx.Err() == nil {
-		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
-		err := check(callCtx)
-		cancel()
-		if err == nil || errors.As(err, new(permanentError)) {
-			return err
-		}
-		if ctx.Err() == nil {
-			last = err
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(verifyInterval):
-		}
+	last := errors.New("it has not answered")
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		return struct{}{}, check(ctx)
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(verifyInterval)), backoff.WithMaxElapsedTime(0),
+		backoff.WithNotify(func(err error, _ time.Duration) { last = err }))
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%s, and %w: %w", what, context.Cause(ctx), last)
 	}
-	return fmt.Errorf("%s, and %w: %w", what, context.Cause(ctx), last)
+	return err
 }
 
 func checkRuntimeReady(ctx context.Context, client *runtime.Client) error {
@@ -150,7 +142,7 @@ func (n *node) awaitKubeletDirect(ctx context.Context) error {
 			return err
 		}
 		if n.usesDaemon(config) {
-			return permanentError{fmt.Errorf("kubelet's own flags or configuration name %s; take that out first", n.Settings.Listen)}
+			return backoff.Permanent(fmt.Errorf("kubelet's own flags or configuration name %s; take that out first", n.Settings.Listen))
 		}
 		return checkRuntimeReady(ctx, client)
 	})
