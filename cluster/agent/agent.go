@@ -41,39 +41,50 @@ type Config struct {
 
 // Run returns when ctx ends.
 func Run(ctx context.Context, api *kube.Client, config Config) error {
+	daemon, err := agentapi.Dial(config.Socket)
+	if err != nil {
+		return err
+	}
+	defer daemon.Close()
 	group, ctx := errgroup.WithContext(ctx)
-	daemon := agentapi.NewClient(config.Socket)
-	namespaceLoop := kube.NewLoop("tell cri-shim the namespaces", tellPause, tellInterval)
-	podLoop := kube.NewLoop("tell cri-shim the pods", tellPause, tellInterval)
-	wantedLoop := kube.NewLoop("tell cri-shim what to keep", mirrorPause, tellInterval)
-	mirrorLoop := kube.NewLoop("mirror the checkpoints", mirrorPause, mirrorInterval)
+	namespaceLoop := newLoop("tell cri-shim the namespaces", tellPause, tellInterval)
+	podLoop := newLoop("tell cri-shim the pods", tellPause, tellInterval)
+	wantedLoop := newLoop("tell cri-shim what to keep", mirrorPause, tellInterval)
+	mirrorLoop := newLoop("mirror the checkpoints", mirrorPause, mirrorInterval)
 
-	namespaces := kube.Watch(ctx, api.Namespaces(), kube.Selectors{Labels: warmStartLabel}, enabledName, namespaceLoop.Wake)
-	pods := kube.Watch(ctx, api.Pods(""), kube.Selectors{Fields: "spec.nodeName=" + config.Node}, describePod, podLoop.Wake)
+	namespaces := kube.Watch(ctx, api.Namespaces(), kube.Selectors{Labels: warmStartLabel}, enabledName, namespaceLoop.wake)
+	pods := kube.Watch(ctx, api.Pods(""), kube.Selectors{Fields: "spec.nodeName=" + config.Node}, describePod, podLoop.wake)
 	objects := kube.Watch(ctx, api.Checkpoints(""), kube.Selectors{}, func(c *v1alpha1.Checkpoint) object { return viewOf(c, config.Node) }, func() {
-		mirrorLoop.Wake()
-		wantedLoop.Wake()
+		mirrorLoop.wake()
+		wantedLoop.wake()
 	})
-	node := kube.Watch(ctx, api.Nodes(), kube.Selectors{Fields: "metadata.name=" + config.Node}, (*corev1.Node).GetLabels, wantedLoop.Wake)
+	node := kube.Watch(ctx, api.Nodes(), kube.Selectors{Fields: "metadata.name=" + config.Node}, (*corev1.Node).GetLabels, wantedLoop.wake)
 
 	// An empty cache says nothing, and the daemon goes on with what it was last told.
-	start := func(awaitFilled func(context.Context) bool, loop *kube.Loop, pass func(context.Context) error) {
+	start := func(awaitFilled func(context.Context) bool, l *loop, pass func(context.Context) error) {
 		group.Go(func() error {
 			if awaitFilled(ctx) {
-				loop.Run(ctx, pass)
+				l.run(ctx, pass)
 			}
 			return nil
 		})
 	}
-	m := newMirror(config.Node, api, daemon, objects.List, mirrorLoop.Wake)
-	events := &publisher{node: config.Node, api: api, daemon: daemon, published: mirrorLoop.Wake}
+	m := newMirror(config.Node, api, daemon, objects.List, mirrorLoop.wake)
 	start(namespaces.AwaitFilled, namespaceLoop, func(ctx context.Context) error { return tellNamespaces(ctx, daemon, namespaces.List()) })
 	start(pods.AwaitFilled, podLoop, func(ctx context.Context) error { return tellPods(ctx, daemon, pods.List()) })
 	start(objects.AwaitFilled, mirrorLoop, m.pass)
 	start(objects.AwaitFilled, wantedLoop, func(ctx context.Context) error { return tellWanted(ctx, daemon, node.List(), objects.List()) })
-	start(pods.AwaitFilled, kube.NewLoop("publish events", 0, 0), events.pass)
-	moves := &mover{node: config.Node, api: api, daemon: daemon}
-	start(pods.AwaitFilled, kube.NewLoop("answer cri-shim about moves", 0, 0), moves.pass)
+
+	keepFollowing := func(what string, follow func(context.Context, *agentapi.Client) error) {
+		group.Go(func() error {
+			if pods.AwaitFilled(ctx) {
+				_ = kube.Retry(ctx, what, retryDelay, func() error { return follow(ctx, daemon) }) // It returns when ctx ends.
+			}
+			return nil
+		})
+	}
+	keepFollowing("publish events", (&publisher{node: config.Node, api: api, published: mirrorLoop.wake}).follow)
+	keepFollowing("answer cri-shim about moves", (&mover{node: config.Node, api: api}).follow)
 
 	isFilled := func() bool { return namespaces.IsFilled() && pods.IsFilled() && objects.IsFilled() }
 	group.Go(func() error {
@@ -96,6 +107,6 @@ func enabledName(namespace *corev1.Namespace) string {
 func tellNamespaces(ctx context.Context, daemon *agentapi.Client, names []string) error {
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
 	slices.Sort(names)
-	_, err := agentapi.Call[agentapi.Empty](ctx, daemon, agentapi.NamespacesPath, names)
+	_, err := agentapi.SetNamespaces.Call(ctx, daemon, names)
 	return err
 }

@@ -12,22 +12,19 @@ import (
 	"github.com/cri-shim/cri-shim/internal/agentapi"
 )
 
-// publisher drains the daemon's queue, which keeps each event until a later request confirms it.
+// publisher passes the daemon's events on to the API server.
 type publisher struct {
-	node   string
-	api    *kube.Client
-	daemon *agentapi.Client
+	node string
+	api  *kube.Client
 	// published is called after each event, since most of them mean that the store has changed.
 	published func()
-	lastID    int64
 }
 
-func (p *publisher) pass(ctx context.Context) error {
-	events, err := agentapi.Call[[]agentapi.Event](ctx, p.daemon, agentapi.EventsPath, p.lastID)
-	if err != nil {
-		return err
-	}
-	for _, e := range events {
+// follow returns when the stream breaks or the API server is away. The daemon keeps each event that it has not confirmed.
+func (p *publisher) follow(ctx context.Context, daemon *agentapi.Client) error {
+	return agentapi.Events.Follow(ctx, daemon, func(e agentapi.Event, confirm func(int64)) error {
+		ctx, cancel := context.WithTimeout(ctx, passTimeout)
+		defer cancel()
 		err := p.api.Publish(ctx, kube.Event{
 			ID:        e.ID,
 			Time:      e.Time,
@@ -42,10 +39,10 @@ func (p *publisher) pass(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		p.lastID = e.ID
+		confirm(e.ID)
 		p.published()
-	}
-	return nil
+		return nil
+	})
 }
 
 func referenceTo(subject agentapi.Subject) corev1.ObjectReference {

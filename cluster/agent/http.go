@@ -19,18 +19,16 @@ const (
 	httpTimeout    = 10 * time.Second
 )
 
-// serveHTTP relays two of the daemon's paths. Any pod may reach the port, so nothing else of a request is passed on.
+// serveHTTP relays the daemon's metrics. Any pod may reach the port, so nothing else of a request is passed on.
 func serveHTTP(ctx context.Context, address string, daemon *agentapi.Client, isFilled func() bool) error {
-	metrics := relay(daemon, agentapi.MetricsPath)
-	health := relay(daemon, agentapi.HealthPath)
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metrics)
+	mux.Handle("GET /metrics", relayMetrics(daemon))
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		if !isFilled() {
 			http.Error(w, "the API server has not answered yet", http.StatusServiceUnavailable)
-			return
+		} else if _, err := agentapi.Ping.Call(r.Context(), daemon, agentapi.Empty{}); err != nil {
+			http.Error(w, "cri-shim does not answer", http.StatusServiceUnavailable)
 		}
-		health.ServeHTTP(w, r)
 	})
 
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -47,11 +45,11 @@ func serveHTTP(ctx context.Context, address string, daemon *agentapi.Client, isF
 	return err
 }
 
-func relay(daemon *agentapi.Client, path string) http.Handler {
+func relayMetrics(daemon *agentapi.Client) http.Handler {
 	return &httputil.ReverseProxy{
-		Transport: daemon.Transport(),
+		Transport: daemon.Transport,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL = &url.URL{Scheme: "http", Host: "cri-shim", Path: path}
+			r.Out.URL = &url.URL{Scheme: "http", Host: "cri-shim", Path: agentapi.MetricsPath}
 			r.Out.Header = http.Header{"Accept": r.In.Header["Accept"]}
 			r.Out.Body = nil
 			r.Out.ContentLength = 0

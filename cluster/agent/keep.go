@@ -62,6 +62,6 @@ func tellWanted(ctx context.Context, daemon *agentapi.Client, nodeLabels []map[s
 	if len(nodeLabels) > 0 {
 		wanted = wantedOn(nodeLabels[0], objects)
 	}
-	_, err := agentapi.Call[agentapi.Empty](ctx, daemon, agentapi.WantedPath, wanted)
+	_, err := agentapi.SetWanted.Call(ctx, daemon, wanted)
 	return err
 }

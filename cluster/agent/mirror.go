@@ -73,7 +73,7 @@ func (m *mirror) pass(ctx context.Context) error {
 
 // applyDeletions tells the daemon of the objects that have gone, and corrects objects where the cache is behind.
 func (m *mirror) applyDeletions(ctx context.Context, objects map[types.NamespacedName]object) error {
-	remembered, err := agentapi.Call[[]agentapi.Object](ctx, m.daemon, agentapi.RecallPath, agentapi.Empty{})
+	remembered, err := agentapi.ListObjects.Call(ctx, m.daemon, agentapi.Empty{})
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (m *mirror) deleteIfGone(ctx context.Context, objects map[types.NamespacedN
 	if objects[name].uid == known.UID {
 		return nil
 	}
-	if _, err := agentapi.Call[agentapi.Empty](ctx, m.daemon, agentapi.DeletePath, known); err != nil {
+	if _, err := agentapi.DeleteObject.Call(ctx, m.daemon, known); err != nil {
 		return fmt.Errorf("delete %s: %w", name, err)
 	}
 	return nil
@@ -111,11 +111,11 @@ func (m *mirror) deleteIfGone(ctx context.Context, objects map[types.NamespacedN
 
 // listStore leaves out names that no object can have. Only a command on the node can give those.
 func (m *mirror) listStore(ctx context.Context) (map[types.NamespacedName]*agentapi.Copy, error) {
-	copies, err := agentapi.Call[[]*agentapi.Copy](ctx, m.daemon, agentapi.CopiesPath, agentapi.Empty{})
+	copies, err := agentapi.ListCopies.Call(ctx, m.daemon, agentapi.Empty{})
 	stored := map[types.NamespacedName]*agentapi.Copy{}
-	for _, c := range copies {
+	for i, c := range copies {
 		if len(validation.IsDNS1123Subdomain(c.Name)) == 0 {
-			stored[types.NamespacedName{Namespace: c.Namespace, Name: c.Name}] = c
+			stored[types.NamespacedName{Namespace: c.Namespace, Name: c.Name}] = &copies[i]
 		}
 	}
 	return stored, err
@@ -148,7 +148,7 @@ func (m *mirror) deleteIfOver(ctx context.Context, objects map[types.NamespacedN
 	if _, err := m.api.Checkpoints(move.Namespace).Get(ctx, move.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		return err
 	}
-	_, err := agentapi.Call[agentapi.Empty](ctx, m.daemon, agentapi.DeletePath, agentapi.Object{Namespace: move.Namespace, Name: move.Name, IDs: []string{move.ID}})
+	_, err := agentapi.DeleteObject.Call(ctx, m.daemon, agentapi.Object{Namespace: move.Namespace, Name: move.Name, IDs: []string{move.ID}})
 	return err
 }
 
@@ -203,7 +203,7 @@ func (m *mirror) remember(ctx context.Context, objects map[types.NamespacedName]
 		}
 	}
 	slices.SortFunc(known, func(a, b agentapi.Object) int { return cmp.Compare(a.UID, b.UID) })
-	_, err := agentapi.Call[agentapi.Empty](ctx, m.daemon, agentapi.RememberPath, known)
+	_, err := agentapi.SetObjects.Call(ctx, m.daemon, known)
 	return err
 }
 
@@ -218,7 +218,7 @@ func (m *mirror) updateEntry(ctx context.Context, o object, stored *agentapi.Cop
 		return nil
 	}
 	request := agentapi.CaptureRequest{UID: o.uid, Namespace: o.name.Namespace, Name: o.name.Name, PodUID: o.podUID}
-	state, err := agentapi.Call[agentapi.CaptureState](ctx, m.daemon, agentapi.CapturePath, request)
+	state, err := agentapi.Capture.Call(ctx, m.daemon, request)
 	if err != nil {
 		return err
 	}

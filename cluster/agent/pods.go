@@ -21,10 +21,15 @@ import (
 // maxDescriptionBytes keeps one pod from filling the request that describes all of them.
 const maxDescriptionBytes = 32 << 10
 
-func tellPods(ctx context.Context, daemon *agentapi.Client, pods []*agentapi.Pod) error {
-	pods = slices.DeleteFunc(pods, func(pod *agentapi.Pod) bool { return pod == nil })
-	slices.SortFunc(pods, func(a, b *agentapi.Pod) int { return cmp.Compare(a.UID, b.UID) })
-	_, err := agentapi.Call[agentapi.Empty](ctx, daemon, agentapi.PodsPath, pods)
+func tellPods(ctx context.Context, daemon *agentapi.Client, described []*agentapi.Pod) error {
+	var pods []agentapi.Pod
+	for _, pod := range described {
+		if pod != nil {
+			pods = append(pods, *pod)
+		}
+	}
+	slices.SortFunc(pods, func(a, b agentapi.Pod) int { return cmp.Compare(a.UID, b.UID) })
+	_, err := agentapi.SetPods.Call(ctx, daemon, pods)
 	return err
 }
 

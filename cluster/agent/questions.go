@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -24,28 +23,21 @@ const (
 
 // mover answers the daemon's questions about pods that move. Every answer rests on the API server itself, and on no cache.
 type mover struct {
-	node   string
-	api    *kube.Client
-	daemon *agentapi.Client
-	lastID int64
+	node string
+	api  *kube.Client
 }
 
-// pass answers each question by itself, since one may have to wait for another node. The daemon bounds their number.
-func (m *mover) pass(ctx context.Context) error {
-	questions, err := agentapi.Call[[]agentapi.Question](ctx, m.daemon, agentapi.QuestionsPath, m.lastID)
-	for _, question := range questions {
-		m.lastID = question.ID
-		go m.respond(context.WithoutCancel(ctx), question)
-	}
-	return err
-}
-
-func (m *mover) respond(ctx context.Context, question agentapi.Question) {
-	answer := m.decideInTime(ctx, question)
-	answer.ID = question.ID
-	if _, err := agentapi.Call[agentapi.Empty](ctx, m.daemon, agentapi.AnswerPath, answer); err != nil {
-		slog.Warn("could not answer cri-shim about a move", "pod", question.Pod.Name, "error", err)
-	}
+// follow answers each question by itself, since one may have to wait for another node. The daemon bounds their number.
+// It returns when the stream breaks. What has been begun goes on, so that the outcome of a save is still published.
+func (m *mover) follow(ctx context.Context, daemon *agentapi.Client) error {
+	return agentapi.Questions.Follow(ctx, daemon, func(question agentapi.Question, reply func(agentapi.Answer)) error {
+		go func() {
+			answer := m.decideInTime(context.WithoutCancel(ctx), question)
+			answer.ID = question.ID
+			reply(answer)
+		}()
+		return nil
+	})
 }
 
 // decideInTime tries again for as long as the answer could change.

@@ -37,6 +37,11 @@ func InCluster() (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	return NewClient(*config)
+}
+
+// NewClient returns a client of the API server that config names.
+func NewClient(config rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(v1alpha1.GroupVersion, &v1alpha1.Checkpoint{}, &v1alpha1.CheckpointList{})
 	metav1.AddToGroupVersion(scheme, v1alpha1.GroupVersion)
@@ -48,11 +53,11 @@ func InCluster() (*Client, error) {
 	config.Burst = requestBurst
 	config.UserAgent = "cri-shim-agent"
 
-	core, coreErr := groupClient(*config, "/api", corev1.SchemeGroupVersion)
-	apps, appsErr := groupClient(*config, "/apis", appsv1.SchemeGroupVersion)
-	batch, batchErr := groupClient(*config, "/apis", batchv1.SchemeGroupVersion)
-	coordination, coordinationErr := groupClient(*config, "/apis", coordinationv1.SchemeGroupVersion)
-	own, ownErr := groupClient(*config, "/apis", v1alpha1.GroupVersion)
+	core, coreErr := groupClient(config, "/api", corev1.SchemeGroupVersion)
+	apps, appsErr := groupClient(config, "/apis", appsv1.SchemeGroupVersion)
+	batch, batchErr := groupClient(config, "/apis", batchv1.SchemeGroupVersion)
+	coordination, coordinationErr := groupClient(config, "/apis", coordinationv1.SchemeGroupVersion)
+	own, ownErr := groupClient(config, "/apis", v1alpha1.GroupVersion)
 	client := &Client{core: core, apps: apps, batch: batch, coordination: coordination, own: own, parameters: runtime.NewParameterCodec(scheme)}
 	return client, errors.Join(coreErr, appsErr, batchErr, coordinationErr, ownErr)
 }

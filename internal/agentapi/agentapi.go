@@ -1,41 +1,42 @@
-// Package agentapi is the protocol between the agent and the daemon: JSON over HTTP on a root-only socket.
-// The agent makes every request, so the daemon waits for it only in a move, and for a bounded time.
+// Package agentapi is the protocol between the agent and the daemon: gRPC with JSON messages, on a root-only socket.
+// The agent makes every call, so the daemon waits for it only in a move, and for a bounded time.
 // The socket offers nothing of the CRI.
 package agentapi
 
 import "time"
 
-// The paths. Each takes a POST, apart from the last two.
+// The calls.
 const (
-	// NamespacesPath takes the names of the namespaces that have the label.
-	NamespacesPath = "/v1/namespaces"
-	// PodsPath takes the node's Pods that ask for automatic warm starts.
-	PodsPath = "/v1/pods"
-	// EventsPath takes the ID of the last Event that was published, and answers with later ones. It waits a while for the first.
-	EventsPath = "/v1/events"
-	// CopiesPath answers with a Copy for each checkpoint in the store.
-	CopiesPath = "/v1/copies"
-	// CapturePath takes a CaptureRequest, which may be repeated, and answers with its CaptureState.
-	CapturePath = "/v1/capture"
-	// DeletePath takes an Object that has been deleted.
-	DeletePath = "/v1/delete"
-	// WantedPath takes the checkpoints to keep on the node, as lists of which the first that fits the node is meant.
-	WantedPath = "/v1/wanted"
-	// RememberPath takes the Objects that exist, and RecallPath answers with those that it last took.
-	RememberPath = "/v1/remember"
-	RecallPath   = "/v1/recall"
+	// Ping does nothing.
+	Ping Method[Empty, Empty] = "Ping"
+	// SetNamespaces takes the names of the namespaces that have the label.
+	SetNamespaces Method[[]string, Empty] = "SetNamespaces"
+	// SetPods takes the node's Pods that ask for automatic warm starts.
+	SetPods Method[[]Pod, Empty] = "SetPods"
+	// SetWanted takes the checkpoints to keep on the node, as lists of which the first that fits the node is meant.
+	SetWanted Method[[][]Wanted, Empty] = "SetWanted"
+	// SetObjects takes the Objects that exist.
+	SetObjects Method[[]Object, Empty] = "SetObjects"
+	// ListObjects replies with what SetObjects last took.
+	ListObjects Method[Empty, []Object] = "ListObjects"
+	// DeleteObject takes one that has been deleted.
+	DeleteObject Method[Object, Empty] = "DeleteObject"
+	// ListCopies replies with one for each checkpoint in the store.
+	ListCopies Method[Empty, []Copy] = "ListCopies"
+	// Capture may be repeated, and replies with what has become of the request.
+	Capture Method[CaptureRequest, CaptureState] = "Capture"
 
-	MetricsPath = "/metrics"
-	HealthPath  = "/healthz"
+	// Events are for the API server. The reply is the ID of one that has been published.
+	Events Stream[Event, int64] = "Events"
 )
+
+// MetricsPath is plain HTTP on the same socket.
+const MetricsPath = "/metrics"
 
 // KeepOnAnnotation is on a pod, and selects the nodes that are to fetch its automatic checkpoint ahead.
 const KeepOnAnnotation = "cri-shim/keep-on"
 
-// MaxBodyBytes bounds a request and an answer.
-const MaxBodyBytes = 16 << 20
-
-// Empty is the body of a request or an answer that has nothing to say.
+// Empty is a request or a reply that has nothing to say.
 type Empty struct{}
 
 // Pod is what only the API server knows of a pod.

@@ -6,14 +6,8 @@ import (
 	"time"
 )
 
-// A move needs the API server's word while a call of kubelet's waits. The daemon puts a Question where the agent takes it.
-const (
-	// QuestionsPath takes the ID of the last Question that the agent has taken, and answers with the later ones
-	// that are still open. It waits a while for the first.
-	QuestionsPath = "/v1/questions"
-	// AnswerPath takes an Answer.
-	AnswerPath = "/v1/answer"
-)
+// Questions are for a move, which needs the API server's word while a call of kubelet's waits. Each is kept until its deadline at most.
+const Questions Stream[Question, Answer] = "Questions"
 
 // OnEvictionAnnotation is on a pod that is to move.
 const OnEvictionAnnotation = "cri-shim/on-eviction"

@@ -36,25 +36,24 @@ func allowMoves(t testing.TB, flags []string) *standInAgent {
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll("/var/lib/cri-shim/cluster")) })
 	allowWarmStarts(t, append([]string{"--agent-socket", agentSocket}, flags...)...)
 	a := &standInAgent{begin: map[string]agentapi.Answer{}, predecessors: map[string]string{}, outcomes: map[string]agentapi.Question{}}
-	go a.serve(t.Context())
+	daemon, err := agentapi.Dial(agentSocket)
+	require.NoError(t, err)
+	go a.serve(t.Context(), daemon)
 	return a
 }
 
-func (a *standInAgent) serve(ctx context.Context) {
-	daemon := agentapi.NewClient(agentSocket)
-	for taken := int64(0); ctx.Err() == nil; {
-		questions, err := agentapi.Call[[]agentapi.Question](ctx, daemon, agentapi.QuestionsPath, taken)
-		if err != nil {
-			time.Sleep(20 * time.Millisecond) // The daemon is being restarted.
-		}
-		for _, question := range questions {
-			taken = question.ID
+func (a *standInAgent) serve(ctx context.Context, daemon *agentapi.Client) {
+	defer daemon.Close()
+	for ctx.Err() == nil {
+		_ = agentapi.Questions.Follow(ctx, daemon, func(question agentapi.Question, reply func(agentapi.Answer)) error {
 			answer := a.answer(question)
 			answer.ID = question.ID
 			if answer.Verdict != "" {
-				_, _ = agentapi.Call[agentapi.Empty](ctx, daemon, agentapi.AnswerPath, answer) // The daemon may have been killed.
+				reply(answer)
 			}
-		}
+			return nil
+		})
+		time.Sleep(20 * time.Millisecond) // The daemon is being restarted.
 	}
 }
 

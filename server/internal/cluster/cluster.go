@@ -20,8 +20,8 @@ import (
 // State is what the node knows of its cluster. Without an agent it stays empty.
 type State struct {
 	hasAgent  bool
-	events    *eventQueue
-	questions *questions
+	events    *outbox[agentapi.Event]
+	questions *outbox[openQuestion]
 
 	namespaces *saved[[]string]
 	pods       *saved[[]agentapi.Pod]
@@ -42,8 +42,8 @@ func Load(stateDir string, hasAgent bool) *State {
 	}
 	return &State{
 		hasAgent:   hasAgent,
-		events:     newEventQueue(),
-		questions:  &questions{added: make(chan struct{})},
+		events:     newOutbox[agentapi.Event](true),
+		questions:  newOutbox[openQuestion](false),
 		namespaces: load[[]string](path("namespaces.json")),
 		pods:       load[[]agentapi.Pod](path("pods.json")),
 		objects:    load[[]agentapi.Object](path("objects.json")),
@@ -61,7 +61,7 @@ func (s *State) AllowsWarmStarts(namespace string) bool {
 	return slices.Contains(s.namespaces.get(), namespace)
 }
 
-// Wanted returns what the agent last sent to agentapi.WantedPath.
+// Wanted returns what the agent last sent with agentapi.SetWanted.
 func (s *State) Wanted() [][]agentapi.Wanted { return s.wanted.get() }
 
 // Pod reports false until the agent has described the pod.

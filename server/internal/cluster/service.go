@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"net"
@@ -13,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
+	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
@@ -25,7 +25,8 @@ import (
 const (
 	// maxConnections keeps an agent from using up the descriptors that the CRI needs.
 	maxConnections = 32
-	readTimeout    = time.Minute
+	// idleTimeout ends a connection that has neither a call nor a stream.
+	idleTimeout = time.Minute
 	// upkeepInterval is between retries of deletions, and between writes of the usage.
 	upkeepInterval = 30 * time.Second
 )
@@ -73,7 +74,9 @@ func Serve(ctx context.Context, listener net.Listener, state *State, config Conf
 		deletionAdded: make(chan struct{}, 1),
 		captures:      map[string]*capture{},
 	}
-	web := &http.Server{Handler: s.routes(), ReadTimeout: readTimeout}
+	web := &http.Server{Handler: s.routes(), ReadHeaderTimeout: idleTimeout, IdleTimeout: idleTimeout, Protocols: new(http.Protocols)}
+	web.Protocols.SetHTTP1(true)
+	web.Protocols.SetUnencryptedHTTP2(true)
 	s.background.Go(func() { _ = web.Serve(netutil.LimitListener(listener, maxConnections)) })
 	s.keepUp(ctx)
 	_ = web.Close()
@@ -84,42 +87,29 @@ func Serve(ctx context.Context, listener net.Listener, state *State, config Conf
 	s.background.Wait()
 }
 
+// routes has gRPC behind an HTTP server, so that the agent can relay a scrape of the metrics as it is.
 func (s *Service) routes() http.Handler {
 	mux := http.NewServeMux()
-	route(mux, agentapi.NamespacesPath, setter(s.state.namespaces))
-	route(mux, agentapi.PodsPath, setter(s.state.pods))
-	route(mux, agentapi.WantedPath, setter(s.state.wanted))
-	route(mux, agentapi.EventsPath, s.state.events.take)
-	route(mux, agentapi.QuestionsPath, s.state.questions.take)
-	route(mux, agentapi.AnswerPath, s.state.questions.answer)
-	route(mux, agentapi.CopiesPath, s.listCopies)
-	route(mux, agentapi.CapturePath, s.requestCapture)
-	route(mux, agentapi.DeletePath, s.deleteObject)
-	route(mux, agentapi.RememberPath, setter(s.state.objects))
-	route(mux, agentapi.RecallPath, func(context.Context, agentapi.Empty) ([]agentapi.Object, error) { return s.state.objects.get(), nil })
+	mux.Handle("POST "+agentapi.ServicePath, agentapi.NewServer([]grpc.MethodDesc{
+		agentapi.Ping.Handle(func(_ context.Context, empty agentapi.Empty) (agentapi.Empty, error) { return empty, nil }),
+		agentapi.SetNamespaces.Handle(setter(s.state.namespaces)),
+		agentapi.SetPods.Handle(setter(s.state.pods)),
+		agentapi.SetWanted.Handle(setter(s.state.wanted)),
+		agentapi.SetObjects.Handle(setter(s.state.objects)),
+		agentapi.ListObjects.Handle(func(context.Context, agentapi.Empty) ([]agentapi.Object, error) { return s.state.objects.get(), nil }),
+		agentapi.DeleteObject.Handle(s.deleteObject),
+		agentapi.ListCopies.Handle(s.listCopies),
+		agentapi.Capture.Handle(s.requestCapture),
+	}, []grpc.StreamDesc{
+		agentapi.Events.Serve(s.state.events.feed, s.state.confirmEvent),
+		agentapi.Questions.Serve(s.state.feedQuestions, s.state.receiveAnswer),
+	}))
 	mux.Handle("GET "+agentapi.MetricsPath, promhttp.HandlerFor(prometheus.DefaultGatherer, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	mux.HandleFunc("GET "+agentapi.HealthPath, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
 	return mux
 }
 
 func setter[T any](s *saved[T]) func(context.Context, T) (agentapi.Empty, error) {
 	return func(_ context.Context, value T) (agentapi.Empty, error) { return agentapi.Empty{}, s.set(value) }
-}
-
-func route[Request, Answer any](mux *http.ServeMux, path string, handle func(context.Context, Request) (Answer, error)) {
-	mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
-		var request Request
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, agentapi.MaxBodyBytes)).Decode(&request); err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
-		answer, err := handle(r.Context(), request)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusInternalServerError)
-			return
-		}
-		_ = json.NewEncoder(w).Encode(answer) // It fails only if the agent has gone.
-	})
 }
 
 // keepUp does what no request waits for, until ctx ends.

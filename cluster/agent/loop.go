@@ -1,0 +1,56 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/cri-shim/cri-shim/cluster/kube"
+)
+
+const (
+	// passTimeout ends a pass whose server has stopped answering. The next one goes on where it was.
+	passTimeout = 2 * time.Minute
+	retryDelay  = 2 * time.Second
+)
+
+// loop repeats a pass that compares all that is with all that should be, so that a missed change costs only time.
+type loop struct {
+	name string
+	// pause is the least time between two passes, and interval the most.
+	pause, interval time.Duration
+	woken           chan struct{}
+}
+
+// newLoop takes a name for the log.
+func newLoop(name string, pause, interval time.Duration) *loop {
+	return &loop{name: name, pause: pause, interval: interval, woken: make(chan struct{}, 1)}
+}
+
+// wake asks for a pass, and never waits.
+func (l *loop) wake() {
+	select {
+	case l.woken <- struct{}{}:
+	default:
+	}
+}
+
+// run returns when ctx ends.
+func (l *loop) run(ctx context.Context, pass func(context.Context) error) {
+	for ctx.Err() == nil {
+		_ = kube.Retry(ctx, l.name, retryDelay, func() error { // It fails only when ctx ends.
+			ctx, cancel := context.WithTimeout(ctx, passTimeout)
+			defer cancel()
+			return pass(ctx)
+		})
+		kube.Sleep(ctx, l.pause)
+		l.awaitWake(ctx)
+	}
+}
+
+func (l *loop) awaitWake(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-l.woken:
+	case <-time.After(l.interval):
+	}
+}
