@@ -52,13 +52,10 @@ func Run(ctx context.Context, api *kube.Client, config Config) error {
 	wantedLoop := newLoop("tell cri-shim what to keep", mirrorPause, tellInterval)
 	mirrorLoop := newLoop("mirror the checkpoints", mirrorPause, mirrorInterval)
 
-	namespaces := kube.Watch(ctx, api.Namespaces(), kube.Selectors{Labels: warmStartLabel}, enabledName, namespaceLoop.wake)
-	pods := kube.Watch(ctx, api.Pods(""), kube.Selectors{Fields: "spec.nodeName=" + config.Node}, describePod, podLoop.wake)
-	objects := kube.Watch(ctx, api.Checkpoints(""), kube.Selectors{}, func(c *v1alpha1.Checkpoint) object { return viewOf(c, config.Node) }, func() {
-		mirrorLoop.wake()
-		wantedLoop.wake()
-	})
-	node := kube.Watch(ctx, api.Nodes(), kube.Selectors{Fields: "metadata.name=" + config.Node}, (*corev1.Node).GetLabels, wantedLoop.wake)
+	namespaces := kube.Watch(ctx, api.Namespaces(), kube.Selectors{Labels: warmStartLabel}, enabledName, waking(namespaceLoop))
+	pods := kube.Watch(ctx, api.Pods(""), kube.Selectors{Fields: "spec.nodeName=" + config.Node}, describePod, waking(podLoop))
+	objects := kube.Watch(ctx, api.Checkpoints(""), kube.Selectors{}, func(c *v1alpha1.Checkpoint) object { return viewOf(c, config.Node) }, waking(mirrorLoop, wantedLoop))
+	node := kube.Watch(ctx, api.Nodes(), kube.Selectors{Fields: "metadata.name=" + config.Node}, (*corev1.Node).GetLabels, waking(wantedLoop))
 
 	// An empty cache says nothing, and the daemon goes on with what it was last told.
 	start := func(awaitFilled func(context.Context) bool, l *loop, pass func(context.Context) error) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/client-go/tools/cache"
+
 	"github.com/cri-shim/cri-shim/cluster/kube"
 )
 
@@ -31,6 +33,15 @@ func (l *loop) wake() {
 	select {
 	case l.woken <- struct{}{}:
 	default:
+	}
+}
+
+// waking returns a callback for kube.Watch. A pass covers every object, so it does not matter which has changed.
+func waking(loops ...*loop) func(cache.ObjectName) {
+	return func(cache.ObjectName) {
+		for _, l := range loops {
+			l.wake()
+		}
 	}
 }
 

@@ -4,47 +4,93 @@ package controller
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"log/slog"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/cri-shim/cri-shim/api/v1alpha1"
 	"github.com/cri-shim/cri-shim/cluster/kube"
 )
 
 const (
-	passPause    = 200 * time.Millisecond
-	passInterval = 10 * time.Second
+	// gatherDelay lets one update cover the reports of many nodes.
+	gatherDelay = 100 * time.Millisecond
+	// recheckInterval is for what comes with time: an object expires, or a request gets no answer.
+	recheckInterval = 10 * time.Second
+	// firstRetryDelay doubles up to recheckInterval.
+	firstRetryDelay  = 500 * time.Millisecond
+	reconcileTimeout = time.Minute
 )
+
+// everything is the queue's item for a change that concerns all objects.
+var everything cache.ObjectName
+
+type controller struct {
+	api         *kube.Client
+	queue       workqueue.TypedRateLimitingInterface[cache.ObjectName]
+	nodes       *kube.Cache[string]
+	checkpoints *kube.Cache[*v1alpha1.Checkpoint]
+	searches    searches
+}
 
 // Run returns when ctx ends.
 func Run(ctx context.Context, api *kube.Client) {
-	loop := kube.NewLoop("update the Checkpoints", passPause, passInterval)
-	nodes := kube.Watch(ctx, api.Nodes(), kube.Selectors{}, (*corev1.Node).GetName, loop.Wake)
-	checkpoints := kube.Watch(ctx, api.Checkpoints(""), kube.Selectors{}, withoutManagedFields, loop.Wake)
-	if !nodes.AwaitFilled(ctx) || !checkpoints.AwaitFilled(ctx) {
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](firstRetryDelay, recheckInterval))
+	context.AfterFunc(ctx, queue.ShutDown)
+	c := &controller{
+		api:         api,
+		queue:       queue,
+		nodes:       kube.Watch(ctx, api.Nodes(), kube.Selectors{}, (*corev1.Node).GetName, func(cache.ObjectName) { queue.AddAfter(everything, gatherDelay) }),
+		checkpoints: kube.Watch(ctx, api.Checkpoints(""), kube.Selectors{}, withoutManagedFields, func(name cache.ObjectName) { queue.AddAfter(name, gatherDelay) }),
+		searches:    searches{api: api, running: map[cache.ObjectName]runningSearch{}},
+	}
+	if !c.nodes.AwaitFilled(ctx) || !c.checkpoints.AwaitFilled(ctx) {
 		return
 	}
-	successors := &searches{api: api, cancels: map[types.UID]context.CancelFunc{}}
-	loop.Run(ctx, func(passCtx context.Context) (failures error) {
-		successors.update(ctx, checkpoints.List())
-		existing := sets.New(nodes.List()...)
-		for _, c := range checkpoints.List() {
-			err := reconcile(passCtx, api, c, existing)
-			// A change that caused a conflict also causes another pass.
-			if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-				failures = errors.Join(failures, fmt.Errorf("%s/%s: %w", c.Namespace, c.Name, err))
-			}
+	for ctx.Err() == nil {
+		name, isShutDown := queue.Get()
+		if isShutDown {
+			return
 		}
-		return failures
-	})
+		c.process(ctx, name)
+		queue.Done(name)
+	}
+}
+
+// process handles one item of the queue, and queues it again for as long as its object exists.
+func (c *controller) process(ctx context.Context, name cache.ObjectName) {
+	if name == everything {
+		for _, object := range c.checkpoints.List() {
+			c.queue.Add(cache.MetaObjectToName(object))
+		}
+		return
+	}
+	object := c.checkpoints.Get(name)
+	c.searches.update(ctx, name, object)
+	if object == nil {
+		c.queue.Forget(name)
+		return
+	}
+	// A change that has caused a conflict also queues the object.
+	if err := c.reconcile(ctx, object); err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		if c.queue.NumRequeues(name) == 0 && ctx.Err() == nil {
+			slog.Warn("could not update a Checkpoint; retrying", "checkpoint", name.String(), "error", err)
+		}
+		c.queue.AddRateLimited(name)
+		return
+	}
+	c.queue.Forget(name)
+	c.queue.AddAfter(name, recheckInterval)
+}
+
+func (c *controller) hasNode(name string) bool {
+	return c.nodes.Get(cache.ObjectName{Name: name}) != ""
 }
 
 // withoutManagedFields saves memory. The API server keeps them when an update has none.
@@ -53,25 +99,27 @@ func withoutManagedFields(c *v1alpha1.Checkpoint) *v1alpha1.Checkpoint {
 	return c
 }
 
-func reconcile(ctx context.Context, api *kube.Client, cached *v1alpha1.Checkpoint, nodes sets.Set[string]) error {
-	client := api.Checkpoints(cached.Namespace)
+func (c *controller) reconcile(ctx context.Context, cached *v1alpha1.Checkpoint) error {
+	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
+	defer cancel()
+	client := c.api.Checkpoints(cached.Namespace)
 	if isSpent(cached, time.Now()) || hasMoveExpired(cached, time.Now()) {
 		return client.Delete(ctx, cached.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &cached.UID, ResourceVersion: &cached.ResourceVersion}})
 	}
-	c := cached.DeepCopy()
-	if c.Spec.PodName != "" && c.ReadyReason() == "" {
-		pod, err := api.Pods(c.Namespace).Get(ctx, c.Spec.PodName, metav1.GetOptions{})
+	object := cached.DeepCopy()
+	if object.Spec.PodName != "" && object.ReadyReason() == "" {
+		pod, err := c.api.Pods(object.Namespace).Get(ctx, object.Spec.PodName, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			pod = nil
 		} else if err != nil {
 			return err
 		}
-		bind(c, pod)
+		bind(object, pod)
 	}
-	summarize(c, nodes)
-	if equality.Semantic.DeepEqual(c.Status, cached.Status) {
+	summarize(object, c.hasNode)
+	if equality.Semantic.DeepEqual(object.Status, cached.Status) {
 		return nil
 	}
-	_, err := client.UpdateStatus(ctx, c, metav1.UpdateOptions{})
+	_, err := client.UpdateStatus(ctx, object, metav1.UpdateOptions{})
 	return err
 }

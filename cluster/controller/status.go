@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/cri-shim/cri-shim/api/v1alpha1"
 )
@@ -43,17 +42,17 @@ func bind(c *v1alpha1.Checkpoint, pod *corev1.Pod) {
 }
 
 // summarize derives the rest of the status from the nodes' entries.
-func summarize(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
+func summarize(c *v1alpha1.Checkpoint, hasNode func(string) bool) {
 	status := &c.Status
 	checkKeepOn(c)
-	maps.DeleteFunc(status.Copies, func(node string, _ v1alpha1.Copy) bool { return !nodes.Has(node) })
+	maps.DeleteFunc(status.Copies, func(node string, _ v1alpha1.Copy) bool { return !hasNode(node) })
 	if c.Spec.Move != nil {
 		summarizeCopies(c)
 		summarizeMove(c)
 		return
 	}
 	if c.ReadyReason() == v1alpha1.ReasonCapturing {
-		followCapture(c, nodes)
+		followCapture(c, hasNode)
 	}
 	if c.Spec.PodName != "" && status.ID == "" {
 		return // The condition says why there is no checkpoint.
@@ -95,7 +94,7 @@ func checkKeepOn(c *v1alpha1.Checkpoint) {
 	meta.SetStatusCondition(&c.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionKeepOnValid, Status: metav1.ConditionFalse, Reason: "BadSelector", Message: err.Error()})
 }
 
-func followCapture(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
+func followCapture(c *v1alpha1.Checkpoint, hasNode func(string) bool) {
 	node := c.Status.Source.Node
 	entry := c.Status.Copies[node]
 	began := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady).LastTransitionTime
@@ -104,7 +103,7 @@ func followCapture(c *v1alpha1.Checkpoint, nodes sets.Set[string]) {
 		setReady(c, v1alpha1.ReasonCaptureFailed, entry.Problem)
 	case entry.ID != "":
 		c.Status.ID = entry.ID
-	case !nodes.Has(node):
+	case !hasNode(node):
 		setReady(c, v1alpha1.ReasonCaptureFailed, fmt.Sprintf("node %s has left the cluster", node))
 	case time.Since(began.Time) > captureTimeout:
 		setReady(c, v1alpha1.ReasonCaptureFailed, fmt.Sprintf("node %s has not answered in %s; check that cri-shim's agent runs there%s", node, captureTimeout, tryAgain))

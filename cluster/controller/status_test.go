@@ -12,7 +12,7 @@ import (
 	"github.com/cri-shim/cri-shim/api/v1alpha1"
 )
 
-var allNodes = sets.New("a", "b", "c", "d", "e")
+var allNodes = sets.New("a", "b", "c", "d", "e").Has
 
 func requested(copies map[string]v1alpha1.Copy) *v1alpha1.Checkpoint {
 	c := &v1alpha1.Checkpoint{Spec: v1alpha1.CheckpointSpec{PodName: "cache"}}
@@ -46,7 +46,7 @@ func TestOnlyTheSourcesNodeAnswersARequest(t *testing.T) {
 
 func TestARequestDoesNotWaitForEver(t *testing.T) {
 	gone := requested(nil)
-	summarize(gone, sets.New("b"))
+	summarize(gone, sets.New("b").Has)
 	require.Contains(t, gone.Status.Conditions[0].Message, "node a has left")
 
 	silent := requested(nil)
@@ -58,7 +58,7 @@ func TestARequestDoesNotWaitForEver(t *testing.T) {
 func TestTheRegistryOutlastsTheNodes(t *testing.T) {
 	c := automatic(map[string]v1alpha1.Copy{"a": {ID: "x", InRegistry: true}})
 	summarize(c, allNodes)
-	summarize(c, sets.New("b"))
+	summarize(c, sets.New("b").Has)
 	require.Empty(t, c.Status.Copies)
 	require.Equal(t, v1alpha1.ReasonAvailable, c.ReadyReason())
 	require.False(t, isSpent(c, time.Now().Add(time.Hour)))
@@ -79,7 +79,7 @@ func TestSummaryOfManyCopies(t *testing.T) {
 	require.Equal(t, "2Mi", c.Status.Size)
 	require.EqualValues(t, 3, c.Status.Restores)
 
-	summarize(c, sets.New("e"))
+	summarize(c, sets.New("e").Has)
 	require.Equal(t, v1alpha1.ReasonDamaged, c.ReadyReason())
 }
 

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/cri-shim/cri-shim/api/v1alpha1"
@@ -26,6 +27,9 @@ const (
 	searchRetryDelay = time.Second
 	// watchTimeoutSeconds replaces a watch whose connection has died unnoticed.
 	watchTimeoutSeconds = 90
+	watchGrace          = 10 * time.Second
+	// rewatchDelay follows the end of a watch, since the API server may be down.
+	rewatchDelay = 200 * time.Millisecond
 )
 
 // errMoveOver ends a search.
@@ -36,31 +40,28 @@ var errMoveOver = errors.New("the move is over")
 // A pod whose agent was away can start cold without a word. If a later one then resumed, the state would go back. So the
 // successor is read from the API server's own history of the pods, without a gap, which no cache would guarantee.
 type searches struct {
-	api *kube.Client
-	// cancels has one for each search, by the UID of its object.
-	cancels map[types.UID]context.CancelFunc
+	api     *kube.Client
+	running map[cache.ObjectName]runningSearch
 }
 
-// update runs a search for each move.
-func (s *searches) update(ctx context.Context, checkpoints []*v1alpha1.Checkpoint) {
-	wanted := map[types.UID]*v1alpha1.Checkpoint{}
-	for _, c := range checkpoints {
-		if c.Spec.Move != nil {
-			wanted[c.UID] = c
+type runningSearch struct {
+	objectUID types.UID
+	cancel    context.CancelFunc
+}
+
+// update runs a search for as long as the object of that name is one move. c is nil if it has gone.
+func (s *searches) update(ctx context.Context, name cache.ObjectName, c *v1alpha1.Checkpoint) {
+	if running, exists := s.running[name]; exists {
+		if c != nil && c.UID == running.objectUID {
+			return
 		}
+		running.cancel()
+		delete(s.running, name)
 	}
-	for uid, cancel := range s.cancels {
-		if wanted[uid] == nil {
-			cancel()
-			delete(s.cancels, uid)
-		}
-	}
-	for uid, c := range wanted {
-		if s.cancels[uid] == nil && len(s.cancels) < maxSearches {
-			var searchCtx context.Context
-			searchCtx, s.cancels[uid] = context.WithCancel(ctx)
-			go (&search{api: s.api, object: c}).run(searchCtx)
-		}
+	if c != nil && c.Spec.Move != nil && len(s.running) < maxSearches {
+		ctx, cancel := context.WithCancel(ctx)
+		s.running[name] = runningSearch{objectUID: c.UID, cancel: cancel}
+		go (&search{api: s.api, object: c}).run(ctx)
 	}
 }
 
@@ -133,7 +134,7 @@ func (s *search) listPods(ctx context.Context) error {
 }
 
 func (s *search) watchPods(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, watchTimeoutSeconds*time.Second+passInterval)
+	ctx, cancel := context.WithTimeout(ctx, watchTimeoutSeconds*time.Second+watchGrace)
 	defer cancel()
 	watcher, err := s.api.Pods(s.object.Namespace).Watch(ctx, metav1.ListOptions{
 		LabelSelector:       s.object.Spec.Move.Selector,
@@ -156,7 +157,7 @@ func (s *search) watchPods(ctx context.Context) error {
 			return err
 		}
 	}
-	kube.Sleep(ctx, passPause) // The API server may be down.
+	kube.Sleep(ctx, rewatchDelay)
 	return nil
 }
 

@@ -34,12 +34,16 @@ type entry[Kept any] struct {
 	kept Kept
 }
 
-// Watch fills a cache until ctx ends. It calls changed when what is kept has changed.
-func Watch[Object object, List runtime.Object, Kept any](ctx context.Context, source lister[List], selectors Selectors, keep func(Object) Kept, changed func()) *Cache[Kept] {
+// Watch fills a cache until ctx ends. It calls changed with the name of each object of which what is kept has changed.
+func Watch[Object object, List runtime.Object, Kept any](ctx context.Context, source lister[List], selectors Selectors, keep func(Object) Kept, changed func(cache.ObjectName)) *Cache[Kept] {
 	narrow := func(options metav1.ListOptions) metav1.ListOptions {
 		options.LabelSelector = selectors.Labels
 		options.FieldSelector = selectors.Fields
 		return options
+	}
+	report := func(item any) {
+		name, _ := cache.DeletionHandlingObjectToName(item) // Every entry has one.
+		changed(name)
 	}
 	var example Object
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
@@ -61,11 +65,11 @@ func Watch[Object object, List runtime.Object, Kept any](ctx context.Context, so
 			return &entry[Kept]{ObjectMeta: key, kept: keep(o)}, nil
 		},
 		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(any) { changed() },
-			DeleteFunc: func(any) { changed() },
+			AddFunc:    report,
+			DeleteFunc: report,
 			UpdateFunc: func(before, after any) {
 				if !reflect.DeepEqual(before.(*entry[Kept]).kept, after.(*entry[Kept]).kept) {
-					changed()
+					report(after)
 				}
 			},
 		},
@@ -80,6 +84,14 @@ func (c *Cache[Kept]) IsFilled() bool { return c.informer.HasSynced() }
 // AwaitFilled returns false if ctx ends first.
 func (c *Cache[Kept]) AwaitFilled(ctx context.Context) bool {
 	return cache.WaitForCacheSync(ctx.Done(), c.IsFilled)
+}
+
+// Get returns the zero value if there is no such object. The value must not be changed.
+func (c *Cache[Kept]) Get(name cache.ObjectName) (kept Kept) {
+	if item, exists, _ := c.store.GetByKey(name.String()); exists { // This store never fails.
+		kept = item.(*entry[Kept]).kept
+	}
+	return kept
 }
 
 // List is in no order. The values must not be changed.
