@@ -25,6 +25,3 @@ func ParseKeepOn(text string) (labels.Selector, error) {
 	}
 	return selector, nil
 }
-
-// IsAutomatic reports whether the checkpoint was taken because of a pod's annotation.
-func (c *Checkpoint) IsAutomatic() bool { return strings.HasPrefix(c.Name, "warm-") }

@@ -124,7 +124,7 @@ func (m *mirror) listStore(ctx context.Context) (map[types.NamespacedName]*agent
 // deleteUnwanted is for a capture whose object was deleted while it was under way, and for a move that is over.
 func (m *mirror) deleteUnwanted(ctx context.Context, objects map[types.NamespacedName]object, stored map[types.NamespacedName]*agentapi.Copy) (err error) {
 	for name, c := range stored {
-		if c.IsMove {
+		if c.Kind == v1alpha1.KindSavedState {
 			err = errors.Join(err, m.deleteIfOver(ctx, objects, c))
 			continue
 		}
@@ -152,14 +152,14 @@ func (m *mirror) deleteIfOver(ctx context.Context, objects map[types.NamespacedN
 	return err
 }
 
-// createObjects makes one for each checkpoint that has none.
+// createObjects makes one for each checkpoint that has none. A saved state is of no use without the object that its move began with.
 func (m *mirror) createObjects(ctx context.Context, objects map[types.NamespacedName]object, stored map[types.NamespacedName]*agentapi.Copy) error {
 	maps.DeleteFunc(m.refused, func(_ types.NamespacedName, at time.Time) bool { return time.Since(at) > refusalLifetime })
 	tried := 0
 	for name, c := range stored {
 		_, exists := objects[name]
 		_, wasRefused := m.refused[name]
-		if exists || wasRefused || c.IsMove {
+		if exists || wasRefused || c.Kind == v1alpha1.KindSavedState {
 			continue
 		}
 		if tried == maxCreatesAtOnce {
@@ -187,7 +187,7 @@ func objectFor(stored *agentapi.Copy) *v1alpha1.Checkpoint {
 	c := &v1alpha1.Checkpoint{ObjectMeta: metav1.ObjectMeta{
 		Namespace: stored.Namespace,
 		Name:      stored.Name,
-		Labels:    map[string]string{v1alpha1.ManagedByLabel: v1alpha1.ManagedByAgent},
+		Labels:    map[string]string{v1alpha1.ManagedByLabel: v1alpha1.ManagedByAgent, v1alpha1.KindLabel: stored.Kind},
 	}}
 	if c.IsAutomatic() {
 		c.Spec.KeepOn = stored.KeepOn

@@ -119,8 +119,8 @@ type Copy struct {
 	Created   time.Time `json:"created"`
 	// KeepOn is the saved pod's annotation cri-shim/keep-on.
 	KeepOn string `json:"keepOn,omitempty"`
-	// IsMove says that it is for one successor, and of no use without its object.
-	IsMove bool `json:"isMove,omitempty"`
+	// Kind is the one that it stores: automatic, named or saved-state.
+	Kind string `json:"kind"`
 	// Damage says why it cannot be read.
 	Damage string `json:"damage,omitempty"`
 	Usage

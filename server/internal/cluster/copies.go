@@ -77,7 +77,7 @@ func (s *Service) listCopies(ctx context.Context, _ agentapi.Empty) ([]agentapi.
 			KeepOn:    saved.keepOn,
 			SizeBytes: entry.Size,
 			Created:   entry.Created,
-			IsMove:    entry.Kind == store.SavedState,
+			Kind:      string(entry.Kind),
 			Damage:    entry.Damage,
 			Usage:     usage[entry.ID],
 		})
