@@ -17,6 +17,7 @@ import (
 	"github.com/cri-shim/cri-shim/api/v1alpha1"
 	"github.com/cri-shim/cri-shim/cluster/kube"
 	"github.com/cri-shim/cri-shim/internal/agentapi"
+	"github.com/cri-shim/cri-shim/internal/background"
 )
 
 const (
@@ -96,7 +97,7 @@ func isEvicted(pod *corev1.Pod) bool {
 }
 
 func (m *mover) isShuttingDown(ctx context.Context) (bool, error) {
-	for began := time.Now(); time.Since(began) < shutdownReportTime; kube.Sleep(ctx, shutdownPollInterval) {
+	for began := time.Now(); time.Since(began) < shutdownReportTime; background.Sleep(ctx, shutdownPollInterval) {
 		node, err := m.api.Nodes().Get(ctx, m.node, metav1.GetOptions{})
 		if err != nil {
 			return false, err

@@ -7,6 +7,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/internal/background"
 )
 
 const (
@@ -53,7 +54,7 @@ func (l *loop) run(ctx context.Context, pass func(context.Context) error) {
 			defer cancel()
 			return pass(ctx)
 		})
-		kube.Sleep(ctx, l.pause)
+		background.Sleep(ctx, l.pause)
 		l.awaitWake(ctx)
 	}
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/api/v1alpha1"
 	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/internal/background"
 )
 
 const (
@@ -157,7 +158,7 @@ func (s *search) watchPods(ctx context.Context) error {
 			return err
 		}
 	}
-	kube.Sleep(ctx, rewatchDelay)
+	background.Sleep(ctx, rewatchDelay)
 	return nil
 }
 

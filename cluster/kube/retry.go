@@ -26,11 +26,3 @@ func Retry(ctx context.Context, what string, delay time.Duration, attempt func()
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(delay)), backoff.WithMaxElapsedTime(0), backoff.WithNotify(log))
 	return last
 }
-
-// Sleep returns early if ctx ends.
-func Sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}

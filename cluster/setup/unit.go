@@ -8,7 +8,7 @@ import (
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
 
-	"github.com/cri-shim/cri-shim/cluster/kube"
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/systemd"
 )
 
@@ -51,7 +51,7 @@ func awaitUnitEnd(ctx context.Context, onPoll func()) error {
 		if err != nil || len(units) == 0 {
 			return err
 		}
-		kube.Sleep(ctx, unitPollInterval)
+		background.Sleep(ctx, unitPollInterval)
 	}
 	return ctx.Err()
 }
