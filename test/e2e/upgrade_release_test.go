@@ -21,6 +21,9 @@ const installedBinary = node.ConfigDir + "/bin/cri-shim"
 // releasedCommit is the line of test/lists/releases.txt that this run starts from.
 var releasedCommit = os.Getenv("CRI_SHIM_RELEASE")
 
+// firstRelease saved pods that later ones refuse, and recorded less about them.
+const firstRelease = "d23425a80814d7dc8fb5761f58f4df512a11c93b"
+
 // upgrade is a node that runs the release and is then upgraded in place. Each of its
 // cases uses the release, and returns what to check afterwards.
 type upgrade struct {
@@ -35,21 +38,24 @@ type upgrade struct {
 func TestUpgradeFromTheRelease(t *testing.T) {
 	current := node.Binary()
 	u := startRelease(t)
-	checks := []struct {
+	type namedCheck struct {
 		name  string
 		check func(*testing.T)
-	}{
+	}
+	checks := []namedCheck{
 		// First, because its page server stands still until its check.
 		{name: "CloneThatIsStillLoading", check: u.cloneThatIsStillLoading()},
 		{name: "CPUPins", check: u.cpuPins()},
 		{name: "CheckpointFolder", check: u.checkpointFolder()},
-		{name: "SocketOnASharedVolume", check: u.socketOnASharedVolume()},
 		{name: "NamedCheckpoint", check: u.namedCheckpoint()},
 		{name: "AutomaticCheckpoint", check: u.automaticCheckpoint()},
 		{name: "PushedArtifact", check: u.pushedArtifact()},
 		{name: "RunningClones", check: u.runningClones()},
 		{name: "PreparedPod", check: u.preparedPod()},
 		{name: "HalfStartedWarmPod", check: u.halfStartedWarmPod()},
+	}
+	if releasedCommit == firstRelease {
+		checks = append(checks, namedCheck{name: "SocketOnASharedVolume", check: u.socketOnASharedVolume()})
 	}
 	before := storedCheckpoints(t)
 
@@ -186,7 +192,7 @@ func (u *upgrade) checkpointFolder() func(*testing.T) {
 	}
 }
 
-// The release saved such a pod, and its clone took the socket from the source.
+// The first release saved such a pod, and its clone took the socket from the source.
 func (u *upgrade) socketOnASharedVolume() func(*testing.T) {
 	old := newPod(u.t, "app")
 	old.mount("app", u.t.TempDir(), "/shared")
@@ -211,11 +217,14 @@ func (u *upgrade) namedCheckpoint() func(*testing.T) {
 			clone.requireMark("app", "named")
 			drawn[clone.eval("app", "ssl.RAND_bytes(16)")] = true
 		}
-		require.Len(t, drawn, 4, "the release did not record where OpenSSL's generators are, so each restore searches")
-		require.Contains(t, mustRun(t, installedBinary, "checkpoints", "inspect", "named", u.config), "not recorded")
+		require.Len(t, drawn, 4)
+		// The first release did not record where OpenSSL's generators are, so each restore searches.
+		described := mustRun(t, installedBinary, "checkpoints", "inspect", "named", u.config)
+		require.Equal(t, releasedCommit == firstRelease, strings.Contains(described, "not recorded"), described)
 	}
 }
 
+// No release stored a checkpoint's kind, so only its name says that this one is automatic.
 func (u *upgrade) automaticCheckpoint() func(*testing.T) {
 	// The template has each kind of thing that a checkpoint's key is made from.
 	template := newPod(u.t, "app").setEnv("app", "LEVEL", "1")

@@ -21,13 +21,18 @@ func AgentImage() (v1.ImageIndex, error) {
 	if err != nil {
 		return nil, err
 	}
-	outer, err := ocilayout.ImageIndexFromPath(filepath.Join(repository, "dist/image"))
+	return ReadAgentImage(filepath.Join(repository, "dist/image"))
+}
+
+// ReadAgentImage reads a directory like the one that `make image` writes.
+func ReadAgentImage(dir string) (v1.ImageIndex, error) {
+	outer, err := ocilayout.ImageIndexFromPath(dir)
 	if err != nil {
 		return nil, fmt.Errorf("read the agent's image; run `make image`: %w", err)
 	}
 	manifest, err := outer.IndexManifest()
 	if err != nil || len(manifest.Manifests) != 1 {
-		return nil, errors.Join(err, errors.New("dist/image must have one index; run `make image`"))
+		return nil, errors.Join(err, fmt.Errorf("%s must have one index; run `make image`", dir))
 	}
 	return outer.ImageIndex(manifest.Manifests[0].Digest)
 }
