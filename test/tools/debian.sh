@@ -16,8 +16,12 @@ debian_mirror() {
 		echo "$DEBIAN_MIRROR"
 		return
 	fi
+	# Debian's cloud images name their mirror in a file of its own.
 	# shellcheck disable=SC2016
-	apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$' || {
+	grep -m1 -oE '^[^#[:space:]]+/debian/?$' < <(
+		apt-get indextargets --no-release-info --format '$(REPO_URI)'
+		cat /etc/apt/mirrors/debian.list 2>/dev/null
+	) || {
 		echo "apt knows no Debian mirror: set DEBIAN_MIRROR and install debian-archive-keyring" >&2
 		return 1
 	}
