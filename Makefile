@@ -2,6 +2,8 @@ export CRI_SHIM_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cri-shim
 export CRI_SHIM_BINARY := $(CURDIR)/bin/cri-shim
 # sudo resets PATH, and Go's own installer puts it here.
 export PATH := $(PATH):/usr/local/go/bin
+# With one setting for all, the linters, the tests and the build share their compiled packages.
+export CGO_ENABLED := 0
 
 GIT := git -c safe.directory='$(CURDIR)'
 # Before the first tag, the number of commits keeps packages in order.
@@ -16,18 +18,11 @@ ARCHES ?= amd64 arm64
 CRIU ?= debian
 PUSH ?=
 # CONTAINERD lists the versions to test on, RUNC is one of 1.2, 1.5 and 1.6, and RUN picks tests, as for go test -run.
-CONTAINERD ?= 2.4 2.2
-RUNC ?= 1.5
+CONTAINERD ?= 2.4
+RUNC ?= 1.6
 RUN ?= .
 # RACE=1 has test-e2e run a cri-shim that is built with the race detector.
 RACE ?=
-
-# What depends on runc's version: its flags for CRIU, and the calls that the wrapper parses.
-OLD_RUNC_TESTS := Ordinary|Commands|CheckpointedAgain|Loopback|OutsideConnection|LocksAndDeleted|HostNetwork|LazyRestore(Survives|OfMany)|WarmStart(ByName|FallsBack)|Doctor|Runc
-# What depends on containerd's version: its API, its shim, NRI, and the calls that cri-shim stands in for.
-OLD_CONTAINERD_TESTS := $(OLD_RUNC_TESTS)|Containerd|Resize|Pinned|Plugin|Inspect|Twin|RestorePod|MiddleOfAnAct|InterruptedStart|Outlives|DuringTheFreeze|Pull|Attach|Crictl|RestoreNames|WouldLose|ResourceLimits|WritableLayer|ImageVolume|KeptFrom
-# These wait for no image collection and need no Tomcat.
-SHORT_CLUSTER_TESTS := NodeIsReady|EverydayPod|ResizeOfAContainer|ChangesLeadToANewCapture|RestoreByName|StatefulSet|Examples/^(go|node|uvicorn)$$
 
 # A refusal for want of a kernel feature can be tested only where the feature is missing, so those
 # tests have build tags. The guest has both features, and tests that they work.
@@ -39,45 +34,69 @@ ifeq ($(shell grep -c '^VmFlags.* sd' /proc/self/smaps 2>/dev/null),0)
 E2E_TAGS := $(E2E_TAGS),nosoftdirty
 endif
 
-# The guest's CPU is emulated, so it runs the tests whose outcome may differ there.
-GUEST_TESTS := ^TestGuest|LargeMemory|CPUMasks|EarlyStartOfAForked|NotThrottled|KeepsAPodsQuota|NewSandboxFinds|InterruptedStartOf|ThawThatFails|WarmStartByName|LazyRestoreSurvives|Ordinary|OwnCgroup|CheckpointedAgain|SharedPID|SysV|SleepIs|Inotify|SQLite|EverySocketOption|EditedRepairs|TransientState|FilesInMemory|ProcessState|HidesFromAChild|HostNetworkPod|KillOfCRIU|Cancellation|TestDoctor\b|DoctorListsFrozen|ClonesOf(OpenSSL|Go)|NearMisses|ForkFlags|TestClocks|HookCommandRuns|HooksKeepClients|UnpreparedSource
+ALL_TAGS := root,e2e,vm,units,upgrade,soak,cluster,bench,release,services,helm,migration,opentelemetry,cgroupv1,nosoftdirty
 
-RELEASES := $(shell grep '^[0-9a-f]' test/lists/releases.txt)
+# $(call listed,LISTS) is the pattern of the tests in those files of test/lists.
+listed = $(shell test/lists/pattern.sh $1)
+# With picked, RUN takes the lists' place. With within, it picks among their subtests.
+picked = $(if $(filter .,$(RUN)),$(call listed,$1),$(RUN))
+within = $(shell WITHIN='$(RUN)' test/lists/pattern.sh $1)
+
+RELEASES := $(shell grep -o '^[0-9a-f]\+' test/lists/releases.txt)
+CHART_RELEASES := $(shell sed -n 's/^\([0-9a-f]\+\) chart$$/\1/p' test/lists/releases.txt)
+
 TOOLS := test/tools/install.sh
-NODE := packages runc criu cni image-busybox image-redis
+NODE := runc criu cni image-busybox image-redis
 WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto-debian
 # The tests of the runtime hooks and of OpenSSL run these.
 RUNTIMES := image-node image-numpy image-ruby image-tomcat jdk-debian aspectj
+E2E := $(NODE) $(WORKLOADS) $(RUNTIMES)
 # With the build tag conda, the tests in test/lists/conda.txt need these too.
 CONDA_TOOLS := libcrypto-conda image-java8 image-java25
-CLUSTER := etcd kubernetes image-tomcat docker-registry
-NODES_WITH_SYSTEMD := packages systemd runc cni image-busybox containerd-2.4 etcd kubernetes helm-4
-# Each list of examples has one of the tools that their images are made from.
-SHORT_EXAMPLES := go node uvicorn
-SHORT_EXAMPLE_TOOLS := image-node image-uvicorn
-EXAMPLES := $(SHORT_EXAMPLES) django tomcat aspnet mariadb supervisord sqlite
-EXAMPLE_TOOLS := $(SHORT_EXAMPLE_TOOLS) image-django image-tomcat image-postgres dotnet image-dotnet image-mariadb image-supervisor image-python
-STAGE_EXAMPLES := test/tools/stage-examples.sh bin/examples
-GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres guest-packages guest
-BUILD := CGO_ENABLED=0 go build -buildvcs=false
-ON_NODE := CGO_ENABLED=0 go test -count 1 -timeout 60m -exec '$(CURDIR)/bin/isolate' $(TESTFLAGS)
-RUN_E2E = set -e; for version in $(CONTAINERD); do \
-	CRI_SHIM_CONTAINERD=$$version CRI_SHIM_RUNC=$(RUNC) $(if $(RACE),CRI_SHIM_BINARY='$(CURDIR)/bin/race/cri-shim') \
-	$(ON_NODE) -tags $(E2E_TAGS) -run '$(RUN)' ./test/e2e; done
+CLUSTER := $(NODE) containerd-2.4 etcd kubernetes
+NODES_WITH_SYSTEMD := systemd $(CLUSTER) helm-4
+RELEASED_CHARTS := $(foreach commit,$(CHART_RELEASES),release@$(commit) release-image@$(commit))
+SMALL_GUEST := runc criu cni containerd-2.4 image-busybox
+GUEST := $(NODE) $(WORKLOADS) containerd-2.4 image-postgres
 
-.PHONY: build lint install package demo test test-unit test-release test-e2e test-upgrade test-install test-cluster soak bench bench-node bench-guest
-.PHONY: generate test-helm test-migration bench-agent build-race test-e2e-matrix test-cluster-short test-services test-services-random test-upgrade-release test-upgrade-containerd
-.PHONY: conformance conformance-shim test-vm test-vm-e2e test-vm-numa test-vm-units test-vm-cluster isolate critest root
+EXAMPLES := go node uvicorn django tomcat aspnet mariadb supervisord sqlite
+# What each example is built with, and what its image is made from.
+example-node: EXAMPLE_TOOLS = image-node
+example-uvicorn: EXAMPLE_TOOLS = image-uvicorn
+example-django: EXAMPLE_TOOLS = image-django
+example-tomcat: EXAMPLE_TOOLS = image-tomcat image-postgres
+example-aspnet: EXAMPLE_TOOLS = dotnet image-dotnet
+example-mariadb: EXAMPLE_TOOLS = image-mariadb
+example-supervisord: EXAMPLE_TOOLS = image-supervisor
+example-sqlite: EXAMPLE_TOOLS = image-python
+
+MAKEFLAGS += --no-print-directory
+BUILD := go build -buildvcs=false
+# make lint runs go vet. go test would analyse every dependency a second time.
+TEST := go test -vet off -count 1 -timeout 60m $(TESTFLAGS)
+ON_NODE := $(TEST) -exec '$(CURDIR)/bin/isolate'
+# $(call e2e,CONTAINERD,RUNC,PATTERN,MORE-TAGS) runs tests of test/e2e.
+e2e = CRI_SHIM_CONTAINERD=$1 CRI_SHIM_RUNC=$2 $(ON_NODE) -tags '$(E2E_TAGS),$4' -run '$3' ./test/e2e
+# $(call in_guest,TOOLS,FILES) starts a command that boots the guest, with those tools and files of bin/.
+in_guest = $(TOOLS) guest-packages guest $1 && GUEST_TOOLS='$1' GUEST_FILES='$2'
+
+.PHONY: build build-race lint generate install package image demo check test test-unit test-release test-e2e test-race test-old-containerd
+.PHONY: test-old-runc test-conda test-upgrade test-upgrade-release test-upgrade-containerd test-upgrade-chart test-opentelemetry soak
+.PHONY: bench bench-node bench-agent bench-guest test-install test-cluster test-cluster-short test-helm test-migration
+.PHONY: test-migration-short test-services test-services-random conformance conformance-shim critest test-vm guest-tests test-vm-short
+.PHONY: test-vm-e2e test-vm-numa test-vm-units test-vm-cluster tools-of-test tools-of-clusters native-image isolate packages
+.PHONY: $(EXAMPLES:%=example-%)
 
 build:
 	$(BUILD) -ldflags '-s -X main.stamped=$(VERSION)' -o bin/ ./cmd/cri-shim
 
-build-race:
-	CGO_ENABLED=1 go build -buildvcs=false -race -ldflags '-w -X main.stamped=$(VERSION)' -o bin/race/ ./cmd/cri-shim
+build-race: packages
+	CGO_ENABLED=1 $(BUILD) -race -ldflags '-w -X main.stamped=$(VERSION)' -o bin/race/ ./cmd/cri-shim
 
 lint:
+	go vet -tags $(ALL_TAGS) ./...
+	go vet -tags e2e,conda ./test/e2e
 	@$(TOOLS) golangci-lint python-lint javascript-lint
-	go vet -tags root,e2e,vm,units,upgrade,soak,cluster,bench,release,services,helm,migration,cgroupv1,nosoftdirty ./...
 	$(CRI_SHIM_TOOLS)/golangci-lint/golangci-lint run
 	test/tools/lint-examples.sh
 	@$(TOOLS) ruby-lint
@@ -98,7 +117,6 @@ package: build
 	@$(TOOLS) nfpm
 	CRIU='$(CRIU)' packaging/build.sh $(ARCHES)
 
-.PHONY: image
 image:
 	CRIU='$(CRIU)' PUSH='$(PUSH)' packaging/image.sh $(ARCHES)
 
@@ -108,81 +126,84 @@ demo: isolate
 	@bin/isolate bin/demo
 	@echo; echo 'building Kubernetes and the image for the second part (about ten minutes the first time)'
 	@$(TOOLS) $(NODES_WITH_SYSTEMD) image-tomcat
-	@$(MAKE) --no-print-directory --silent image ARCHES=$$(go env GOARCH)
+	@$(MAKE) --silent native-image
 	@$(BUILD) -o bin/ ./test/cmd/demo-cluster
 	@bin/isolate bin/demo-cluster
 
-test: test-unit test-release test-upgrade test-e2e-matrix
+check:
+	$(TEST) ./...
 
-test-unit: root
-	@$(TOOLS) packages
-	go test -race -tags root ./...
+# Each of the first four keeps all cores busy. The others have one node each, and mostly wait.
+test: isolate tools-of-test
+	@$(MAKE) --jobs 1 --old-file isolate test-unit test-e2e test-old-containerd test-old-runc
+	@$(MAKE) --jobs 3 --output-sync=target --old-file isolate test-release test-upgrade
+
+test-unit: packages
+	CGO_ENABLED=1 $(TEST) -race -tags root ./...
 
 test-release: isolate
-	@$(TOOLS) $(addprefix release@,$(RELEASES))
+	@$(TOOLS) $(RELEASES:%=release@%)
 	CRI_SHIM_RELEASE=$(lastword $(RELEASES)) $(ON_NODE) -tags release ./test/release
 
 test-e2e: isolate $(if $(RACE),build-race)
-	@$(TOOLS) $(NODE) $(WORKLOADS) $(RUNTIMES) $(addprefix containerd-,$(CONTAINERD)) $(filter-out runc-1.5,runc-$(RUNC))
-	$(RUN_E2E)
+	@$(TOOLS) $(E2E) $(CONTAINERD:%=containerd-%) $(filter-out runc-1.5,runc-$(RUNC))
+	set -e; for version in $(CONTAINERD); do \
+		$(if $(RACE),CRI_SHIM_BINARY='$(CURDIR)/bin/race/cri-shim') $(call e2e,$$version,$(RUNC),$(RUN)); done
 
-# Most tests need a node to themselves and keep one core busy, so two nodes run side by side.
-# The race detector's run is the longest, and is split by test name into parts of about equal length.
-# The jobs build nothing, as two would write the same files: run them through test-e2e-matrix.
-E2E_JOBS := e2e-race-1 e2e-race-2 e2e-old-containerd e2e-old-runc
-.PHONY: $(E2E_JOBS)
+test-race:
+	@$(MAKE) test-e2e RACE=1
 
-test-e2e-matrix: isolate build-race
-	@$(TOOLS) $(NODE) $(WORKLOADS) $(RUNTIMES) containerd-2.2 containerd-2.4 runc-1.2 runc-1.6
-	$(MAKE) --no-print-directory --jobs 2 --output-sync=target $(E2E_JOBS)
+test-old-containerd: isolate
+	@$(TOOLS) $(E2E) containerd-2.2
+	@echo 'the tests that depend on containerd, on 2.2'
+	@$(call e2e,2.2,1.5,$(call listed,old-containerd old-runc))
 
-$(E2E_JOBS): CONTAINERD = 2.4
-e2e-race-1 e2e-race-2: RACE = 1
-e2e-race-1 e2e-race-2: RUNC = 1.6
-e2e-race-1: RUN = ^Test[A-N]
-e2e-race-2: RUN = ^Test[^A-N]
-e2e-old-containerd: CONTAINERD = 2.2
-e2e-old-containerd: RUN = $(OLD_CONTAINERD_TESTS)
-e2e-old-runc: RUNC = 1.2
-e2e-old-runc: RUN = $(OLD_RUNC_TESTS)
-$(E2E_JOBS):
-	$(RUN_E2E)
+test-old-runc: isolate
+	@$(TOOLS) $(E2E) containerd-2.4 runc-1.2
+	@echo 'the tests that depend on runc, on 1.2'
+	@$(call e2e,2.4,1.2,$(call listed,old-runc))
+
+test-conda: isolate
+	@$(TOOLS) $(E2E) containerd-2.4 $(CONDA_TOOLS)
+	$(call e2e,2.4,1.5,$(call listed,conda),conda)
 
 test-upgrade: test-upgrade-release test-upgrade-containerd
 
+test-upgrade-release: isolate
+	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 $(RELEASES:%=release@%)
+	set -e; for release in $(RELEASES); do \
+		CRI_SHIM_RELEASE=$$release $(ON_NODE) -tags e2e,upgrade -run '$(call listed,upgrade-release)' ./test/e2e; done
+
 test-upgrade-containerd: isolate
 	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.2 containerd-2.4
-	CRI_SHIM_CONTAINERD=2.2 $(ON_NODE) -tags e2e,upgrade -run TestUpgradeOfContainerd ./test/e2e
+	CRI_SHIM_CONTAINERD=2.2 $(ON_NODE) -tags e2e,upgrade -run '$(call listed,upgrade-containerd)' ./test/e2e
 
-test-upgrade-release: isolate
-	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 $(addprefix release@,$(RELEASES))
-	set -e; for release in $(RELEASES); do CRI_SHIM_RELEASE=$$release $(ON_NODE) -tags e2e,upgrade -run TestUpgradeFromTheRelease ./test/e2e; done
+test-upgrade-chart: isolate native-image
+	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry $(RELEASED_CHARTS)
+	set -e; for release in $(CHART_RELEASES); do \
+		CRI_SHIM_RELEASE=$$release $(ON_NODE) -tags helm,upgrade -run '$(call listed,upgrade-chart)' ./test/helm; done
 
 # It has a target of its own because it needs npm and micromamba.
-.PHONY: test-opentelemetry
 test-opentelemetry: isolate
 	@$(TOOLS) $(NODE) containerd-2.4 image-python image-node opentelemetry-python opentelemetry-node
-	$(ON_NODE) -tags e2e,opentelemetry -run TestFreshTraceIDs ./test/e2e
+	$(ON_NODE) -tags e2e,opentelemetry -run '$(call listed,opentelemetry)' ./test/e2e
 
 soak: isolate
 	@$(TOOLS) $(NODE) containerd-2.4
-	$(ON_NODE) -tags e2e,soak -run TestSoak -v ./test/e2e >bin/soak.log; status=$$?; grep -v 'TestSoak/' bin/soak.log; exit $$status
+	$(ON_NODE) -tags e2e,soak -run '$(call listed,soak)' -v ./test/e2e >bin/soak.log; status=$$?; grep -v 'TestSoak/' bin/soak.log; exit $$status
 
 bench: bench-node bench-agent bench-guest
 
 bench-node: isolate
-	@$(TOOLS) $(NODE) $(WORKLOADS) containerd-2.4 bench-packages docker-registry
-	@$(TOOLS) $(RUNTIMES)
+	@$(TOOLS) $(E2E) containerd-2.4 bench-packages docker-registry
 	CRI_SHIM_CHART='$(CURDIR)/bin/performance.svg' $(ON_NODE) -tags e2e,bench -run '^$$' -bench '$(RUN)' -benchtime 1x ./test/e2e
 
-bench-agent: ARCHES = $(shell go env GOARCH)
-bench-agent: isolate image
-	@$(TOOLS) $(NODES_WITH_SYSTEMD) image-uvicorn
-	@$(STAGE_EXAMPLES) uvicorn
+bench-agent: isolate native-image example-uvicorn
+	@$(TOOLS) $(NODES_WITH_SYSTEMD)
 	$(ON_NODE) -tags helm -run '^$$' -bench . -benchtime 1x ./test/helm
 
-bench-guest:
-	@$(MAKE) --no-print-directory test-vm-e2e RUN=TestGuestPreCopy
+bench-guest: guest-tests
+	$(call in_guest,$(GUEST),e2e.test) test/vm/boot.sh '$(GUEST_E2E) "$(call listed,guest-pre-copy)"'
 
 test-install: isolate package
 	@$(TOOLS) $(NODE) containerd-2.4
@@ -190,35 +211,34 @@ test-install: isolate package
 	test/install.sh
 
 test-cluster: isolate
-	@$(TOOLS) $(NODE) containerd-2.4 $(CLUSTER)
-	$(ON_NODE) -tags cluster -run '$(RUN)' -bench '$(RUN)' -skip Examples -benchtime 1x -v ./test/cluster
+	@$(TOOLS) $(CLUSTER) image-tomcat docker-registry
+	$(ON_NODE) -tags cluster -run '$(RUN)' -bench '$(RUN)' -skip '$(call listed,examples)' -benchtime 1x -v ./test/cluster
 
-test-cluster-short: isolate
-	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes $(SHORT_EXAMPLE_TOOLS)
-	@$(STAGE_EXAMPLES) $(SHORT_EXAMPLES)
-	$(ON_NODE) -tags cluster -run '$(SHORT_CLUSTER_TESTS)' ./test/cluster
+test-cluster-short: isolate example-go example-node example-uvicorn
+	@$(TOOLS) $(CLUSTER)
+	$(ON_NODE) -tags cluster -run '$(call listed,cluster-short)' ./test/cluster
 
-test-helm: ARCHES = $(shell go env GOARCH)
-test-helm: isolate image
-	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry image-redis image-uvicorn
-	@$(STAGE_EXAMPLES) uvicorn
+test-helm: isolate native-image example-uvicorn
+	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry
 	$(ON_NODE) -tags helm -parallel 6 -run '$(RUN)' ./test/helm
 
-test-migration: ARCHES = $(shell go env GOARCH)
-test-migration: isolate image
-	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry image-redis image-postgres image-not-root
-	$(ON_NODE) -tags helm,migration -run 'TestMigration/($(RUN))' -v ./test/helm
+test-migration: isolate native-image
+	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry image-postgres image-not-root
+	$(ON_NODE) -tags helm,migration -run '$(call within,migration)' -v ./test/helm
 
-test-services: isolate
-	@$(TOOLS) $(NODE) containerd-2.4 etcd kubernetes $(EXAMPLE_TOOLS)
-	@$(STAGE_EXAMPLES) $(EXAMPLES)
-	$(ON_NODE) -tags cluster -run 'Examples/($(RUN))' -bench 'Examples/($(RUN))' -benchtime 1x -v ./test/cluster
+test-migration-short: isolate native-image
+	@$(TOOLS) $(NODES_WITH_SYSTEMD) docker-registry
+	$(ON_NODE) -tags helm,migration -run '$(call listed,migration-short)' ./test/helm
+
+test-services: isolate $(EXAMPLES:%=example-%)
+	@$(TOOLS) $(CLUSTER)
+	$(ON_NODE) -tags cluster -run '$(call within,examples)' -bench '$(call within,examples)' -benchtime 1x -v ./test/cluster
 
 # The runtimes of the examples whose random numbers test-e2e does not check, as their tools are large.
 test-services-random: isolate
 	@$(TOOLS) $(NODE) containerd-2.4 dotnet image-dotnet image-mariadb
 	@test/tools/build-dotnet.sh test/e2e/testdata/dotnet bin/examples/dotnet-draws
-	$(ON_NODE) -tags e2e,services -run TestServiceOn ./test/e2e
+	$(ON_NODE) -tags e2e,services -run '$(call listed,services-random)' ./test/e2e
 
 # The two passes mostly wait, so they run side by side.
 conformance: critest
@@ -234,37 +254,55 @@ critest: isolate
 	@$(BUILD) -o bin/ ./test/cmd/conformance
 	@rm -f bin/bare.json bin/shim.json
 
+GUEST_BUILD := go test -vet off -ldflags -s -c
+GUEST_FLAGS := -test.v -test.timeout 80m
+GUEST_E2E := /payload/bin/e2e.test $(GUEST_FLAGS) -test.parallel 1 -test.run
+
 test-vm: test-vm-numa test-vm-units test-vm-cluster test-vm-e2e
 
-test-vm-e2e test-vm-numa: bin/e2e.test
-.PHONY: bin/e2e.test
-bin/e2e.test: root build
-	@$(TOOLS) $(GUEST)
-	CGO_ENABLED=0 go test -tags e2e,vm -c -o $@ ./test/e2e
+guest-tests: packages build
+	$(GUEST_BUILD) -tags e2e,vm -o bin/e2e.test ./test/e2e
 
-test-vm-e2e:
-	test/vm/boot.sh "/payload/bin/e2e.test -test.v -test.parallel 1 -test.timeout 80m -test.run '$(if $(filter .,$(RUN)),$(GUEST_TESTS),$(RUN))'"
+test-vm-short: guest-tests
+	$(call in_guest,$(SMALL_GUEST),e2e.test) test/vm/boot.sh '$(GUEST_E2E) "$(call listed,guest-short)"'
 
-test-vm-numa:
-	test/vm/numa.sh
+test-vm-e2e: guest-tests
+	$(call in_guest,$(GUEST),e2e.test) test/vm/boot.sh '$(GUEST_E2E) "$(call picked,guest guest-short)"'
+
+test-vm-numa: guest-tests
+	$(call in_guest,$(GUEST),e2e.test) test/vm/numa.sh
 
 test-vm-units: ARCHES = amd64
-test-vm-units: root package
-	@$(TOOLS) $(GUEST)
-	CGO_ENABLED=0 go test -tags e2e,units -c -o bin/units.test ./test/e2e
+test-vm-units: packages package
+	$(GUEST_BUILD) -tags e2e,units -o bin/units.test ./test/e2e
 	cp dist/cri-shim_*_amd64.deb bin/cri-shim.deb
-	test/vm/boot.sh "$$(cat test/vm/units.sh)"
+	$(call in_guest,$(GUEST),units.test cri-shim.deb) test/vm/boot.sh "$$(cat test/vm/units.sh)"
 
-test-vm-cluster: root build
-	@$(TOOLS) $(GUEST) kubernetes image-tomcat image-node
-	@$(STAGE_EXAMPLES) go node
-	CGO_ENABLED=0 go test -tags cluster,vm -c -o bin/cluster.test ./test/cluster
-	GUEST_TOOLS='kubernetes image-tomcat image-node' test/vm/boot.sh '/payload/bin/cluster.test -test.v -test.timeout 80m -test.run "^TestGuest.*($(RUN))"' -smp 2 -m 6G
+test-vm-cluster: packages build example-go example-node
+	$(GUEST_BUILD) -tags cluster,vm -o bin/cluster.test ./test/cluster
+	$(call in_guest,$(GUEST) kubernetes image-tomcat image-node,cluster.test examples) \
+		test/vm/boot.sh '/payload/bin/cluster.test $(GUEST_FLAGS) -test.run "$(call picked,guest-cluster)"' -smp 2 -m 6G
 
-isolate: root
+# Each target fetches its own tools. These two fetch ahead, so that no build competes with a test.
+tools-of-test: packages
+	@$(TOOLS) $(E2E) containerd-2.4 containerd-2.2 runc-1.2 runc-1.6 $(RELEASES:%=release@%)
+
+tools-of-clusters: packages
+	@$(TOOLS) docker-registry image-uvicorn $(RELEASED_CHARTS) $(NODES_WITH_SYSTEMD) guest-packages guest
+
+$(EXAMPLES:%=example-%): example-%: packages
+	@$(TOOLS) $(EXAMPLE_TOOLS)
+	@test/tools/stage-examples.sh bin/examples $*
+
+native-image: packages
+	@$(MAKE) image ARCHES=$$(go env GOARCH)
+
+isolate: packages
 	@echo 'building cri-shim and the test node (a minute or two the first time)'
-	@$(MAKE) --no-print-directory --silent build
+	@$(MAKE) --silent build
 	@$(BUILD) -o bin/ ./test/cmd/isolate
 
-root:
+# Debian's packages come before all else: on a bare machine, even Go's downloads need their certificates.
+packages:
 	@[ "$$(id -u)" = 0 ] || { echo 'this starts containerd and CRIU: run it with sudo' >&2; exit 1; }
+	@$(TOOLS) packages

@@ -171,6 +171,16 @@ recipe_release() {
 	CGO_ENABLED=0 go -C "$1/source" build -buildvcs=false -ldflags "-s -X main.stamped=$commit" -o "$1/" ./cmd/cri-shim
 }
 
+# The tool release-image@COMMIT is the agent's image as that commit builds it. It needs the tool release@COMMIT.
+recipe_release-image() {
+	local commit=${1##*@}
+	cp -a "$cache/release@$commit/source" "$1/source"
+	# Its scripts get a cache of their own, as they take no locks.
+	CRI_SHIM_TOOLS=$1/cache VERSION=$commit CRIU=debian PUSH='' "$1/source/packaging/image.sh" "$(go env GOARCH)"
+	mv "$1/source/dist/image" "$1"
+	rm -rf "$1/source" "$1/cache"
+}
+
 # The guest is Debian 13 with systemd and a kernel that needs no initramfs.
 recipe_guest() {
 	local root=$1/root
@@ -351,6 +361,11 @@ mkdir -p "$cache"
 for tool in "$@"; do
 	case $tool in
 	packages) host_packages gcc libc6-dev pkg-config libseccomp-dev iptables nftables iproute2 debian-archive-keyring openssl ca-certificates procps ;;
+	ci-packages)
+		host_packages make
+		# An npm from elsewhere will do.
+		command -v npm >/dev/null || host_packages npm
+		;;
 	bench-packages) host_packages socat ;;
 	systemd) host_packages systemd dbus-daemon ;;
 	guest-packages) host_packages qemu-system-x86 debootstrap e2fsprogs ;;

@@ -3,8 +3,9 @@
 #
 #   boot.sh SCRIPT [QEMU-ARGUMENT...]
 #
-# The script finds the tools and bin/ under /payload. If it reboots the guest it
-# is run again, with the disk as it was. The guest has no network.
+# The script finds test/lists, the tools in GUEST_TOOLS and the files of bin/ in
+# GUEST_FILES under /payload. If it reboots the guest it is run again, with the
+# disk as it was. The guest has no network.
 set -euo pipefail
 
 script=$1
@@ -13,11 +14,14 @@ repo=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d /var/tmp/cri-shim-guest-XXXXXX)
 trap 'rm -rf "$work"' EXIT
 
-mkdir -p "$work/payload/tools"
-for tool in runc criu cni cri-tools containerd-2.4 image-busybox image-redis image-nginx image-python image-postgres libcrypto-debian ${GUEST_TOOLS:-}; do
+mkdir -p "$work"/payload/{tools,bin}
+for tool in $GUEST_TOOLS; do
 	cp -a "$CRI_SHIM_TOOLS/$tool" "$work/payload/tools/"
 done
-cp -a "$repo/bin" "$work/payload/"
+for file in cri-shim $GUEST_FILES; do
+	cp -a "$repo/bin/$file" "$work/payload/bin/"
+done
+cp -a "$repo/test/lists" "$work/payload/"
 printf '%s\n' "$script" >"$work/payload/script"
 cat >"$work/payload/run" <<'RUN'
 #!/bin/sh

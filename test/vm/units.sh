@@ -2,7 +2,7 @@
 phase=$(cat /var/lib/phase 2>/dev/null || echo install)
 export CRI_SHIM_BINARY=/usr/bin/cri-shim CRI_SHIM_UNITS=1
 
-run() { /payload/bin/units.test -test.v -test.run "$1"; }
+run() { /payload/bin/units.test -test.v -test.run "$(/payload/lists/pattern.sh "units-$phase")"; }
 next() { echo "$1" >/var/lib/phase && sync; }
 
 case $phase in
@@ -25,7 +25,7 @@ install)
 	dpkg -i /payload/bin/cri-shim.deb
 	systemd-analyze verify cri-shim.service cri-shim.socket
 	systemctl enable containerd cri-shim
-	run '^TestUnits'
+	run
 	next reboot
 	systemctl reboot
 	sleep 600
@@ -33,11 +33,11 @@ install)
 reboot)
 	systemctl is-enabled cri-shim
 	next power-cut
-	run '^TestAfterReboot'
+	run
 	echo "the power was not cut"
 	exit 1
 	;;
 power-cut)
-	run '^TestAfterPowerCut'
+	run
 	;;
 esac
