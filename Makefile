@@ -75,8 +75,8 @@ BUILD := go build -buildvcs=false
 # make lint runs go vet. go test would analyse every dependency a second time.
 TEST := go test -vet off -count 1 -timeout 60m $(TESTFLAGS)
 ON_NODE := $(TEST) -exec '$(CURDIR)/bin/isolate'
-# $(call e2e,CONTAINERD,RUNC,PATTERN,MORE-TAGS) runs tests of test/e2e.
-e2e = CRI_SHIM_CONTAINERD=$1 CRI_SHIM_RUNC=$2 $(ON_NODE) -tags '$(E2E_TAGS),$4' -run '$3' ./test/e2e
+# $(call e2e,CONTAINERD,RUNC,PATTERN,MORE-TAGS) runs test/e2e, which starts several nodes itself. Subtests can be picked only on one.
+e2e = CRI_SHIM_CONTAINERD=$1 CRI_SHIM_RUNC=$2 $(if $(findstring /,$3),$(ON_NODE),$(TEST)) -tags '$(E2E_TAGS),$4' -run '$3' ./test/e2e
 # $(call in_guest,TOOLS,FILES) starts a command that boots the guest, with those tools and files of bin/.
 in_guest = $(TOOLS) guest-packages guest $1 && GUEST_TOOLS='$1' GUEST_FILES='$2'
 
