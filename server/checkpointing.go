@@ -128,9 +128,9 @@ func (c *checkpointing) close() {
 	c.background.Close()
 }
 
-func (c *checkpointing) suitsNode(ctx context.Context, checkpointName string) (bool, error) {
+func (c *checkpointing) suitsNode(ctx context.Context) (func(checkpointName string) bool, error) {
 	node, err := c.restorer.NodeClass(ctx)
-	return identity.SuitsNode(checkpointName, node), err
+	return func(name string) bool { return identity.SuitsNode(name, node) }, err
 }
 
 func (c *checkpointing) keepStoreTidy(ctx context.Context) {

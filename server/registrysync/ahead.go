@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/cri-shim/cri-shim/checkpoint/store"
@@ -45,18 +46,19 @@ func (s *Syncer) keepWanted(ctx context.Context) {
 
 // chooseWanted takes, from each of the agent's lists, the first that a pod on this node would ask for.
 func (s *Syncer) chooseWanted(ctx context.Context) (chosen []agentapi.Wanted) {
+	lists := s.config.Cluster.Wanted()
+	if len(lists) == 0 {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, suitsNodeTimeout)
 	defer cancel()
-	for _, choices := range s.config.Cluster.Wanted() {
-		for _, wanted := range choices {
-			suits, err := s.config.SuitsNode(ctx, wanted.Name)
-			if err != nil {
-				return nil // This node cannot restore, or containerd is away.
-			}
-			if suits {
-				chosen = append(chosen, wanted)
-				break
-			}
+	suits, err := s.config.SuitsNode(ctx)
+	if err != nil {
+		return nil // This node cannot restore, or containerd is away.
+	}
+	for _, choices := range lists {
+		if i := slices.IndexFunc(choices, func(w agentapi.Wanted) bool { return suits(w.Name) }); i >= 0 {
+			chosen = append(chosen, choices[i])
 		}
 	}
 	return chosen

@@ -12,12 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"google.golang.org/grpc/codes"
-
 	"github.com/cri-shim/cri-shim/checkpoint/store"
 	"github.com/cri-shim/cri-shim/checkpoint/transfer"
 	"github.com/cri-shim/cri-shim/internal/background"
-	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
 // DownloadCommand is the argument with which the daemon starts its own binary, which must then call Download.
@@ -37,9 +34,8 @@ type downloadRequest struct {
 
 // downloadStatus is one line of the downloader's output. The first without IsOffered is its result.
 type downloadStatus struct {
-	IsOffered bool       `json:"isOffered,omitempty"`
-	Code      codes.Code `json:"code,omitempty"`
-	Error     string     `json:"error,omitempty"`
+	IsOffered bool   `json:"isOffered,omitempty"`
+	Error     string `json:"error,omitempty"`
 }
 
 // Download is the downloader's main function. Clones depend on it while it runs, so it is a process that outlasts the daemon.
@@ -57,7 +53,7 @@ func Download(ctx context.Context, in io.Reader, out io.Writer) error {
 		report(downloadStatus{IsOffered: true})
 	})
 	if err != nil {
-		report(downloadStatus{Code: fault.Code(err), Error: err.Error()})
+		report(downloadStatus{Error: err.Error()})
 		return err
 	}
 	report(downloadStatus{})
@@ -121,7 +117,7 @@ func followDownloader(out io.Reader, offered func()) error {
 		case err != nil:
 			return errors.New("its downloader has died")
 		case status.Error != "":
-			return fault.New(status.Code, "%s", status.Error)
+			return errors.New(status.Error)
 		case !status.IsOffered:
 			return nil
 		}

@@ -16,7 +16,7 @@ import (
 var ErrStillFetching = errors.New("is still being fetched")
 
 // Use takes a lease on a checkpoint that the node has. A lazy pod may also get one that is still arriving,
-// unless that has been retired or deleted. Otherwise the error has the code NotFound.
+// unless that has been retired or deleted. If there is none, the error has the code NotFound.
 func (s *Syncer) Use(ref store.Ref, isLazy bool) (*store.Lease, error) {
 	if !isLazy || !s.config.StartWhileDownloading {
 		return s.config.Store.Use(ref)
@@ -27,7 +27,7 @@ func (s *Syncer) Use(ref store.Ref, isLazy bool) (*store.Lease, error) {
 	}
 	if err := s.checkStillWanted(ref, lease.ID); err != nil {
 		lease.Close()
-		return nil, fault.New(codes.NotFound, "%w", err)
+		return nil, err
 	}
 	return lease, nil
 }

@@ -48,8 +48,8 @@ type Config struct {
 	CheckNamespace func(namespace string) error
 	// CheckNode fails for a checkpoint that this node could not restore.
 	CheckNode func(context.Context, *transfer.Artifact) error
-	// SuitsNode reports whether a pod on this node would ask for the checkpoint of this name. It fails if the node cannot tell now.
-	SuitsNode func(ctx context.Context, name string) (bool, error)
+	// SuitsNode returns a test of whether a pod on this node would ask for the checkpoint of a name. It fails if the node cannot tell now.
+	SuitsNode func(context.Context) (func(name string) bool, error)
 	// IsShareable reports whether other nodes would look for an automatic checkpoint of this name.
 	IsShareable     func(name string) bool
 	IsPullingImages func() bool

@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	// A pod is looked at every minPollInterval. While many wait, they share one look per lookSpacing, up to maxPollInterval each.
+	// A pod is looked at every minPollInterval, or every maxPollInterval while over manyPods wait.
+	// That is how long it can be ready, and take clients, before they are blocked.
 	minPollInterval = 50 * time.Millisecond
-	lookSpacing     = 10 * time.Millisecond
-	maxPollInterval = 500 * time.Millisecond
+	maxPollInterval = 150 * time.Millisecond
+	manyPods        = 10
 	// commandInterval is the least between runs of a probe's command. Each takes the node's CPU, and kubelet may pass in between.
 	commandInterval = 250 * time.Millisecond
 	// reviewInterval is between the checks that need not be prompt.
@@ -45,7 +46,7 @@ func (w *Watcher) awaitSignal(ctx, watching context.Context, c *candidate, lastU
 	reviews := interval{length: reviewInterval}
 	sandboxChecks := interval{length: sandboxCheckInterval}
 	var lastSeen ready.Result
-	for ; watching.Err() == nil; background.Sleep(watching, w.pollInterval(checker)) {
+	for ; watching.Err() == nil; background.Sleep(watching, w.untilNextLook(checker)) {
 		if c.sandbox.IsStopping() {
 			return false, nil
 		}
@@ -88,13 +89,16 @@ func (w *Watcher) awaitSignal(ctx, watching context.Context, c *candidate, lastU
 		fmt.Sprintf("the ready signal %s did not come within %s: %s", c.request.ReadySignalName(), watchTimeout, checker.explain(ctx, lastSeen)))
 }
 
-// pollInterval is the pause before a pod's next look.
-func (w *Watcher) pollInterval(checker *checker) time.Duration {
-	pause := min(max(minPollInterval, time.Duration(w.waiting.Load())*lookSpacing), maxPollInterval)
+// untilNextLook has all pods looked at in the same instant, since waking the daemon costs more than a look does.
+func (w *Watcher) untilNextLook(checker *checker) time.Duration {
 	if checker.awaitsCommand {
-		return max(pause, commandInterval)
+		return commandInterval
 	}
-	return pause
+	interval := minPollInterval
+	if w.waiting.Load() > manyPods {
+		interval = maxPollInterval
+	}
+	return time.Until(time.Now().Truncate(interval).Add(interval))
 }
 
 // judgeSignal is awaitSignal's result for a pod that is ready now.

@@ -47,9 +47,11 @@ func (s *Starter) RunPod(ctx context.Context, req *cri.RunPodSandboxRequest, run
 	}
 	if err != nil {
 		// Without a record, as on a full disk, it is an ordinary pod.
+		if _, err := run(req); err != nil {
+			return err
+		}
 		s.config.Reporter.Unrecorded(pod, err)
-		_, err := run(req)
-		return err
+		return nil
 	}
 	defer end()
 

@@ -104,10 +104,16 @@ func (s *Starter) start(ctx context.Context, start *source.Start, forward func()
 
 	// 3. Record any other decision.
 	if decided.kind != startRestored {
-		if err := s.record(ctx, start, offer, decided); err != nil {
+		if err := s.record(start, offer, decided); err != nil {
 			return err
 		}
 		from.Finished(ctx, start, offer, decided.reason)
+	}
+	if len(start.State.DueUndo()) > 0 {
+		// Restored containers must not wait for connections that will never come.
+		if _, err := s.config.Journal.Settle(ctx, start.State.ID); err != nil {
+			return err
+		}
 	}
 	if decided.kind == refuse {
 		start.Sandbox.Release()
@@ -187,10 +193,10 @@ func (s *Starter) prepare(ctx context.Context, start *source.Start, offer *sourc
 }
 
 // record makes the transitions of any action but a restore.
-func (s *Starter) record(ctx context.Context, start *source.Start, offer *source.Offer, decided action) error {
+func (s *Starter) record(start *source.Start, offer *source.Offer, decided action) error {
 	attempt := start.Attempt
 	attempt.OrCold = decided.kind != refuse
-	err := start.Record(s.config.Journal, func(pod *podstate.Pod) error {
+	return start.Record(s.config.Journal, func(pod *podstate.Pod) error {
 		switch decided.kind {
 		case restart:
 			return pod.Restart(attempt)
@@ -204,11 +210,6 @@ func (s *Starter) record(ctx context.Context, start *source.Start, offer *source
 		}
 		return pod.StartCold(attempt, decided.reason)
 	})
-	if err == nil && len(start.State.DueUndo()) > 0 {
-		// Restored containers must not wait for connections that will never come.
-		_, err = s.config.Journal.Settle(ctx, start.State.ID)
-	}
-	return err
 }
 
 // settle confirms or undoes the start that has just ended. It returns nil if that has to be left to the collector.

@@ -36,6 +36,13 @@ func init() { checkpointEvents.WithLabelValues("capture_failed") }
 // Count counts something that happened to a checkpoint outside any pod's transaction, such as a push.
 func Count(event string) { checkpointEvents.WithLabelValues(event).Inc() }
 
+// countStart counts one that is not warm.
+func countStart(reason *podstate.Reason) {
+	if outcome, ok := outcomes[reason.Code]; ok {
+		starts.WithLabelValues(outcome).Inc()
+	}
+}
+
 // outcomes has the metric's label for each reason that it counts.
 var outcomes = map[podstate.Code]string{
 	podstate.Missing:       "missing",

@@ -77,9 +77,7 @@ func reportContainer(pod *podstate.Pod, event podstate.Event) {
 	default:
 		return
 	}
-	if outcome, ok := outcomes[event.Reason.Code]; ok {
-		starts.WithLabelValues(outcome).Inc()
-	}
+	countStart(event.Reason)
 	slog.Warn(what, "pod", pod.Name, "container", event.Container.Name, "reason", event.Reason.Message, "cause", event.Reason.Cause)
 	TellContainer(event.Container.LogPath, what+": "+event.Reason.Message)
 }

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 
@@ -14,9 +15,13 @@ import (
 
 // Unrecorded reports a pod that starts cold because its record could not be written. It has no transitions to report.
 func (r *Reporter) Unrecorded(pod *podstate.Pod, err error) {
-	starts.WithLabelValues("unsupported").Inc()
-	slog.Warn("starting cold", "pod", pod.Name, "reason", err.Error(), "cause", podstate.ByNode)
-	r.cluster.Publish(agentapi.Event{Subject: SubjectOf(pod), Reason: agentapi.ColdStarted, IsWarning: true, Message: "the pod starts cold: " + err.Error()})
+	reason := cmp.Or(pod.Reason, podstate.NewReason(podstate.RestoreFailed, podstate.ByNode, err.Error()))
+	if reason.Is(podstate.Manual) {
+		reason = podstate.NewReason(podstate.Manual, podstate.ByNode, "not prepared for `cri-shim checkpoint`: "+err.Error())
+	}
+	countStart(reason)
+	slog.Warn("starting cold", "pod", pod.Name, "reason", reason.Message, "cause", reason.Cause)
+	r.cluster.Publish(agentapi.Event{Subject: SubjectOf(pod), Reason: agentapi.ColdStarted, IsWarning: true, Message: "the pod starts cold: " + reason.Message})
 }
 
 // Retired reports that a pod's start has shown an automatic checkpoint to be of no use. err is that of its deletion.
