@@ -2,6 +2,7 @@ package compat
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/mnt"
@@ -47,6 +48,15 @@ func newMountTree(saved []*mnt.MntEntry) (*mountTree, error) {
 		return nil, malformed
 	}
 	return tree, nil
+}
+
+// VisibleMounts returns the saved mounts that no other hides.
+func VisibleMounts(saved []*mnt.MntEntry) ([]*mnt.MntEntry, error) {
+	tree, err := newMountTree(saved)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(saved), func(m *mnt.MntEntry) bool { return tree.visibleAt(m.GetMountpoint()) != m }), nil
 }
 
 // parent returns nil for the root.

@@ -38,6 +38,12 @@ var diagnoses = []diagnosis{
 		cause:   podstate.ByNode,
 	},
 	{
+		pattern: regexp.MustCompile(`Too many levels of symbolic links`),
+		code:    codes.FailedPrecondition,
+		advice:  "a saved path now leads through a symlink; put it back as it was, or take a new checkpoint",
+		cause:   podstate.ByPod,
+	},
+	{
 		pattern: regexp.MustCompile(`fsnotify|irmap`),
 		code:    codes.FailedPrecondition,
 		advice:  "a file that has an inotify watch cannot be found by name; remove the watch, or put the file back",

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 const deletedSuffix = " (deleted)"
@@ -27,7 +29,11 @@ func (h *Holdings) addMappings(p *Process) error {
 			return refuseIOURing(p)
 		}
 		// The ring of a Linux AIO context only looks like a deleted file. CRIU makes it anew.
-		if !strings.HasSuffix(area.Pathname, deletedSuffix) || area.Pathname == "/[aio]"+deletedSuffix {
+		if !strings.HasPrefix(area.Pathname, "/") || area.Pathname == "/[aio]"+deletedSuffix {
+			continue
+		}
+		_, hasOwner := h.Owners[area.Pathname]
+		if (hasOwner || area.Dev == h.rootDevice) && !strings.HasSuffix(area.Pathname, deletedSuffix) {
 			continue
 		}
 		// The link has the name as it is; the map has it escaped.
@@ -35,6 +41,10 @@ func (h *Holdings) addMappings(p *Process) error {
 		target, err := os.Readlink(link)
 		if err != nil {
 			return err
+		}
+		var stat unix.Stat_t
+		if unix.Stat(link, &stat) == nil {
+			h.addOwner(target, &stat)
 		}
 		if err := h.addIfDeleted(p, link, target); err != nil {
 			return err

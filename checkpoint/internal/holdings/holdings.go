@@ -25,7 +25,11 @@ type Holdings struct {
 	// Relinks maps the deleted name under which a file is held to a name that it
 	// still has. sem_open(3) leaves every POSIX semaphore that way.
 	Relinks map[string]string
+	// Owners has the user who owns each open or mapped file outside the root file system, by its name.
+	Owners map[string]uint32
 
+	// rootDevice is that of the root file system.
+	rootDevice uint64
 	// open has every file held by name.
 	open map[Inode]string
 	// exclusive are the open files that no other container may hold, because containers
@@ -45,12 +49,14 @@ type File struct {
 // Read looks at the processes pids, whose first ancestor is firstPID.
 func Read(firstPID int, pids []int) (h *Holdings, err error) {
 	h = &Holdings{
-		Root:      Root(firstPID),
-		Sockets:   map[uint64]*Socket{},
-		Nameless:  map[Inode]DeletedFile{},
-		Relinks:   map[string]string{},
-		open:      map[Inode]string{},
-		exclusive: map[Inode]bool{},
+		Root:       Root(firstPID),
+		Sockets:    map[uint64]*Socket{},
+		Nameless:   map[Inode]DeletedFile{},
+		Relinks:    map[string]string{},
+		Owners:     map[string]uint32{},
+		rootDevice: Root(firstPID).Inode("/").Device,
+		open:       map[Inode]string{},
+		exclusive:  map[Inode]bool{},
 	}
 	h.Processes, err = List(pids)
 	if err != nil {
@@ -112,6 +118,7 @@ func (h *Holdings) addDescriptor(d Descriptor) error {
 	}
 	inode := inodeOf(&stat)
 	h.open[inode] = d.Target
+	h.addOwner(d.Target, &stat)
 	kind := stat.Mode & unix.S_IFMT
 	if kind == unix.S_IFIFO || strings.Contains(string(info), "\nlock:") {
 		h.exclusive[inode] = true
@@ -120,6 +127,15 @@ func (h *Holdings) addDescriptor(d Descriptor) error {
 		h.Files = append(h.Files, File{Descriptor: d, Inode: inode, IsReadWrite: info.Number("flags", 8)&unix.O_ACCMODE == unix.O_RDWR})
 	}
 	return cmp.Or(checkDevice(d, &stat), h.addIfDeleted(d.Process, d.Link(), d.Target))
+}
+
+// maxOwners bounds Owners, to a few megabytes.
+const maxOwners = 10_000
+
+func (h *Holdings) addOwner(target string, stat *unix.Stat_t) {
+	if stat.Dev != h.rootDevice && len(h.Owners) < maxOwners {
+		h.Owners[strings.TrimSuffix(target, deletedSuffix)] = stat.Uid
+	}
 }
 
 // Shared returns something that two containers hold and that a restore could not share between them again, or "".

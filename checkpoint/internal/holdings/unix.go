@@ -1,6 +1,7 @@
 package holdings
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ type UnixSocket struct {
 	// File is set if Name is a path.
 	File *SocketFile
 
+	isDatagram    bool
 	isEstablished bool
 	isShutDown    bool
 	unsentBytes   uint32
@@ -62,7 +64,8 @@ type unixRequest struct {
 
 // unixReply is a struct unix_diag_msg.
 type unixReply struct {
-	_     [2]byte
+	_     uint8
+	Type  uint8
 	State uint8
 	_     uint8
 	Inode uint32
@@ -150,6 +153,25 @@ func (r Root) HasDatagramServer(address *unix.SockaddrUnix) (has bool) {
 	return has
 }
 
+// ForeignPeer finds a Unix socket among own that is connected to one which is not, and returns that one's name if it can be seen.
+func (r Root) ForeignPeer(own map[uint64]bool) (name string, isFound bool, _ error) {
+	all, err := listUnixSockets(int(r))
+	waitsFor := map[uint64]uint64{}
+	for listener, s := range all {
+		for _, client := range s.unaccepted {
+			waitsFor[client] = listener
+		}
+	}
+	for inode, s := range all {
+		peer := cmp.Or(s.PeerInode, waitsFor[inode])
+		isConnected := peer != 0 || !s.isDatagram && s.isEstablished && !s.isShutDown
+		if own[inode] && isConnected && !own[peer] {
+			return cmp.Or(all[peer], &UnixSocket{}).Name, true, nil
+		}
+	}
+	return "", false, err
+}
+
 // listUnixSockets returns those in a process's network namespace, by inode number.
 func listUnixSockets(pid int) (map[uint64]*UnixSocket, error) {
 	request, err := binary.Append(nil, binary.NativeEndian, unixRequest{Family: unix.AF_UNIX, States: math.MaxUint32, Show: showName | showPeer | showUnaccepted | showQueues})
@@ -188,7 +210,7 @@ func listUnixSockets(pid int) (map[uint64]*UnixSocket, error) {
 }
 
 func newUnixSocket(header unixReply, attributes []netlink.Attribute) *UnixSocket {
-	s := &UnixSocket{isEstablished: header.State == unix.BPF_TCP_ESTABLISHED}
+	s := &UnixSocket{isDatagram: header.Type == unix.SOCK_DGRAM, isEstablished: header.State == unix.BPF_TCP_ESTABLISHED}
 	for _, attribute := range attributes {
 		switch attribute.Type {
 		case nameAttribute:

@@ -7,22 +7,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Watch is an inotify watch. The kernel keeps no name for it.
+// Watch is an inotify watch, or a fanotify mark on a file. The kernel keeps no name for it.
 type Watch struct {
 	Inode Inode
 	mask  uint32
 }
 
-// Watches lists those of an inotify descriptor. Any other has none.
+// Watches lists those of an inotify or fanotify descriptor. Any other has none.
 func (d Descriptor) Watches() (watches []Watch, _ error) {
-	if d.Target != "anon_inode:inotify" {
+	if d.Target != "anon_inode:inotify" && d.Target != "anon_inode:[fanotify]" {
 		return nil, nil
 	}
 	info, err := d.Info()
 	for line := range strings.Lines(string(info)) {
 		var watch Watch
-		var id, device uint32
-		if _, err := fmt.Sscanf(line, "inotify wd:%x ino:%x sdev:%x mask:%x", &id, &watch.Inode.Number, &device, &watch.mask); err != nil {
+		var device uint32
+		_, fields, _ := strings.Cut(line, " ino:")
+		// A mark has other fields where a watch has its mask.
+		if count, _ := fmt.Sscanf(fields, "%x sdev:%x mask:%x", &watch.Inode.Number, &device, &watch.mask); count < 2 {
 			continue
 		}
 		const minorBits = 20 // In the kernel's own encoding.

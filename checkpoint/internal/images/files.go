@@ -3,6 +3,7 @@ package images
 import (
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/regfile"
 	remap "github.com/checkpoint-restore/go-criu/v7/crit/images/remap-file-path"
+	"golang.org/x/sys/unix"
 )
 
 const remapImage = "remap-fpath.img"
@@ -39,4 +40,45 @@ func (s *Set) Files() (byName []*regfile.RegFileEntry, links map[string]string, 
 		}
 	}
 	return byName, links, nil
+}
+
+// Path is one that CRIU opens: for a descriptor, a mapping, a program, or a working or root directory.
+type Path struct {
+	Name string
+	// Kind is the file's S_IFMT bits, or zero if the images do not say.
+	Kind uint32
+	// Flags are those of open(2).
+	Flags uint32
+	// IsDeleted says that CRIU makes the name, opens it, and deletes it again.
+	IsDeleted bool
+}
+
+// Paths lists them, with the temporary hard links.
+func (s *Set) Paths() (paths []Path, _ error) {
+	remaps, err := read[remap.RemapFilePathEntry](s.dir, remapImage, "REMAP_FPATH")
+	if err != nil {
+		return nil, err
+	}
+	isDeleted := map[uint32]bool{}
+	for _, r := range remaps {
+		isDeleted[r.GetOrigId()] = r.GetRemapType() != remap.RemapType_PROCFS
+		if r.GetRemapType() == remap.RemapType_LINKED {
+			isDeleted[r.GetRemapId()] = true
+		}
+	}
+	for _, f := range s.files {
+		if file := f.GetReg(); file != nil {
+			paths = append(paths, Path{Name: file.GetName(), Kind: file.GetMode() & unix.S_IFMT, Flags: file.GetFlags(), IsDeleted: isDeleted[f.GetId()]})
+		}
+	}
+	return paths, nil
+}
+
+// ForgetModes keeps CRIU from comparing the modes of the chosen files with the saved ones.
+func (s *Set) ForgetModes(isChosen func(name string) bool) {
+	for _, f := range s.files {
+		if file := f.GetReg(); file != nil && isChosen(file.GetName()) {
+			file.Mode = nil
+		}
+	}
 }

@@ -121,8 +121,11 @@ func readEverything(dir string) []error {
 	_ = set.RearmTimers(Elapsed{Age: time.Minute})
 	set.DisconnectUnix()
 	set.RenameUnix(map[uint32]string{0: "/renamed"})
-	set.UnixPaths()
-	set.MoveWatches(filepath.Clean)
+	clean := func(name string) (string, error) { return filepath.Clean(name), nil }
+	set.WatchedByHandle()
+	set.ForgetModes(filepath.IsAbs)
+	_, pathsErr := set.Paths()
+	_, credentialsErr := set.Credentials()
 	set.KeepHostname()
 	set.Readdress(map[netip.Addr]netip.Addr{netip.MustParseAddr("10.0.0.10"): netip.MustParseAddr("10.0.0.20")})
 	set.BoundAddresses()
@@ -140,6 +143,7 @@ func readEverything(dir string) []error {
 	_, _, lazyErr := LazyPages(dir, 1)
 	return []error{
 		namespacesErr, mountsErr, filesErr, segmentsErr, threadsErr, ipcErr, reservationsErr, chooseErr, lazyErr,
+		pathsErr, credentialsErr, set.EditUnixPaths(clean), set.EditWatches(clean),
 		set.KeepEager(1, []uint64{pageSize}),
 		set.ReopenDeleted(func(string) bool { return true }),
 		set.BindPresentSources(),

@@ -118,6 +118,18 @@ func (s *Set) Mounts() ([]*mnt.MntEntry, error) {
 	return read[mnt.MntEntry](s.dir, s.mountsImage(), "MNTS")
 }
 
+// EditMounts lets edit change the entries of the mount table, and writes it.
+func (s *Set) EditMounts(edit func([]*mnt.MntEntry) error) error {
+	mounts, err := s.Mounts()
+	if err != nil {
+		return err
+	}
+	if err := edit(mounts); err != nil {
+		return err
+	}
+	return write(s.dir, s.mountsImage(), "MNTS", mounts...)
+}
+
 func (s *Set) mountsImage() string { return fmt.Sprintf("mountpoints-%d.img", s.ids.GetMntNsId()) }
 
 // memoryAreas returns a process's mappings. A zombie has none.

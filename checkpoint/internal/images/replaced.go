@@ -3,6 +3,7 @@ package images
 import (
 	"slices"
 
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/mnt"
 	remap "github.com/checkpoint-restore/go-criu/v7/crit/images/remap-file-path"
 )
 
@@ -22,14 +23,12 @@ func (s *Set) ReopenDeleted(isChosen func(name string) bool) error {
 // BindPresentSources is for a mount of a file that was replaced on the node afterwards, as kubelet does with
 // a ConfigMap's subPath. CRIU would create and delete the mount's source, which in a clone is the new pod's file.
 func (s *Set) BindPresentSources() error {
-	mounts, err := s.Mounts()
-	if err != nil {
-		return err
-	}
-	for _, m := range mounts {
-		if m.GetExtKey() != "" {
-			m.Deleted = nil
+	return s.EditMounts(func(mounts []*mnt.MntEntry) error {
+		for _, m := range mounts {
+			if m.GetExtKey() != "" {
+				m.Deleted = nil
+			}
 		}
-	}
-	return write(s.dir, s.mountsImage(), "MNTS", mounts...)
+		return nil
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/cgroup"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/creds"
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/rlimit"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/seccomp"
@@ -76,6 +77,21 @@ func (s *Set) EachThread(visit func(Thread) error) error {
 		}
 	}
 	return nil
+}
+
+// Credentials returns those of each process's first thread, but for the zombies.
+func (s *Set) Credentials() (map[uint32]*creds.CredsEntry, error) {
+	all := map[uint32]*creds.CredsEntry{}
+	for _, process := range s.tree {
+		leader, err := readOne[core.CoreEntry](s.dir, coreImage(process.GetPid()), "CORE")
+		if err != nil {
+			return nil, err
+		}
+		if leader.GetTc().GetTaskState() != taskDead {
+			all[process.GetPid()] = leader.GetThreadCore().GetCreds()
+		}
+	}
+	return all, nil
 }
 
 func (s *Set) readThread(tid uint32, filteredByLeader bool) (Thread, error) {

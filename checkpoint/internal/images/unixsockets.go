@@ -3,6 +3,7 @@ package images
 import (
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
 	skopts "github.com/checkpoint-restore/go-criu/v7/crit/images/sk-opts"
@@ -51,12 +52,30 @@ func (s *Set) RenameUnix(paths map[uint32]string) {
 	}
 }
 
-// UnixPaths lists the paths that CRIU will bind sockets to, after deleting any socket that is there.
-func (s *Set) UnixPaths() (paths []string) {
+// EditUnixPaths replaces the paths that CRIU will bind sockets to, after deleting any socket that is there.
+// edit gets each as an absolute one. It is not cleaned, since ".." may follow a symlink.
+func (s *Set) EditUnixPaths(edit func(path string) (string, error)) error {
+	const maxNameBytes = len(unix.RawSockaddrUnix{}.Path) - 1
 	for sk := range s.unixSockets {
-		if name := unix.ByteSliceToString(sk.GetName()); name != "" {
-			paths = append(paths, path.Join("/", sk.GetNameDir(), name))
+		name := unix.ByteSliceToString(sk.GetName())
+		if name == "" {
+			continue
 		}
+		if !path.IsAbs(name) {
+			name = strings.TrimSuffix(sk.GetNameDir(), "/") + "/" + name
+		}
+		edited, err := edit(name)
+		if err != nil {
+			return err
+		}
+		if edited == name {
+			continue
+		}
+		sk.NameDir = nil
+		if len(edited) > maxNameBytes {
+			sk.NameDir, edited = new(path.Dir(edited)), path.Base(edited)
+		}
+		sk.Name = []byte(edited + "\x00")
 	}
-	return paths
+	return nil
 }

@@ -97,6 +97,11 @@ func IsWrittenPerPod(m specs.Mount) bool {
 	case "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log":
 		return true
 	}
+	return IsProjected(m)
+}
+
+// IsProjected reports whether a mount shows a volume that only kubelet writes, such as a Secret's.
+func IsProjected(m specs.Mount) bool {
 	if podDir, volume, ok := parseSubPath(m.Source); ok {
 		return slices.ContainsFunc(projections, func(kind string) bool {
 			_, err := os.Stat(path.Join(podDir, "volumes", kind, volume))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -78,6 +79,8 @@ func checkHeldFile(source string, file format.HeldFile) error {
 	}
 	info, err := os.Lstat(name)
 	switch {
+	case name != filepath.Join(source, file.Path):
+		return errors.New("now leads through a symlink") // The wrapper would refuse it, but only once earlier containers have resumed.
 	case err != nil || !info.Mode().IsRegular():
 		return errors.New("is gone")
 	case info.Size() != file.Size:

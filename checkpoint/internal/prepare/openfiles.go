@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/regfile"
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -12,8 +13,18 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/reopen"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
+
+// checkUnsavedPaths refuses early what the wrapper would. It precedes adaptFiles, which would blame the checkpoint for a swapped file's size.
+func (t *target) checkUnsavedPaths() error {
+	guard, err := reopen.New(t.images, t.info.Spec.Process, t.mounts)
+	if err != nil {
+		return unusable(err)
+	}
+	return guard.CheckPaths(t.isOnUnsavedVolume)
+}
 
 // adaptFiles deals with the open files that lie outside the checkpoint.
 func (t *target) adaptFiles(relinks map[string]string, isMove bool) error {
@@ -51,10 +62,7 @@ func (t *target) adaptFiles(relinks map[string]string, isMove bool) error {
 }
 
 // acceptAnyContent keeps CRIU from comparing the file with the one that was saved.
-func acceptAnyContent(f *regfile.RegFileEntry) {
-	f.Size = nil
-	f.Mode = nil
-}
+func acceptAnyContent(f *regfile.RegFileEntry) { f.Size = nil }
 
 // checkVolumeFile makes CRIU's check before any container of the pod has started.
 func checkVolumeFile(f *regfile.RegFileEntry, volume, rel string) error {
@@ -68,6 +76,9 @@ func checkVolumeFile(f *regfile.RegFileEntry, volume, rel string) error {
 	}
 	if f.Size != nil && info.Mode().IsRegular() && uint64(info.Size()) != f.GetSize() {
 		return fmt.Errorf("has %d bytes and had %d", info.Size(), f.GetSize())
+	}
+	if mode := info.Sys().(*syscall.Stat_t).Mode; f.Mode != nil && mode != f.GetMode() {
+		return fmt.Errorf("has the mode %#o and had %#o", mode, f.GetMode())
 	}
 	return nil
 }

@@ -45,12 +45,15 @@ func (t *target) repairImages(elapsed images.Elapsed) error {
 		paths[socket.Inode] = socket.Path
 	}
 	t.images.RenameUnix(paths)
-	t.images.MoveWatches(func(name string) string {
+	err := t.images.EditWatches(func(name string) (string, error) {
 		if t.isWrittenPerPod(name) {
-			return mounts.CurrentVersion(name)
+			return mounts.CurrentVersion(name), nil
 		}
-		return name
+		return name, nil
 	})
+	if err != nil {
+		return err
+	}
 	if err := t.images.ReopenDeleted(t.isWrittenPerPod); err != nil {
 		return err
 	}
@@ -85,18 +88,18 @@ func (t *target) keepRepairedPagesEager() error {
 // checkSocketsAreFree keeps CRIU from replacing a socket that is in use on a volume which others share.
 // Only a checkpoint of format version 1 can have a socket there.
 func (t *target) checkSocketsAreFree() error {
-	for _, name := range t.images.UnixPaths() {
+	return t.images.EditUnixPaths(func(name string) (string, error) {
 		if !t.isOnUnsavedVolume(name) {
-			continue
+			return name, nil
 		}
 		mount, relative := t.mounts.Locate(name)
 		onNode, err := securejoin.SecureJoin(mount.Source, relative)
 		if err == nil && isBound(onNode) {
-			return podstate.WithCause(podstate.ByPod, fault.New(codes.FailedPrecondition,
+			return "", podstate.WithCause(podstate.ByPod, fault.New(codes.FailedPrecondition,
 				"the Unix socket %q, on a volume that is not saved, is in use; stop the original pod first, or put the socket in an emptyDir", name))
 		}
-	}
-	return nil
+		return name, nil
+	})
 }
 
 // isBound tries with a datagram socket, which a server does not notice. A stream socket answers EPROTOTYPE.

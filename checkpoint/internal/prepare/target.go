@@ -84,6 +84,9 @@ func (p *Preparation) AddContainer(ctx context.Context, pod *runtime.Pod, plans 
 	if err := t.checkSocketsAreFree(); err != nil {
 		return err
 	}
+	if err := t.checkUnsavedPaths(); err != nil {
+		return err
+	}
 	if err := t.adaptFiles(saved.Relinks, p.options.IsMove); err != nil {
 		return unusable(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/reopen"
 )
 
 // DatagramPeer is for a Unix datagram socket that is connected to one outside its container, as a
@@ -51,10 +52,12 @@ type DatagramClient struct {
 	// PID is its process on the node. That may be running, so Inode tells whether the descriptor is still the socket.
 	PID   int    `json:"pid"`
 	Inode uint64 `json:"inode"`
+	// Users are its container's. One of them must be allowed to connect.
+	Users []reopen.Credentials `json:"users"`
 }
 
 // DatagramClients finds the clone's sockets.
-func (c *Clone) DatagramClients(list List) (clients []DatagramClient, _ error) {
+func (c *Clone) DatagramClients(list List, users []reopen.Credentials) (clients []DatagramClient, _ error) {
 	for _, peer := range list.Datagrams {
 		var stat unix.Stat_t
 		err := c.borrow(peer.Descriptor, func(fd int) error {
@@ -68,13 +71,13 @@ func (c *Clone) DatagramClients(list List) (clients []DatagramClient, _ error) {
 		if err != nil {
 			return nil, fmt.Errorf("descriptor %d of process %d: %w", peer.FD, peer.Process, err)
 		}
-		clients = append(clients, DatagramClient{Peer: peer, PID: c.pids[peer.Process], Inode: stat.Ino})
+		clients = append(clients, DatagramClient{Peer: peer, PID: c.pids[peer.Process], Inode: stat.Ino, Users: users})
 	}
 	return clients, nil
 }
 
-// Connect looks for the peer in the given root. If either end is gone, the client is left
-// as if its server had restarted: its next send fails.
+// Connect looks for the peer in the given root. If either end is gone, or the peer is closed to the client's
+// container, the client is left as if its server had restarted: its next send fails.
 func (d DatagramClient) Connect(root holdings.Root) {
 	_ = holdings.Borrow(d.PID, d.Peer.FD, func(fd int) error {
 		var stat unix.Stat_t
@@ -85,16 +88,20 @@ func (d DatagramClient) Connect(root holdings.Root) {
 		if strings.HasPrefix(name, "\x00") {
 			return unix.Connect(fd, &unix.SockaddrUnix{Name: "@" + name[1:]})
 		}
-		file, err := root.Open(name, unix.O_PATH)
-		if err != nil {
-			return err
-		}
-		defer unix.Close(file)
-		// A checkpoint refuses a peer outside the pod's network, so only an edited one names any.
-		address := &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d", file)}
-		if !root.HasDatagramServer(address) {
-			return nil
-		}
-		return unix.Connect(fd, address)
+		return reopen.AsAnyOf(d.Users, func() error { return connectByPath(fd, root, name) })
 	})
+}
+
+func connectByPath(socket int, root holdings.Root, name string) error {
+	file, err := root.Open(name, unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(file)
+	// A checkpoint refuses a peer outside the pod's network, so only an edited one names any.
+	address := &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d", file)}
+	if !root.HasDatagramServer(address) {
+		return nil
+	}
+	return unix.Connect(socket, address)
 }

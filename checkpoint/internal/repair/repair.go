@@ -22,6 +22,8 @@ type List struct {
 	Datagrams   []DatagramPeer  `json:"datagrams,omitempty"`
 	Threads     []Thread        `json:"threads,omitempty"`
 	FileIDs     []FileID        `json:"fileIDs,omitempty"`
+	// Owners are those of the files that were held outside the root file system, by name.
+	Owners map[string]uint32 `json:"owners,omitempty"`
 	// RawClockLead is that of the source's node.
 	RawClockLead *time.Duration `json:"rawClockLeadNanoseconds,omitempty"`
 }
@@ -60,6 +62,7 @@ func descriptorOf(d holdings.Descriptor) Descriptor {
 // Note reads a frozen container, given all of the pod's by name. FindFileIDs completes the list later.
 func Note(ctx context.Context, held *holdings.Holdings, pod map[string]*holdings.Holdings) (list List, err error) {
 	list.RawClockLead = new(rawClockLead())
+	list.Owners = held.Owners
 	list.Sockets, err = noteSocketOptions(held)
 	if err != nil {
 		return list, fmt.Errorf("read socket options: %w", err)

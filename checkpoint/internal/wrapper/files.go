@@ -114,8 +114,13 @@ func (r *restore) unpackRootfs(ctx context.Context) error {
 	if !maps.Equal(moved, r.containerPlan.MountPoints) {
 		return format.Damaged(fmt.Errorf("its mount points lead to %q, and the manifest says %q", moved, r.containerPlan.MountPoints))
 	}
+	return nil
+}
+
+// makeLinks makes the hard links by which CRIU finds the deleted files that still have a name.
+func (r *restore) makeLinks(context.Context) error {
 	for _, link := range r.containerPlan.Links {
-		if err := makeLink(cmp.Or(link.Dir, rootfs), link); err != nil {
+		if err := makeLink(cmp.Or(link.Dir, r.spec.Root.Path), link); err != nil {
 			return err
 		}
 	}

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/mounts"
 	"github.com/cri-shim/cri-shim/internal/kubelet"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/thread"
@@ -20,15 +20,9 @@ func (r *restore) maskCPUs(context.Context) error {
 	if len(paths) == 0 {
 		return nil
 	}
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", r.pid))
-	if err != nil {
-		return err
-	}
-	defer namespace.Close()
-	err = thread.Run(func() error {
-		// A thread that shares its root with others cannot change its mount namespace.
-		if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)); err != nil {
-			return fmt.Errorf("enter the container's mounts: %w", err)
+	err := thread.Run(func() error {
+		if err := mounts.Enter(r.pid); err != nil {
+			return err
 		}
 		for _, path := range paths {
 			if err := mask(path); err != nil {

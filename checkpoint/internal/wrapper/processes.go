@@ -114,6 +114,15 @@ func (r *restore) restoreProcesses(context.Context) error {
 	return err
 }
 
+// pids lists the restored processes.
+func (r *restore) pids() ([]int, error) {
+	cgroup, err := runtime.FindCgroup(r.call.ID, r.pid)
+	if err != nil {
+		return nil, err
+	}
+	return cgroup.Pids()
+}
+
 func mountImage(source, imagesDir, name string) error {
 	if err := unix.Mount(source, filepath.Join(imagesDir, path.Base(name)), "", unix.MS_BIND, ""); err != nil {
 		return fmt.Errorf("mount %s: %w", name, err)

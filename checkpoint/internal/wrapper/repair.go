@@ -7,16 +7,11 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/repair"
 	"github.com/cri-shim/cri-shim/internal/podstate"
-	"github.com/cri-shim/cri-shim/runtime"
 )
 
 // repairProcesses needs no undo of its own: what it changes ends with the processes, or lies in the pod's own files.
 func (r *restore) repairProcesses(context.Context) error {
-	cgroup, err := runtime.FindCgroup(r.call.ID, r.pid)
-	if err != nil {
-		return err
-	}
-	pids, err := cgroup.Pids()
+	pids, err := r.pids()
 	if err != nil {
 		return err
 	}
@@ -54,7 +49,7 @@ func (r *restore) connectDatagrams(clone *repair.Clone) error {
 			client.Connect(holdings.Root(r.pid))
 		}
 	}
-	own, err := clone.DatagramClients(r.containerPlan.Repairs)
+	own, err := clone.DatagramClients(r.containerPlan.Repairs, r.guard.Users())
 	if err != nil || len(own) == 0 {
 		return err
 	}

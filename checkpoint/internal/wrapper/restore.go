@@ -13,6 +13,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/memory"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/reopen"
 	"github.com/cri-shim/cri-shim/checkpoint/transaction"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/podstate"
@@ -39,6 +40,7 @@ type restore struct {
 
 	podPlan       plan.Pod
 	containerPlan plan.Container
+	guard         *reopen.Guard
 	loader        *memory.Loader
 	pid           int
 }
@@ -47,9 +49,11 @@ type restore struct {
 func (r *restore) run(ctx context.Context) error {
 	steps := []func(context.Context) error{
 		r.readPlans,
-		r.holdConnections,  // undone by ReleaseHolds
-		r.unpackVolumes,    // undone by RevertVolume
-		r.unpackRootfs,     // undone by fallBack, or by the next create with this ID
+		r.holdConnections, // undone by ReleaseHolds
+		r.unpackVolumes,   // undone by RevertVolume
+		r.unpackRootfs,    // undone by fallBack, or by the next create with this ID
+		r.guardPaths,
+		r.makeLinks,
 		r.selectIPCObjects, // undone by RemoveIPCObjects
 		r.advanceClocks,
 		r.startPageServer,   // undone by StopPageServer
@@ -58,6 +62,7 @@ func (r *restore) run(ctx context.Context) error {
 
 		// The processes exist, and are stopped until start.go continues them.
 		r.armPageServer,
+		r.verifyHeldFiles,
 		r.awaitMemory,
 		r.maskCPUs,
 		r.repairProcesses,
