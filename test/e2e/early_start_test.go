@@ -100,7 +100,7 @@ func TestEarlyStartIsKilledIfTheRegistryStaysAwayOrLies(t *testing.T) {
 	for _, clone := range []*pod{cut, forged} {
 		go func() { _, _ = clone.tryEval("app", printSum) }() // It may block on a page of its own.
 	}
-	time.Sleep(25 * time.Second) // The downloader gives up after 30 s.
+	// The downloader gives up after 30 s.
 	for clone, reason := range map[*pod]string{cut: "download has failed", forged: "not the one that was signed"} {
 		require.EqualValues(t, 137, clone.awaitExit("app"))
 		require.Equal(t, "LazyRestoreFailed", clone.statusOf("app").GetReason())

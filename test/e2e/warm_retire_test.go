@@ -5,6 +5,9 @@ package e2e
 import (
 	"errors"
 	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -35,10 +38,19 @@ func TestCheckpointWhoseClonesDieIsRetiredAndCapturedAgain(t *testing.T) {
 	}
 	awaitStored(t, 0)
 
-	restart(t, n.Shim, syscall.SIGKILL)
+	require.ErrorContains(t, n.Shim.Stop(syscall.SIGKILL), "killed")
+	// The first back-off is 10 s. The record is edited as if they had passed.
+	histories, _ := filepath.Glob(node.StateDir + "/templates/*.json")
+	require.Len(t, histories, 1)
+	history := readFile(t, histories[0])
+	recorded := regexp.MustCompile(`"notBefore":"(.*?)"`).FindStringSubmatch(history)
+	require.NotNil(t, recorded, history)
+	end, err := time.Parse(time.RFC3339Nano, recorded[1])
+	require.NoError(t, err)
+	writeFile(t, histories[0], strings.Replace(history, recorded[1], end.Add(-10*time.Second).Format(time.RFC3339Nano), 1))
+	require.NoError(t, n.Shim.Start(ctx(t)))
 	later := automaticPod(template, "").run()
 	later.requireCold("app", "died")
-	time.Sleep(10 * time.Second) // The first back-off.
 	later.eval("app", listenOn9000)
 	require.NotEqual(t, old.ID, awaitStored(t, 1)[0].ID)
 }
@@ -96,7 +108,19 @@ func TestScaleDownOfYoungClonesRetiresNothing(t *testing.T) {
 		require.NoError(t, err)
 		require.EqualValues(t, 2, clone.awaitExit("app"))
 	}
-	time.Sleep(6 * time.Second) // A death would have been counted by now.
+	// Their deaths would have been counted before that of another workload's clone, which dies later.
+	other := automaticPod(template, "other").run().becomeReady()
+	other.awaitSaid("app", "captured as")
+	_, _ = automaticPod(template, "other").run().requireWarm().tryEval("app", "os._exit(3)")
+	eventually(t, func() error {
+		_, err := command(t, "grep", "-rq", `"earlyCrashes":1`, node.StateDir+"/templates")
+		return err
+	})
+	for _, entry := range awaitStored(t, 2) {
+		if entry.ID != saved.ID {
+			mustRun(t, node.Binary(), "checkpoints", "rm", entry.Name)
+		}
+	}
 	requireStillWarm(t, template, saved)
 }
 
