@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -22,19 +23,27 @@ type javaRuntime struct {
 
 var oldestJava = javaRuntimes[0]
 
-// compileJava returns a directory with the classes of the programs in testdata.
+// quickCompiler leaves out the JVM's optimizing compiler, on which a process that lives for seconds spends most of its CPU time.
+const quickCompiler = "-XX:TieredStopAtLevel=1"
+
+// compileJava returns a directory of the test's own with the classes of the programs in testdata. A node compiles them once.
 func compileJava(t *testing.T) (classes string) {
-	sources, err := filepath.Glob("testdata/jvm/*.java")
-	require.NoError(t, err)
-	classes = t.TempDir()
-	mustRun(t, node.Tool("jdk-debian", "bin/javac"), append([]string{"-J-XX:TieredStopAtLevel=1", "--release", "8", "-d", classes}, sources...)...)
-	return classes
+	compiled := filepath.Join(t.TempDir(), "classes")
+	kept := filepath.Join(os.TempDir(), "java-classes")
+	if _, err := os.Stat(kept); err != nil {
+		sources, err := filepath.Glob("testdata/jvm/*.java")
+		require.NoError(t, err)
+		require.NoError(t, os.Mkdir(compiled, 0o755))
+		mustRun(t, node.Tool("jdk-debian", "bin/javac"), append([]string{"-J" + quickCompiler, "--release", "8", "-d", compiled}, sources...)...)
+		require.NoError(t, os.Rename(compiled, kept))
+	}
+	return copyOf(t, kept)
 }
 
 // javaPod runs a program from testdata. Its heap is small, so that checkpoints are too.
 func javaPod(t *testing.T, java javaRuntime, classes string, args ...string) *pod {
 	p := newPod(t)
-	p.add("app", java.image, append([]string{java.program, "-Xmx32m", "-XX:+UseSerialGC", "-cp", "/classes"}, args...)...)
+	p.add("app", java.image, append([]string{java.program, "-Xmx32m", "-XX:+UseSerialGC", quickCompiler, "-cp", "/classes"}, args...)...)
 	p.mount("app", classes, "/classes").Readonly = true
 	return p
 }

@@ -16,13 +16,13 @@ import (
 const tomcatScript = `mkdir /tmp/tomcat; cd /tmp/tomcat; mkdir -p logs temp webapps/ROOT; cp -r /usr/share/tomcat10/etc conf
 	echo '<%= session.getId() %>' >webapps/ROOT/index.jsp
 	(until wget -q -O /dev/null http://127.0.0.1:8080/ 2>/dev/null; do sleep 0.02; done; echo ready) &
-	/usr/lib/jvm/default-java/bin/java -cp /usr/share/tomcat10/bin/bootstrap.jar:/usr/share/tomcat10/bin/tomcat-juli.jar \
+	/usr/lib/jvm/default-java/bin/java "$@" -cp /usr/share/tomcat10/bin/bootstrap.jar:/usr/share/tomcat10/bin/tomcat-juli.jar \
 		-Dcatalina.home=/usr/share/tomcat10 -Dcatalina.base=/tmp/tomcat org.apache.catalina.startup.Bootstrap start &
 	wait`
 
-func tomcatPod(t testing.TB) *pod {
+func tomcatPod(t testing.TB, javaOptions ...string) *pod {
 	p := newPod(t)
-	p.add("app", "tomcat", "sh", "-ec", tomcatScript)
+	p.add("app", "tomcat", append([]string{"sh", "-ec", tomcatScript, "sh"}, javaOptions...)...)
 	return p
 }
 
@@ -44,12 +44,12 @@ func drawSessionIDs(p *pod) draws {
 }
 
 func TestTomcatClonesIssueTheirOwnSessionIDs(t *testing.T) {
-	all := captureForClones(t, tomcatPod(t)).drawFromAll(cloneCount, drawSessionIDs)
+	all := captureForClones(t, tomcatPod(t, quickCompiler)).drawFromAll(cloneCount, drawSessionIDs)
 	require.Empty(t, repeating(t, all))
 }
 
 func TestTomcatCopiesRepeatTheirSessionIDs(t *testing.T) {
-	source := tomcatPod(t).run()
+	source := tomcatPod(t, quickCompiler).run()
 	source.awaitLog("app", "ready")
 	require.Equal(t, []string{"session ID"}, repeating(t, drawFromCopies(source, drawSessionIDs)))
 }

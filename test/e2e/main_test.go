@@ -39,9 +39,9 @@ var (
 
 // longFiles have the tests that take longest, in falling order.
 var longFiles = []string{
-	"interrupt_test.go", "move_test.go", "actions_test.go", "crash_test.go", "warm_capture_test.go", "fresh_jvm_test.go", "fresh_tomcat_test.go",
-	"identity_test.go", "warm_retire_test.go", "early_start_test.go", "pinning_test.go", "lazy_test.go", "wholepod_test.go", "untrusted_test.go",
-	"roundtrip_test.go", "warm_test.go", "warm_ready_test.go", "warm_report_test.go",
+	"interrupt_steps_test.go", "move_test.go", "actions_test.go", "crash_test.go", "warm_capture_test.go", "identity_test.go", "fresh_tomcat_test.go",
+	"fresh_jvm_test.go", "warm_retire_test.go", "early_start_test.go", "interrupt_test.go", "pinning_test.go", "lazy_test.go", "wholepod_test.go",
+	"untrusted_test.go", "roundtrip_test.go", "warm_test.go", "warm_ready_test.go", "warm_report_test.go",
 }
 
 func TestMain(m *testing.M) {
@@ -70,10 +70,18 @@ func runOnSeveralNodes() int {
 	return spread.Run(spread.Options{Isolate: "../../bin/isolate", Nodes: nodes, First: longFiles})
 }
 
-func runOnThisNode(m *testing.M) int {
-	var err error
+func startNode() (err error) {
+	if !node.InGuest() && flag.Lookup("test.bench").Value.String() == "" {
+		if err := node.Economize(); err != nil {
+			return err
+		}
+	}
 	n, err = node.Start(context.Background(), containerdVersion)
-	if err != nil {
+	return err
+}
+
+func runOnThisNode(m *testing.M) int {
+	if err := startNode(); err != nil {
 		fmt.Fprintln(os.Stderr, "start the node:", err)
 		return 1
 	}

@@ -43,6 +43,19 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   options = { SystemdCgroup = %[4]t, BinaryName = "%[2]s/runsc" }
 `
 
+const economicalConfig = `version = 3
+
+[plugins."io.containerd.metadata.v1.bolt"]
+  no_sync = true
+
+[plugins."io.containerd.cri.v1.runtime"]
+  stats_collect_period = "30s"
+`
+
+// Economize, called before Start, keeps containerd from syncing its database and from sampling every
+// container each second. It is not for a node that is measured, or whose power is cut.
+func Economize() error { return writeFile(ConfigDir+"/conf.d/economical.toml", economicalConfig) }
+
 // Gateway is the node's address on the pods' network.
 const Gateway = "10.88.0.1"
 

@@ -44,12 +44,12 @@ func WaitTimeout() time.Duration {
 	return time.Minute
 }
 
-// pollInterval gives a costly check, such as a command, a longer rest, so that it leaves the cores to what it waits for.
-func pollInterval(checkTook time.Duration) time.Duration {
+// pollInterval grows with the wait so far and with the check's cost, to leave the cores to what is waited for.
+func pollInterval(waited, checkTook time.Duration) time.Duration {
 	if InGuest() {
 		return time.Second
 	}
-	return min(max(20*time.Millisecond, 3*checkTook), 250*time.Millisecond)
+	return min(max(20*time.Millisecond, waited/10, 3*checkTook), 250*time.Millisecond)
 }
 
 // Tool returns a path in the tool cache.
@@ -165,7 +165,7 @@ func (n *Node) Pull(ctx context.Context, name string) error {
 func Await(ctx context.Context, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, WaitTimeout())
 	defer cancel()
-	for {
+	for first := time.Now(); ; {
 		began := time.Now()
 		err := check(ctx)
 		if err == nil {
@@ -174,7 +174,7 @@ func Await(ctx context.Context, check func(context.Context) error) error {
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(pollInterval(time.Since(began))):
+		case <-time.After(pollInterval(time.Since(first), time.Since(began))):
 		}
 	}
 }
