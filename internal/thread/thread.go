@@ -32,15 +32,45 @@ func Join(path string, fn func() error) error {
 	if path == "" {
 		return fn()
 	}
+	return Run(func() error {
+		if err := enter(path); err != nil {
+			return err
+		}
+		return fn()
+	})
+}
+
+// VisitNetwork is Join for a network namespace, and a fn that changes nothing of its thread.
+// The thread then goes back and is used again, which matters to a caller that polls.
+func VisitNetwork(path string, fn func() error) error {
+	if path == "" {
+		return fn()
+	}
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		err := enter(path)
+		if err == nil {
+			err = fault.Contain(fn)()
+		}
+		// If it cannot go back, it stays locked and so ends.
+		if enter("/proc/self/ns/net") == nil {
+			runtime.UnlockOSThread()
+		}
+		done <- err
+	}()
+	return <-done
+}
+
+// enter moves the calling thread into the namespace at path.
+func enter(path string) error {
 	ns, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer ns.Close()
-	return Run(func() error {
-		if err := unix.Setns(int(ns.Fd()), 0); err != nil {
-			return fmt.Errorf("enter namespace %s: %w", path, err)
-		}
-		return fn()
-	})
+	if err := unix.Setns(int(ns.Fd()), 0); err != nil {
+		return fmt.Errorf("enter namespace %s: %w", path, err)
+	}
+	return nil
 }

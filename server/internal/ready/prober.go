@@ -118,7 +118,7 @@ func (p *Prober) lookOnce(ctx context.Context, containers Containers) Result {
 
 // connect returns nil if nothing listens.
 func (p *Prober) connect(ctx context.Context, port uint16) (conn net.Conn) {
-	_ = thread.Join(p.namespace, func() (err error) {
+	_ = thread.VisitNetwork(p.namespace, func() (err error) {
 		for _, address := range p.addresses {
 			// With one literal address, the socket is made on the calling thread.
 			conn, err = new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(address, port).String())
