@@ -42,7 +42,7 @@ func NewServer(methods []grpc.MethodDesc, streams []grpc.StreamDesc) *grpc.Serve
 
 // Handle is the daemon's side of a method. A panic fails only the call.
 func (m Method[Request, Reply]) Handle(handle func(context.Context, Request) (Reply, error)) grpc.MethodDesc {
-	handler := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (reply any, err error) { //nolint:revive // The order is gRPC's.
+	handler := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (reply any, err error) {
 		var request Request
 		if err := decode(&request); err != nil {
 			return nil, err

@@ -59,15 +59,17 @@ func TestEventsStayUntilTheyAreConfirmed(t *testing.T) {
 	message := first[1].Message
 	require.True(t, strings.HasPrefix(message, "two lines") && len(message) <= maxMessageBytes && utf8.ValidString(message), message)
 
+	received := make(chan string, 3)
 	go agentapi.Events.Follow(t.Context(), client, func(event agentapi.Event, confirm func(int64)) error { //nolint:errcheck // It ends with the test.
 		if event.ID != first[1].ID {
 			confirm(event.ID)
 		}
-		if event.ID == first[0].ID {
-			state.Publish(agentapi.Event{Message: "while the stream is open"})
-		}
+		received <- event.Message
 		return nil
 	})
+	require.Equal(t, []string{"one", message}, []string{<-received, <-received})
+	state.Publish(agentapi.Event{Message: "while the stream is open"})
+	require.Equal(t, "while the stream is open", <-received)
 	require.Eventually(t, func() bool {
 		oldest, _ := state.events.after(0)
 		later, _ := state.events.after(first[1].ID)
