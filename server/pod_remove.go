@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
@@ -49,9 +50,6 @@ func (s *Server) sweep(ctx context.Context) {
 	for ctx.Err() == nil {
 		s.forgetRemoved(ctx, "")
 		s.offerRecordedSizes(ctx)
-		select {
-		case <-ctx.Done():
-		case <-time.After(sweepInterval):
-		}
+		background.Sleep(ctx, sweepInterval)
 	}
 }

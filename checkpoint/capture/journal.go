@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -122,12 +123,7 @@ func (j *Journal) tryUndo(e *entry) error {
 
 // RetryUndos repeats each undo that has failed until it succeeds. It returns when ctx ends.
 func (j *Journal) RetryUndos(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(undoRetryInterval):
-		}
+	for background.Sleep(ctx, undoRetryInterval) {
 		j.mu.Lock()
 		failed := slices.Clone(j.failed)
 		j.mu.Unlock()

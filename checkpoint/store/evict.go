@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/cri-shim/cri-shim/internal/fault"
+	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
 const (
@@ -60,7 +61,7 @@ func (s *Store) Tidy() error {
 
 func (s *Store) tooOld(u usage) (victims []Entry) {
 	for _, e := range u.entries {
-		if s.limits.MaxAge > 0 && time.Since(e.LastUsed) > s.limits.MaxAge && !isLocked(e.Path) {
+		if s.limits.MaxAge > 0 && time.Since(e.LastUsed) > s.limits.MaxAge && !statefile.IsLocked(e.Path) {
 			victims = append(victims, e)
 		}
 	}
@@ -129,7 +130,7 @@ func (s *Store) errNoRoom(own writer, rest usage) error {
 		limits = fmt.Sprintf("may take %.1f MiB and %s", float64(s.limits.MaxSize)/mebibyte, limits)
 	}
 	remedy := "free some space, or change store-max-size or store-min-free-percent"
-	if len(rest.writers) > 0 || slices.ContainsFunc(rest.entries, func(e Entry) bool { return isLocked(e.Path) }) {
+	if len(rest.writers) > 0 || slices.ContainsFunc(rest.entries, func(e Entry) bool { return statefile.IsLocked(e.Path) }) {
 		remedy = "try again when no other is being written or in use, " + remedy
 	}
 	return fault.New(codes.ResourceExhausted, "%s does not fit in the store, which %s; %s", what, limits, remedy)
@@ -160,7 +161,7 @@ func (u usage) chooseAutomatic(t target) (victims []Entry, enough bool) {
 func leastRecentlyUsed(candidates []Entry, over excess) (victims []Entry, enough bool) {
 	covered := func() bool { return over.bytes <= 0 && over.entries <= 0 }
 	for _, e := range candidates {
-		if !covered() && !isLocked(e.Path) {
+		if !covered() && !statefile.IsLocked(e.Path) {
 			victims = append(victims, e)
 			over.bytes -= e.Size
 			over.entries--

@@ -2,7 +2,6 @@ package store
 
 import (
 	"crypto/rand"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -58,7 +57,7 @@ func (s *Store) listStaging() (workDirs, garbage []string) {
 	entries, _ := os.ReadDir(s.stagingDir()) // withLock has just made it.
 	for _, entry := range entries {
 		path := filepath.Join(s.stagingDir(), entry.Name())
-		if strings.HasPrefix(entry.Name(), workPrefix) && isLocked(path) {
+		if strings.HasPrefix(entry.Name(), workPrefix) && statefile.IsLocked(path) {
 			workDirs = append(workDirs, path)
 		} else {
 			garbage = append(garbage, path)
@@ -83,12 +82,4 @@ func (s *Store) newWorkDir() (dir string, lock *os.File, err error) {
 // discard takes a checkpoint out of the store in one step, and leaves its files to withLockThenDelete.
 func (s *Store) discard(e Entry) error {
 	return os.Rename(e.Path, filepath.Join(s.stagingDir(), deletedPrefix+rand.Text()))
-}
-
-func isLocked(path string) bool {
-	lock, err := statefile.TryLock(path)
-	if err == nil {
-		_ = lock.Close()
-	}
-	return errors.Is(err, statefile.ErrLocked)
 }

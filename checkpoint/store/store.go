@@ -173,7 +173,7 @@ func (s *Store) Remove(ref Ref) error {
 		if err != nil {
 			return err
 		}
-		if isLocked(e.Path) {
+		if statefile.IsLocked(e.Path) {
 			return fault.New(codes.FailedPrecondition, "checkpoint %s is being restored or read; try again when that is done", ref)
 		}
 		return s.discard(e)

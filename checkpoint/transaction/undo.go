@@ -15,6 +15,7 @@ import (
 	"github.com/cri-shim/cri-shim/checkpoint/internal/nethold"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/plan"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/volume"
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -95,10 +96,8 @@ func killProcesses(ctx context.Context, containerID string, runc podstate.Runc) 
 		for _, pid := range pids {
 			_ = unix.Kill(pid, unix.SIGKILL) // It may have just gone.
 		}
-		select {
-		case <-ctx.Done():
+		if !background.Sleep(ctx, 10*time.Millisecond) {
 			return fmt.Errorf("processes %v outlive SIGKILL: %w", pids, context.Cause(ctx))
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
 }

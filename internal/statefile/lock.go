@@ -21,6 +21,15 @@ func TryLock(path string) (*os.File, error) { return lock(path, unix.LOCK_EX|uni
 // LockShared takes a lock that others may share, and that makes TryLock fail.
 func LockShared(path string) (*os.File, error) { return lock(path, unix.LOCK_SH) }
 
+// IsLocked reports whether someone holds a lock on path.
+func IsLocked(path string) bool {
+	f, err := TryLock(path)
+	if err == nil {
+		_ = f.Close()
+	}
+	return errors.Is(err, ErrLocked)
+}
+
 func lock(path string, how int) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {

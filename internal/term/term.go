@@ -2,6 +2,7 @@
 package term
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/cri-shim/cri-shim/internal/background"
 )
 
 // Format is the value of the -o flag.
@@ -101,23 +104,12 @@ func Progress(status func() string) (stop func()) {
 		return func() {}
 	}
 	const clearLine = "\r\x1b[K"
-	quit := make(chan struct{})
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		start := time.Now()
-		for {
+	line := background.NewGroup()
+	line.Go(func(ctx context.Context) {
+		for start := time.Now(); ctx.Err() == nil; background.Sleep(ctx, 100*time.Millisecond) {
 			fmt.Fprintf(os.Stderr, "%s%s (%.1f s)", clearLine, Text(status()), time.Since(start).Seconds())
-			select {
-			case <-quit:
-				fmt.Fprint(os.Stderr, clearLine)
-				return
-			case <-time.After(100 * time.Millisecond):
-			}
 		}
-	}()
-	return func() {
-		close(quit)
-		<-done
-	}
+		fmt.Fprint(os.Stderr, clearLine)
+	})
+	return line.Close
 }

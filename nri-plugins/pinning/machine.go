@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
@@ -103,7 +104,7 @@ func (p *Plugin) awaitLedger(ctx context.Context) {
 		if ready {
 			return
 		}
-		sleep(ctx, machinePollInterval)
+		background.Sleep(ctx, machinePollInterval)
 	}
 }
 
@@ -111,7 +112,7 @@ func (p *Plugin) awaitLedger(ctx context.Context) {
 func (p *Plugin) watchMachine(ctx context.Context) {
 	failing := false
 	for ctx.Err() == nil {
-		sleep(ctx, machinePollInterval)
+		background.Sleep(ctx, machinePollInterval)
 		err := fault.Contain(func() error {
 			p.mu.Lock()
 			defer p.mu.Unlock()
@@ -122,13 +123,5 @@ func (p *Plugin) watchMachine(ctx context.Context) {
 			slog.Warn("could not set a CPU quota; retrying", "error", err)
 		}
 		failing = err != nil
-	}
-}
-
-// sleep ends early if ctx does.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

@@ -16,14 +16,16 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/cfs"
 )
 
 const (
-	sysfs             = "/sys"
-	reconnectInterval = 250 * time.Millisecond
+	sysfs              = "/sys"
+	reconnectInterval  = 250 * time.Millisecond
+	synchronizeTimeout = 2 * time.Minute
 )
 
 // Plugin keeps the node's containers on their CPUs.
@@ -90,17 +92,17 @@ func (p *Plugin) Run(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	var background sync.WaitGroup
-	defer background.Wait()
-	background.Go(func() { p.keepRepairing(ctx) })
-	background.Go(func() { p.watchMachine(ctx) })
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() { p.keepRepairing(ctx) })
+	loops.Go(func() { p.watchMachine(ctx) })
 	for attempt := 1; ctx.Err() == nil; attempt++ {
 		err := p.connect(ctx)
 		wasConnected := p.markDisconnected()
 		if ctx.Err() == nil && (wasConnected || attempt == 1) {
 			slog.Warn("CPU pinning is not connected to containerd; retrying", "socket", p.config.Socket, "error", err)
 		}
-		sleep(ctx, reconnectInterval)
+		background.Sleep(ctx, reconnectInterval)
 	}
 }
 
@@ -130,27 +132,20 @@ func (p *Plugin) connect(ctx context.Context) error {
 		return err
 	}
 	// The stub waits for ever if containerd dies before it has sent the configuration.
+	timer := time.AfterFunc(synchronizeTimeout, func() {
+		if !p.Load().Connected {
+			cancel()
+		}
+	})
+	defer timer.Stop()
 	ended := make(chan error, 1)
 	go func() { ended <- s.Run(ctx) }()
 	select {
 	case err := <-ended:
 		return err
 	case <-ctx.Done():
-	case <-p.neverSynchronized(ctx):
+		return errors.New("the connection ended")
 	}
-	return errors.New("the connection ended")
-}
-
-func (p *Plugin) neverSynchronized(ctx context.Context) <-chan struct{} {
-	const synchronizeTimeout = 2 * time.Minute
-	expired := make(chan struct{})
-	timer := time.AfterFunc(synchronizeTimeout, func() {
-		if !p.Load().Connected {
-			close(expired)
-		}
-	})
-	context.AfterFunc(ctx, func() { timer.Stop() })
-	return expired
 }
 
 // discardLogger drops the stub's own log. Run logs what matters.

@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/alloc"
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
 )
@@ -61,7 +62,7 @@ func Inspect(stateDir string) (*Report, error) {
 		return nil, err
 	}
 	s, err := readState(stateDir)
-	if !isRunning(stateDir) {
+	if !statefile.IsLocked(runningLockPath(stateDir)) {
 		s.Connected = false
 		s.Warning = ""
 	}

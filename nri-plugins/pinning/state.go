@@ -46,14 +46,6 @@ func lockAsRunning(stateDir string) (*os.File, error) {
 	return statefile.Lock(runningLockPath(stateDir))
 }
 
-func isRunning(stateDir string) bool {
-	lock, err := statefile.TryLock(runningLockPath(stateDir))
-	if err == nil {
-		_ = lock.Close()
-	}
-	return errors.Is(err, statefile.ErrLocked)
-}
-
 func readState(stateDir string) (state, error) {
 	s, err := stateFile.Read(statePath(stateDir))
 	if errors.Is(err, fs.ErrNotExist) || err == nil && s.Boot != statefile.BootID() {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
@@ -36,12 +37,7 @@ func WriteJSON[T any](dir, name string, document T) error {
 // WriteBehind starts writing the pages in dir to disk while CRIU is still producing
 // them, until ctx ends. The sync then has that much less to wait for.
 func WriteBehind(ctx context.Context, dir string) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(50 * time.Millisecond):
-		}
+	for background.Sleep(ctx, 50*time.Millisecond) {
 		names, _ := fs.Glob(os.DirFS(dir), ContainersDir+"/*/"+ImagesDir+"/pages-*.img")
 		for _, name := range names {
 			if f, err := os.Open(filepath.Join(dir, name)); err == nil {

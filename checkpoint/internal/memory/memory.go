@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 	"github.com/cri-shim/cri-shim/runtime"
@@ -138,19 +139,13 @@ var errIncomplete = fault.New(codes.DataLoss, "its lazy restore did not finish, 
 // Wait returns when no memory is being loaded.
 func (d Dir) Wait(ctx context.Context) error {
 	_ = os.WriteFile(d.awaited(), nil, 0o600) // The loading may have ended.
-	for {
-		lock, err := statefile.TryLock(string(d))
-		if !errors.Is(err, statefile.ErrLocked) {
-			_ = lock.Close()
-			if _, err := os.Stat(string(d)); errors.Is(err, fs.ErrNotExist) {
-				return nil
-			}
-			return errIncomplete
-		}
-		select {
-		case <-ctx.Done():
+	for statefile.IsLocked(string(d)) {
+		if !background.Sleep(ctx, 2*time.Millisecond) {
 			return context.Cause(ctx)
-		case <-time.After(2 * time.Millisecond):
 		}
 	}
+	if _, err := os.Stat(string(d)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return errIncomplete
 }

@@ -8,15 +8,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"time"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/layer"
 	"github.com/cri-shim/cri-shim/internal/podstate"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
-
-const lockPollInterval = 10 * time.Millisecond
 
 // CheckWritable comes before a backup. It refuses a volume that could not be reverted.
 func CheckWritable(dir string) error {
@@ -100,15 +97,9 @@ func needsChild(backup podstate.VolumeBackup, archive *os.File) bool {
 // lockBackup opens the backup once no child is writing to the volume. A child shares the
 // lock, because it outlives a killed parent for a moment and must not write during the undo.
 func lockBackup(ctx context.Context, backup podstate.VolumeBackup) (*os.File, error) {
-	for {
-		f, err := statefile.TryLock(backup.Archive)
-		if !errors.Is(err, statefile.ErrLocked) {
-			return f, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, fmt.Errorf("wait for an earlier unpacking into %s to end: %w", backup.Dir, context.Cause(ctx))
-		case <-time.After(lockPollInterval):
-		}
+	f, err := statefile.WaitLock(ctx, backup.Archive)
+	if errors.Is(err, statefile.ErrLocked) {
+		return nil, fmt.Errorf("wait for an earlier unpacking into %s to end: %w", backup.Dir, context.Cause(ctx))
 	}
+	return f, err
 }

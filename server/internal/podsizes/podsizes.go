@@ -14,6 +14,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/cri-shim/cri-shim/internal/background"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
 
@@ -120,10 +121,7 @@ func (s *Store) updateFile(id string) error {
 // Retry keeps trying to save what could not be saved, until ctx ends.
 func (s *Store) Retry(ctx context.Context) {
 	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(retryInterval):
-		}
+		background.Sleep(ctx, retryInterval)
 		s.mu.Lock()
 		ids := slices.Collect(maps.Keys(s.unsaved))
 		s.mu.Unlock()
