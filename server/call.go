@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/cri-shim/cri-shim/internal/fault"
 )
@@ -36,19 +37,34 @@ type call struct {
 	request *frame
 }
 
-// answer makes a handler of a function that does not forward.
-func answer[T any, Request message[T], Reply proto.Message](fn func(context.Context, Request) (Reply, error)) handler {
+// withRequest makes a handler of a function that needs the request decoded.
+func withRequest[T any, Request message[T]](fn func(context.Context, *call, Request) (*frame, error)) handler {
 	return func(ctx context.Context, c *call) (*frame, error) {
 		request := Request(new(T))
 		if err := c.request.decode(request); err != nil {
 			return nil, err
 		}
+		return fn(ctx, c, request)
+	}
+}
+
+// withTarget makes a handler of a function that needs only the pod or container that the request acts on.
+// Every such request has the ID as its first field, so one type decodes them all.
+func withTarget(fn func(ctx context.Context, c *call, id string) (*frame, error)) handler {
+	return withRequest(func(ctx context.Context, c *call, req *cri.RemoveContainerRequest) (*frame, error) {
+		return fn(ctx, c, req.GetContainerId())
+	})
+}
+
+// answer makes a handler of a function that does not forward.
+func answer[T any, Request message[T], Reply proto.Message](fn func(context.Context, Request) (Reply, error)) handler {
+	return withRequest(func(ctx context.Context, _ *call, request Request) (*frame, error) {
 		reply, err := fn(ctx, request)
 		if err != nil {
 			return nil, err
 		}
 		return encode(reply)
-	}
+	})
 }
 
 // outgoing passes the caller's metadata on. gRPC itself drops what belongs to the connection.

@@ -12,11 +12,7 @@ const maxGraceSeconds = 1 << 30
 
 // afterSave lets a pod that moves be saved before its containers are stopped. That time counts against the grace period.
 func (s *Server) afterSave(next handler) handler {
-	return func(ctx context.Context, c *call) (_ *frame, err error) {
-		req := new(cri.StopContainerRequest)
-		if err := c.request.decode(req); err != nil {
-			return nil, err
-		}
+	return withRequest(func(ctx context.Context, c *call, req *cri.StopContainerRequest) (_ *frame, err error) {
 		began := time.Now()
 		mayMove := s.checkpoints.path.Saver.SaveIfLeaving(ctx, req.GetContainerId(), time.Duration(min(req.GetTimeout(), maxGraceSeconds))*time.Second)
 		if !mayMove || req.GetTimeout() <= 0 {
@@ -29,14 +25,10 @@ func (s *Server) afterSave(next handler) handler {
 			return nil, err
 		}
 		return next(ctx, c)
-	}
+	})
 }
 
-func (s *Server) stopContainer(ctx context.Context, c *call) (*frame, error) {
-	id, err := c.target()
-	if err != nil {
-		return nil, err
-	}
+func (s *Server) stopContainer(ctx context.Context, c *call, id string) (*frame, error) {
 	s.checkpoints.path.Automatic.NoteStopping(id)
 	return c.forward(ctx)
 }

@@ -23,15 +23,11 @@ type pulled struct {
 	header, trailer metadata.MD
 }
 
-func (s *Server) pullImage(ctx context.Context, c *call) (*frame, error) {
-	var req cri.PullImageRequest
-	if err := c.request.decode(&req); err != nil {
-		return nil, err
-	}
+func (s *Server) pullImage(ctx context.Context, c *call, req *cri.PullImageRequest) (*frame, error) {
 	if err := refuseTwin(req.GetImage().GetRuntimeHandler()); err != nil {
 		return nil, err
 	}
-	described, err := describePull(ctx, &req)
+	described, err := describePull(ctx, req)
 	if err != nil {
 		return nil, err
 	}

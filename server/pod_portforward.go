@@ -2,11 +2,7 @@ package server
 
 import "context"
 
-func (s *Server) portForward(ctx context.Context, c *call) (*frame, error) {
-	id, err := c.target()
-	if err != nil {
-		return nil, err
-	}
+func (s *Server) portForward(ctx context.Context, c *call, id string) (*frame, error) {
 	if err := s.hostnet.CheckPortForward(ctx, id); err != nil {
 		return nil, err
 	}

@@ -15,11 +15,7 @@ import (
 // sweepInterval is how often to look for pods that were removed behind cri-shim's back.
 const sweepInterval = 10 * time.Minute
 
-func (s *Server) removePod(ctx context.Context, c *call) (*frame, error) {
-	prefix, err := c.target()
-	if err != nil {
-		return nil, err
-	}
+func (s *Server) removePod(ctx context.Context, c *call, prefix string) (*frame, error) {
 	s.checkpoints.path.Sandboxes.NoteStopping(prefix)
 	if s.pinner != nil {
 		_ = s.containerd.EmptyPod(ctx, prefix) // The caller gets containerd's own word on any failure.

@@ -14,11 +14,7 @@ import (
 )
 
 // resizePod writes no cgroup: the pod's is kubelet's, which may write it before or after.
-func (s *Server) resizePod(ctx context.Context, c *call) (*frame, error) {
-	var req cri.UpdatePodSandboxResourcesRequest
-	if err := c.request.decode(&req); err != nil {
-		return nil, err
-	}
+func (s *Server) resizePod(ctx context.Context, c *call, req *cri.UpdatePodSandboxResourcesRequest) (*frame, error) {
 	size := podsizes.Size{Overhead: req.GetOverhead(), Resources: req.GetResources()}
 	if err := size.Check(); err != nil {
 		return nil, err

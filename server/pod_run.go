@@ -9,11 +9,7 @@ import (
 	"github.com/cri-shim/cri-shim/server/internal/podspec"
 )
 
-func (s *Server) runPodSandbox(ctx context.Context, c *call) (reply *frame, err error) {
-	req := new(cri.RunPodSandboxRequest)
-	if err := c.request.decode(req); err != nil {
-		return nil, err
-	}
+func (s *Server) runPodSandbox(ctx context.Context, c *call, req *cri.RunPodSandboxRequest) (reply *frame, err error) {
 	if err := refuseTwin(req.GetRuntimeHandler()); err != nil {
 		return nil, err
 	}

@@ -2,11 +2,7 @@ package server
 
 import "context"
 
-func (s *Server) stopPod(ctx context.Context, c *call) (*frame, error) {
-	prefix, err := c.target()
-	if err != nil {
-		return nil, err
-	}
+func (s *Server) stopPod(ctx context.Context, c *call, prefix string) (*frame, error) {
 	s.checkpoints.path.Sandboxes.NoteStopping(prefix)
 	return c.forward(ctx)
 }

@@ -14,23 +14,23 @@ func (s *Server) routes() map[string]handler {
 
 		cri.RuntimeService_CheckpointPod_FullMethodName:       answer(s.checkpointPod),
 		cri.RuntimeService_RestorePod_FullMethodName:          answer(s.restorePod),
-		cri.RuntimeService_CheckpointContainer_FullMethodName: s.checkpointContainer,
-		cri.RuntimeService_RunPodSandbox_FullMethodName:       s.runPodSandbox,
-		cri.RuntimeService_PodSandboxStatus_FullMethodName:    s.podStatus,
+		cri.RuntimeService_CheckpointContainer_FullMethodName: withTarget(s.checkpointContainer),
+		cri.RuntimeService_RunPodSandbox_FullMethodName:       withRequest(s.runPodSandbox),
+		cri.RuntimeService_PodSandboxStatus_FullMethodName:    withRequest(s.podStatus),
 		cri.RuntimeService_CreateContainer_FullMethodName:     s.createContainer,
-		cri.RuntimeService_StartContainer_FullMethodName:      s.startContainer,
-		cri.RuntimeService_PortForward_FullMethodName:         s.portForward,
+		cri.RuntimeService_StartContainer_FullMethodName:      withTarget(s.startContainer),
+		cri.RuntimeService_PortForward_FullMethodName:         withTarget(s.portForward),
 		cri.RuntimeService_Status_FullMethodName:              s.status,
-		cri.ImageService_PullImage_FullMethodName:             s.pullImage,
+		cri.ImageService_PullImage_FullMethodName:             withRequest(s.pullImage),
 
 		cri.RuntimeService_Exec_FullMethodName:                      s.afterThaw(forward),
 		cri.RuntimeService_ExecSync_FullMethodName:                  s.afterThaw(forward),
-		cri.RuntimeService_StopContainer_FullMethodName:             s.afterSave(s.afterThaw(s.stopContainer)),
+		cri.RuntimeService_StopContainer_FullMethodName:             s.afterSave(s.afterThaw(withTarget(s.stopContainer))),
 		cri.RuntimeService_RemoveContainer_FullMethodName:           s.afterThaw(forward),
 		cri.RuntimeService_UpdateContainerResources_FullMethodName:  s.afterThaw(forward),
-		cri.RuntimeService_StopPodSandbox_FullMethodName:            s.afterThaw(s.stopPod),
-		cri.RuntimeService_RemovePodSandbox_FullMethodName:          s.afterThaw(s.removePod),
-		cri.RuntimeService_UpdatePodSandboxResources_FullMethodName: s.afterThaw(s.resizePod),
+		cri.RuntimeService_StopPodSandbox_FullMethodName:            s.afterThaw(withTarget(s.stopPod)),
+		cri.RuntimeService_RemovePodSandbox_FullMethodName:          s.afterThaw(withTarget(s.removePod)),
+		cri.RuntimeService_UpdatePodSandboxResources_FullMethodName: s.afterThaw(withRequest(s.resizePod)),
 	}
 	// Knowing that a method is unary saves a goroutine and some frames on each call.
 	for _, service := range services {
