@@ -15,7 +15,6 @@ import (
 // unpacker puts entries into a tree.
 type unpacker struct {
 	archive *decoder
-	checker *checker
 	kind    Kind
 	binds   *binds
 	top     directory
@@ -39,7 +38,7 @@ func Apply(ctx context.Context, tree Tree, archive io.ReadSeeker) error {
 		return err
 	}
 	defer top.close()
-	u := &unpacker{checker: newChecker(tree.Kind), kind: tree.Kind, top: top}
+	u := &unpacker{kind: tree.Kind, top: top}
 	defer func() { u.parent.close() }()
 	u.binds, err = findBinds(ctx, top, tree.Bound, archive)
 	if err != nil {
@@ -48,14 +47,11 @@ func Apply(ctx context.Context, tree Tree, archive io.ReadSeeker) error {
 	if err := u.binds.check(); err != nil {
 		return err
 	}
-	u.archive, err = newDecoder(archive)
+	u.archive, err = newDecoder(archive, tree.Kind)
 	if err != nil {
 		return err
 	}
 	err = u.archive.forEach(ctx, func(e *entry) error {
-		if err := u.checker.admit(e); err != nil {
-			return err
-		}
 		if tree.Merge.Skipped.Has(e.name) {
 			return nil
 		}
@@ -114,7 +110,7 @@ func (u *unpacker) hideLower() error {
 		return err
 	}
 	for _, child := range children {
-		if _, isUnpacked := u.checker.seen[join(u.parentName, child.Name())]; isUnpacked {
+		if _, isUnpacked := u.archive.checker.seen[join(u.parentName, child.Name())]; isUnpacked {
 			continue
 		}
 		if err := u.parent.remove(child.Name()); err != nil {

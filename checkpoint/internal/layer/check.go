@@ -20,15 +20,11 @@ func Check(ctx context.Context, archive io.ReadSeeker, kind Kind) error {
 
 // scan is Check, and shows visit each entry that has passed.
 func scan(ctx context.Context, archive io.ReadSeeker, kind Kind, visit func(*entry)) error {
-	entries, err := newDecoder(archive)
+	entries, err := newDecoder(archive, kind)
 	if err != nil {
 		return err
 	}
-	c := newChecker(kind)
 	return entries.forEach(ctx, func(e *entry) error {
-		if err := c.admit(e); err != nil {
-			return err
-		}
 		visit(e)
 		return nil
 	})

@@ -18,8 +18,9 @@ var errBadHeader = errors.New("the archive has an invalid header")
 
 // decoder reads a PAX tar that nobody vouches for.
 type decoder struct {
-	file io.ReadSeeker
-	in   *bufio.Reader
+	file    io.ReadSeeker
+	in      *bufio.Reader
+	checker *checker
 	// position is how far in has been consumed, and nextHeader where the current entry ends.
 	position, nextHeader int64
 	fileBytes            int64
@@ -27,16 +28,16 @@ type decoder struct {
 }
 
 // newDecoder starts at the beginning of the file.
-func newDecoder(file io.ReadSeeker) (*decoder, error) {
+func newDecoder(file io.ReadSeeker, kind Kind) (*decoder, error) {
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return nil, err
 	}
 	_, err = file.Seek(0, io.SeekStart)
-	return &decoder{file: file, in: bufio.NewReaderSize(file, bufferBytes), fileBytes: size}, err
+	return &decoder{file: file, in: bufio.NewReaderSize(file, bufferBytes), checker: newChecker(kind), fileBytes: size}, err
 }
 
-// next returns the next entry, or io.EOF. The data of the one before need not have been read.
+// next returns the next entry if the checker admits it, or io.EOF. The data of the one before need not have been read.
 func (d *decoder) next() (*entry, error) {
 	header, err := d.readHeader(nil)
 	if err != nil {
@@ -62,7 +63,7 @@ func (d *decoder) next() (*entry, error) {
 	if err := d.findData(e, header); err != nil {
 		return nil, fmt.Errorf("archive entry %.200q %w", e.name, err)
 	}
-	return e, nil
+	return e, d.checker.admit(e)
 }
 
 // readHeader reads the block that follows the current entry. The result is valid until the next call.

@@ -27,16 +27,12 @@ type indexedFile struct {
 
 // NewIndex reads only the headers.
 func NewIndex(ctx context.Context, archive *os.File) (*Index, error) {
-	entries, err := newDecoder(archive)
+	entries, err := newDecoder(archive, Volume)
 	if err != nil {
 		return nil, err
 	}
 	index := &Index{archive: archive, files: map[string]*indexedFile{}}
-	c := newChecker(Volume)
 	err = entries.forEach(ctx, func(e *entry) error {
-		if err := c.admit(e); err != nil {
-			return err
-		}
 		if e.kind == tar.TypeLink {
 			index.files[e.name] = index.files[e.target]
 			index.files[e.name].isLinked = true
