@@ -44,9 +44,7 @@ func For(spec *specs.Spec) (*Setup, error) {
 	}
 	setup := &Setup{Environment: slices.Clone(spec.Process.Env), spec: spec, files: files}
 	setup.startText = files.StartText(spec.Process, setup.getenv("PATH"))
-	setup.addPython()
-	setup.addNode()
-	setup.addRuby()
+	setup.addScripts()
 	if err := setup.addJVM(); err != nil {
 		return nil, err
 	}
