@@ -18,7 +18,7 @@ type Limits struct {
 	Store   store.Limits
 }
 
-// Size is a number of bytes, spelled as in Kubernetes. It serves as a flag's value.
+// Size is a number of bytes, spelled as in Kubernetes.
 type Size int64
 
 const maxSizeBytes = 1 << 50
@@ -42,6 +42,3 @@ func (s *Size) Set(text string) error {
 }
 
 func (s *Size) String() string { return resource.NewQuantity(int64(*s), resource.BinarySI).String() }
-
-// Type names the kind of value in a command's help.
-func (*Size) Type() string { return "size" }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -136,10 +137,5 @@ func libraryMounts() []specs.Mount {
 func isDynamicallyLinked() bool {
 	const atBase = 7         // The address of the dynamic linker.
 	vector, _ := unix.Auxv() // It fails only in a program that is loaded as a C library.
-	for _, entry := range vector {
-		if entry[0] == atBase {
-			return entry[1] != 0
-		}
-	}
-	return false
+	return slices.ContainsFunc(vector, func(entry [2]uintptr) bool { return entry[0] == atBase && entry[1] != 0 })
 }

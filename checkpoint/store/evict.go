@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/internal/fault"
 	"github.com/cri-shim/cri-shim/internal/statefile"
 )
@@ -120,14 +121,13 @@ func (s *Store) victimsFor(own writer, rest usage) ([]Entry, error) {
 }
 
 func (s *Store) errNoRoom(own writer, rest usage) error {
-	const mebibyte = float64(1 << 20)
-	what := fmt.Sprintf("a checkpoint of %.1f MiB", float64(own.reservation.CheckpointBytes)/mebibyte)
+	what := "a checkpoint of " + format.Mebibytes(own.reservation.CheckpointBytes)
 	if own.reservation.CheckpointBytes == 0 {
-		what = fmt.Sprintf("a temporary file of %.1f MiB", float64(own.reservation.TempBytes)/mebibyte)
+		what = "a temporary file of " + format.Mebibytes(own.reservation.TempBytes)
 	}
 	limits := fmt.Sprintf("must leave %d%% of its disk free (%.1f%% is free now)", s.limits.MinFreePercent, 100*float64(rest.freeBytes)/float64(max(rest.diskBytes, 1)))
 	if s.limits.MaxSize > 0 {
-		limits = fmt.Sprintf("may take %.1f MiB and %s", float64(s.limits.MaxSize)/mebibyte, limits)
+		limits = fmt.Sprintf("may take %s and %s", format.Mebibytes(s.limits.MaxSize), limits)
 	}
 	remedy := "free some space, or change store-max-size or store-min-free-percent"
 	if len(rest.writers) > 0 || slices.ContainsFunc(rest.entries, func(e Entry) bool { return statefile.IsLocked(e.Path) }) {

@@ -5,12 +5,10 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -100,7 +98,7 @@ func (e *Entry) describe(manifest *format.Manifest) {
 	}
 }
 
-// List describes every checkpoint, by namespace and name.
+// List describes every checkpoint, by namespace and name, which is the order of os.ReadDir.
 func (s *Store) List() ([]Entry, error) {
 	namespaces, err := os.ReadDir(s.root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -116,9 +114,6 @@ func (s *Store) List() ([]Entry, error) {
 			}
 		}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	})
 	return entries, nil
 }
 

@@ -80,14 +80,6 @@ func (r *registry) findLast(ctx context.Context, repo *remote.Repository, ref st
 	return r.findAt(ctx, repo, ref, r.tag(ref, generation))
 }
 
-func (r *registry) find(ctx context.Context, ref store.Ref, tag string) (artifact *Artifact, err error) {
-	err = r.tryEach(func(repo *remote.Repository) error {
-		artifact, err = r.findAt(ctx, repo, ref, tag)
-		return err
-	})
-	return artifact, err
-}
-
 func (r *registry) findAt(ctx context.Context, repo *remote.Repository, ref store.Ref, tag string) (*Artifact, error) {
 	signed, signature, err := fetchStatement(ctx, repo, tag)
 	if err != nil {

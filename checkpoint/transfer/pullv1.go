@@ -3,6 +3,7 @@ package transfer
 import (
 	"context"
 	"io"
+	"sync"
 
 	"github.com/klauspost/compress/zstd"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/store"
+	"github.com/cri-shim/cri-shim/internal/fault"
 )
 
 // maxWindowBytes bounds the memory that zstd takes.
@@ -22,8 +24,15 @@ func (a *Artifact) pullV1(ctx context.Context, draft *store.Draft, progress *Pro
 	if err != nil {
 		return err
 	}
-	encrypted := startStream(ctx, func(ctx context.Context, w io.Writer) error { return a.downloadV1(ctx, w, tempDir) })
-	defer encrypted.stop()
+	// The download must have ended before its files are removed.
+	var downloading sync.WaitGroup
+	defer downloading.Wait()
+	encrypted, w := io.Pipe()
+	defer encrypted.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	download := fault.Contain(func() error { return a.downloadV1(ctx, w, tempDir) })
+	downloading.Go(func() { w.CloseWithError(download()) })
 	compressed, err := a.decrypt(encrypted)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"oras.land/oras-go/v2"
 	"oras.land/oras-go/v2/errdef"
+	"oras.land/oras-go/v2/registry/remote"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/format"
 	"github.com/cri-shim/cri-shim/checkpoint/internal/partial"
@@ -85,7 +86,11 @@ func (p *pusher) readWorkingSet() map[int][]format.Extent {
 
 // findWorkingSet returns nil if there is none that can be used. The checkpoint is whole without it.
 func (a *Artifact) findWorkingSet(ctx context.Context) *pack {
-	found, err := a.registry.find(ctx, a.statement.Ref, workingSetTag(a.statement.Ref, a.ID))
+	var found *Artifact
+	err := a.registry.tryEach(func(repo *remote.Repository) (err error) {
+		found, err = a.registry.findAt(ctx, repo, a.statement.Ref, workingSetTag(a.statement.Ref, a.ID))
+		return err
+	})
 	if err != nil || found.statement.Type != workingSetType || found.ID != a.ID {
 		return nil
 	}

@@ -78,10 +78,12 @@ func (e *examination) checkNRI(context.Context) finding {
 }
 
 func (e *examination) checkPinning(context.Context) finding {
-	picture, err := pinning.Describe(e.settings.StateDir)
+	picture, err := pinning.Inspect(e.settings.StateDir)
 	switch {
 	case err != nil:
 		return found(warn, "%v", err)
+	case picture.Warning != "":
+		return found(warn, "%s", picture.Warning)
 	case picture.Connected && picture.StandingDown != "":
 		return found(warn, "standing down: %s", picture.StandingDown)
 	case picture.Connected:

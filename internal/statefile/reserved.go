@@ -2,7 +2,6 @@ package statefile
 
 import (
 	"bytes"
-	"encoding/json"
 	"os"
 	"slices"
 )
@@ -14,7 +13,7 @@ const reserveBytes = 16 << 10
 // padded spare beside the file, overwrites the spare in place, and swaps the two. Readers must
 // take turns with writers, since a file that is open may become the spare.
 func (f Format[T]) WriteReserved(path string, value T) error {
-	data, err := json.Marshal(envelope[T]{Version: f.Version, Data: value})
+	data, err := f.Encode(value)
 	if err != nil {
 		return err
 	}

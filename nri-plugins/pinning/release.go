@@ -15,9 +15,15 @@ import (
 	"github.com/cri-shim/cri-shim/nri-plugins/internal/topology"
 )
 
+// Containerd is a client that can also ask containerd's own API. The CRI's status lacks a cpuset that was given through NRI.
+type Containerd interface {
+	cri.RuntimeServiceClient
+	ContainerSpec(ctx context.Context, id string) (*specs.Spec, error)
+}
+
 // Release lets every container that was given a cpuset run anywhere again, within its CPU limit,
 // and returns how many there were. A running plugin stands down until its next start.
-func Release(ctx context.Context, stateDir string, runtime cri.RuntimeServiceClient) (count int, err error) {
+func Release(ctx context.Context, stateDir string, runtime Containerd) (count int, err error) {
 	machine, err := topology.Read(os.DirFS(sysfs))
 	if err != nil {
 		return 0, err
@@ -47,7 +53,7 @@ func Release(ctx context.Context, stateDir string, runtime cri.RuntimeServiceCli
 	return count, err
 }
 
-func release(ctx context.Context, runtime cri.RuntimeServiceClient, id string, all placement) (bool, error) {
+func release(ctx context.Context, runtime Containerd, id string, all placement) (bool, error) {
 	if id == "" {
 		return false, nil
 	}
@@ -66,18 +72,9 @@ func release(ctx context.Context, runtime cri.RuntimeServiceClient, id string, a
 	return err == nil, err
 }
 
-// specReader is a client that can also ask containerd's own API. The CRI's status lacks a cpuset that was given through NRI.
-type specReader interface {
-	ContainerSpec(ctx context.Context, id string) (*specs.Spec, error)
-}
-
 // mayBeConfined is true unless the container is known to have no cpuset, or one with every CPU.
-func mayBeConfined(ctx context.Context, runtime cri.RuntimeServiceClient, id string, all placement) (bool, error) {
-	reader, ok := runtime.(specReader)
-	if !ok {
-		return true, nil
-	}
-	spec, err := reader.ContainerSpec(ctx, id)
+func mayBeConfined(ctx context.Context, runtime Containerd, id string, all placement) (bool, error) {
+	spec, err := runtime.ContainerSpec(ctx, id)
 	if err != nil || spec.Linux.Resources == nil || spec.Linux.Resources.CPU == nil {
 		return false, err
 	}

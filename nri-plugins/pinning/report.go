@@ -2,7 +2,6 @@ package pinning
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -70,15 +69,6 @@ func Inspect(stateDir string) (*Report, error) {
 		s = state{Connected: s.Connected, StandingDown: releasedReason}
 	}
 	return newReport(machine, s), err
-}
-
-// Describe is Inspect for a health check: the report's warning is returned as an error too.
-func Describe(stateDir string) (*Report, error) {
-	report, err := Inspect(stateDir)
-	if err == nil && report.Warning != "" {
-		err = errors.New(report.Warning)
-	}
-	return report, err
 }
 
 func newReport(machine *topology.Machine, s state) *Report {

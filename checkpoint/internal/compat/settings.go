@@ -28,6 +28,7 @@ type setting struct {
 // settings lists what CRIU restores as it was saved, whatever the new spec says.
 // It has the same kinds, in the same order, for every container.
 func settings(c Container) []setting {
+	const defaultUmask = 0o022 // runc's.
 	process := c.Spec.Process
 	linux := c.Spec.Linux
 	capabilities := capabilitiesOf(process)
@@ -36,7 +37,7 @@ func settings(c Container) []setting {
 		{kind: "command", values: single(fmt.Sprintf("%q", process.Args)), secret: true},
 		{kind: "working directory", values: single(process.Cwd)},
 		{kind: "user", values: single(describeUser(process.User))},
-		{kind: "umask", values: single(describeUmask(process.User))},
+		{kind: "umask", values: single(fmt.Sprintf("%04o", ptr.Deref(process.User.Umask, defaultUmask)))},
 		{kind: "terminal", values: single(fmt.Sprint(process.Terminal))},
 		{kind: "stdin", values: single(fmt.Sprint(c.Config.GetStdin()))},
 		{kind: "namespace", values: namespaceModes(linux)},
@@ -89,21 +90,11 @@ func asJSON[T any](section *T) string {
 }
 
 func capabilitiesOf(process *specs.Process) specs.LinuxCapabilities {
-	if process.Capabilities == nil {
-		return specs.LinuxCapabilities{}
-	}
-	return *process.Capabilities
+	return ptr.Deref(process.Capabilities, specs.LinuxCapabilities{})
 }
 
 func describeUser(user specs.User) string {
 	return fmt.Sprintf("uid %d, gid %d, groups %v", user.UID, user.GID, slices.Sorted(slices.Values(user.AdditionalGids)))
-}
-
-func describeUmask(user specs.User) string {
-	if user.Umask == nil {
-		return "0022" // runc's default.
-	}
-	return fmt.Sprintf("%04o", *user.Umask)
 }
 
 func describeRoot(root *specs.Root) string {

@@ -28,10 +28,7 @@ func (c *Checkpoint) PackContainer(ctx context.Context, w io.Writer, i int) erro
 	if err := out.WriteHeader(&tar.Header{Name: ImagesDir + "/", Mode: 0o700, ModTime: c.Created}); err != nil {
 		return err
 	}
-	return c.packFiles(ctx, out, ContainerPath(i, "")+"/")
-}
-
-func (c *Checkpoint) packFiles(ctx context.Context, out *tar.Writer, prefix string) error {
+	prefix := ContainerPath(i, "") + "/"
 	for _, f := range c.Files {
 		if name, ok := strings.CutPrefix(f.Path, prefix); ok {
 			if err := out.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: f.Size, ModTime: c.Created}); err != nil {

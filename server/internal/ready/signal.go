@@ -1,8 +1,7 @@
 // Package ready reads a pod's ready signal and looks for it, as kubelet's probes would.
 // A signal has a port or a file and never a host, so a pod's author cannot aim it outside the pod's network.
 //
-// signal.go parses, prober.go makes one look, sensor.go tells cheaply when a look is worth making, and
-// explain.go says what was seen instead.
+// signal.go parses, prober.go makes one look, and explain.go says what was seen instead.
 package ready
 
 import (
