@@ -2,10 +2,10 @@ package main
 
 import (
 	"bytes"
-	"io"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
+	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/klauspost/compress/gzip"
 )
@@ -13,11 +13,10 @@ import (
 // layerCache has compressed layers by the digest of their tar files. Compression is most of a build's time.
 type layerCache map[v1.Hash][]byte
 
-// layer is kept in memory. The library's own layers would compress a tar file each time that it is read.
+// layer is kept in memory, with the digest of its tar file. The library's tarball layers would work that out by decompressing it.
 type layer struct {
-	compressed []byte
-	digest     v1.Hash
-	diffID     v1.Hash
+	partial.CompressedLayer
+	diffID v1.Hash
 }
 
 func newLayer(dir string, earlier layerCache) (v1.Layer, error) {
@@ -36,11 +35,7 @@ func newLayer(dir string, earlier layerCache) (v1.Layer, error) {
 			return nil, err
 		}
 	}
-	digest, _, err := v1.SHA256(bytes.NewReader(compressed))
-	if err != nil {
-		return nil, err
-	}
-	return partial.CompressedToLayer(&layer{compressed: compressed, digest: digest, diffID: diffID})
+	return partial.CompressedToLayer(&layer{CompressedLayer: static.NewLayer(compressed, types.OCILayer), diffID: diffID})
 }
 
 func compress(data []byte) ([]byte, error) {
@@ -55,14 +50,4 @@ func compress(data []byte) ([]byte, error) {
 	return buffer.Bytes(), nil
 }
 
-func (l *layer) Digest() (v1.Hash, error) { return l.digest, nil }
-
 func (l *layer) DiffID() (v1.Hash, error) { return l.diffID, nil } //nolint:unparam // The library looks for this method.
-
-func (l *layer) Size() (int64, error) { return int64(len(l.compressed)), nil }
-
-func (l *layer) MediaType() (types.MediaType, error) { return types.OCILayer, nil }
-
-func (l *layer) Compressed() (io.ReadCloser, error) {
-	return io.NopCloser(bytes.NewReader(l.compressed)), nil
-}
