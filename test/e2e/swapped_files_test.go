@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -291,9 +292,16 @@ server, client = socket.create_server('socket', family=socket.AF_UNIX), socket.s
 func TestSecondReadOnlyMountOfAVolumeStaysReadOnly(t *testing.T) {
 	t.Parallel()
 	source, volume := newPod(t, "app"), t.TempDir()
-	source.mount("app", volume, "/one").Readonly = true
-	source.mount("app", volume, "/two").Readonly = true
-	source.run().roundTrip().expect("app", "os.access('/one', os.W_OK), os.access('/two', os.W_OK)", "(False, False)")
+	mountTmpfs(t, volume, "")
+	require.NoError(t, unix.Mount("", volume, "", unix.MS_SHARED, ""))
+	for _, point := range []string{"/one", "/two", "/slave-one", "/slave-two"} {
+		mount := source.mount("app", volume, point)
+		mount.Readonly = true
+		if strings.HasPrefix(point, "/slave") {
+			mount.Propagation = cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER
+		}
+	}
+	source.run().roundTrip().expect("app", "[p for p in ('/one', '/two', '/slave-one', '/slave-two') if os.access(p, os.W_OK)]", "[]")
 }
 
 func TestSwappedFileStartsThePodColdAndRetiresNothing(t *testing.T) {
@@ -315,4 +323,21 @@ func TestSwappedFileStartsThePodColdAndRetiresNothing(t *testing.T) {
 	automaticPod(template, "").run().requireCold("app", "may not open")
 	require.NoError(t, os.Rename(volume+"/kept", volume+"/dir/file"))
 	requireStillWarm(t, template, saved)
+}
+
+func TestMoveResumesNoContainerIfALaterOnesFileIsASymlink(t *testing.T) {
+	agent := allowMoves(t, newLink(t).flags)
+	volume := t.TempDir()
+	writeFile(t, volume+"/dir/file", ownText)
+	source := newPod(t, "first", "app").moving()
+	source.mount("first", volume, "/work")
+	source.mount("app", volume, "/work")
+	source.run().eval("first", "kept = 1")
+	source.eval("app", "kept = 1; "+holdDescriptor)
+	agent.evict(source)
+
+	require.NoError(t, errors.Join(os.Rename(volume+"/dir", volume+"/old"), os.Symlink("old", volume+"/dir")))
+	successor := agent.successorOf(source).run()
+	successor.requireCold("first", `"/work/dir/file".*symlink`)
+	successor.requireCold("app", "symlink")
 }
