@@ -37,11 +37,12 @@ var (
 	containerdVersion = cmp.Or(os.Getenv("CRI_SHIM_CONTAINERD"), "2.4")
 )
 
-// longFiles have the tests that take longest, in falling order.
+// longFiles have the tests that take longest, in falling order. They start first.
 var longFiles = []string{
-	"interrupt_steps_test.go", "move_test.go", "actions_test.go", "crash_test.go", "warm_capture_test.go", "identity_test.go", "fresh_tomcat_test.go",
-	"fresh_jvm_test.go", "warm_retire_test.go", "early_start_test.go", "interrupt_test.go", "pinning_test.go", "lazy_test.go", "wholepod_test.go",
-	"untrusted_test.go", "roundtrip_test.go", "warm_test.go", "warm_ready_test.go", "warm_report_test.go",
+	"interrupt_steps_test.go", "move_test.go", "actions_test.go", "crash_test.go", "warm_capture_test.go", "swapped_files_test.go",
+	"identity_test.go", "fresh_tomcat_test.go", "fresh_jvm_test.go", "warm_retire_test.go", "early_start_test.go", "interrupt_test.go",
+	"pinning_test.go", "lazy_test.go", "wholepod_test.go", "untrusted_test.go", "roundtrip_test.go", "warm_test.go",
+	"warm_ready_test.go", "warm_report_test.go",
 }
 
 func TestMain(m *testing.M) {
@@ -60,7 +61,7 @@ func TestMain(m *testing.M) {
 }
 
 func runOnSeveralNodes() int {
-	// A node waits for about half of its time, and can need 1 GiB.
+	// More than one, as a node often waits. Each can need 1 GiB.
 	const nodesPerCore, maxNodes = 3, 12
 	nodes, err := strconv.Atoi(cmp.Or(os.Getenv("CRI_SHIM_NODES"), strconv.Itoa(min(nodesPerCore*runtime.GOMAXPROCS(0), maxNodes))))
 	if err != nil || nodes < 1 {
