@@ -69,6 +69,8 @@ with open('/work/dir/file') as f: socket.send_fds(sender, [b'x'], [f.fileno()])`
 	readInFlight = "held.recv(1) and os.pread(socket.recv_fds(held, 1, 1)[1][0], 6, 0)"
 	readWatch    = "open(f'/proc/self/fdinfo/{held}').read()"
 
+	dropCapabilities = "libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())"
+
 	swapInMarker    = "os.rename('/work/marker', '/work/dir/file')"
 	swapInClosedDir = "os.rename('/work/dir', '/work/old'); os.rename('/work/closed', '/work/dir')"
 	swapInSymlink   = "os.unlink('/work/dir/file'); os.symlink('/work/marker', '/work/dir/file')"
@@ -154,6 +156,17 @@ func TestRestoreBindsNoSocketThroughASwappedDirectory(t *testing.T) {
 	clone.eval("sibling", "os.rename('/work/dir', '/work/old'); os.symlink('closed', '/work/dir')")
 	clone.requireStartRefused("app", "held", "symlink")
 	require.NoFileExists(t, clone.volume("empty-dir", "work")+"/closed/socket")
+}
+
+func TestRestoreLinksNoSocketIntoAClosedDirectory(t *testing.T) {
+	t.Parallel()
+	source := confinedPod(t, "sibling", "app")
+	putMarkers(t, source.volume("empty-dir", "work"))
+	source.run().eval("app", "os.mkdir('/work/dir'); held = socket.create_server('/work/socket', family=socket.AF_UNIX); os.link('/work/socket', '/work/dir/link')")
+	clone := source.clone().prepare(source.checkpoint()).start("sibling")
+	clone.eval("sibling", swapInClosedDir)
+	clone.requireStartRefused("app", "held", "/work/dir/link", "may not use")
+	require.NoFileExists(t, clone.volume("empty-dir", "work")+"/dir/link")
 }
 
 func TestRestoreConnectsToNoSocketThatIsClosedToTheContainer(t *testing.T) {
@@ -254,13 +267,27 @@ func TestProcessThatDroppedPrivilegesKeepsItsFileAndGetsNoOther(t *testing.T) {
 	require.NoError(t, errors.Join(os.Chown(work+"/dir/file", otherOwner+1, 0), os.Chmod(work+"/dir/file", 0o600)))
 	putMarkers(t, work)
 	source.run().eval("app", holdDescriptor)
-	source.expect("app", "libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()), libc.open(b'/work/dir/file', 0)", "(0, -1)")
+	source.expect("app", dropCapabilities+", libc.open(b'/work/dir/file', 0)", "(0, -1)")
 	dir := source.checkpoint()
 	source.clone().restore(dir).expect("app", readDescriptor, "b'"+ownText+"'")
 
 	clone := source.clone().prepare(dir).start("sibling")
 	clone.eval("sibling", swapInMarker)
 	clone.requireStartRefused("app", readDescriptor, "/work/dir/file", "may not open")
+}
+
+// The checkpoint has no owner for a descriptor that is only in a socket's queue.
+func TestProcessThatDroppedPrivilegesGetsNoFileOfAnUnknownOwner(t *testing.T) {
+	t.Parallel()
+	source := confinedPod(t, "sibling", "app")
+	source.security("app").Capabilities = nil
+	writeFile(t, source.volume("empty-dir", "work")+"/dir/file", ownText)
+	putMarkers(t, source.volume("empty-dir", "work"))
+	source.run().expect("app", dropCapabilities, "0")
+	source.eval("app", holdInFlight)
+	clone := source.clone().prepare(source.checkpoint()).start("sibling")
+	clone.eval("sibling", swapInMarker)
+	clone.requireStartRefused("app", readInFlight, "/work/dir/file", "may not open")
 }
 
 func TestSocketThatWasBoundThroughASymlinkOnAVolumeIsRestored(t *testing.T) {

@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 const deletedSuffix = " (deleted)"
@@ -42,10 +40,7 @@ func (h *Holdings) addMappings(p *Process) error {
 		if err != nil {
 			return err
 		}
-		var stat unix.Stat_t
-		if unix.Stat(link, &stat) == nil {
-			h.addOwner(target, &stat)
-		}
+		h.addOwnerOf(link)
 		if err := h.addIfDeleted(p, link, target); err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ type Holdings struct {
 	// Relinks maps the deleted name under which a file is held to a name that it
 	// still has. sem_open(3) leaves every POSIX semaphore that way.
 	Relinks map[string]string
-	// Owners has the user who owns each open or mapped file outside the root file system, by its name.
+	// Owners has the user who owns each open or mapped file and working directory outside the root file system, by its name.
 	Owners map[string]uint32
 
 	// rootDevice is that of the root file system.
@@ -69,6 +69,7 @@ func Read(firstPID int, pids []int) (h *Holdings, err error) {
 		}
 	}
 	for _, p := range h.Processes {
+		h.addOwnerOf(fmt.Sprintf("/proc/%d/cwd", p.PID))
 		if err := cmp.Or(h.addDescriptors(p), h.addMappings(p)); err != nil && !isGone(err) {
 			return nil, err
 		}
@@ -131,6 +132,14 @@ func (h *Holdings) addDescriptor(d Descriptor) error {
 
 // maxOwners bounds Owners, to a few megabytes.
 const maxOwners = 10_000
+
+// addOwnerOf takes a link in /proc. If the process has ended, it holds nothing.
+func (h *Holdings) addOwnerOf(link string) {
+	var stat unix.Stat_t
+	if target, err := os.Readlink(link); err == nil && unix.Stat(link, &stat) == nil {
+		h.addOwner(target, &stat)
+	}
+}
 
 func (h *Holdings) addOwner(target string, stat *unix.Stat_t) {
 	if stat.Dev != h.rootDevice && len(h.Owners) < maxOwners {

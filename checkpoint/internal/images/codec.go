@@ -148,7 +148,8 @@ func write[P proto.Message](dir, name, kind string, entries ...P) error {
 		data = binary.LittleEndian.AppendUint32(data, uint32(len(encoded)))
 		data = append(data, encoded...)
 	}
-	return os.WriteFile(filepath.Join(dir, name), data, 0o600)
+	// The old file may have a second name, from OpenUnedited.
+	return errors.Join(remove(dir, name), os.WriteFile(filepath.Join(dir, name), data, 0o600))
 }
 
 func remove(dir, name string) error {

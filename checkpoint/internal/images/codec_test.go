@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/mnt"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/pstree"
 	"github.com/stretchr/testify/require"
 )
@@ -28,6 +29,22 @@ func TestEditKeepsUnknownFields(t *testing.T) {
 	for _, bad := range [][]byte{nil, data[:len(data)-1], append(header("PSTREE"), 0xff, 0xff, 0xff, 0xff), header("FILES")} {
 		_, err := split(bad, "PSTREE")
 		require.Error(t, err)
+	}
+}
+
+func TestEachTryAtARestoreFindsTheImagesUnedited(t *testing.T) {
+	dir := newSample(t).write(t)
+	for range 3 {
+		set, err := OpenUnedited(dir)
+		require.NoError(t, err)
+		require.Equal(t, "/deleted", set.files[0].GetReg().GetName())
+		set.files[0].Reg.Name = new("/edited")
+		require.NoError(t, set.Save())
+		require.NoError(t, set.EditMounts(func(mounts []*mnt.MntEntry) error {
+			require.Equal(t, "/", mounts[0].GetMountpoint())
+			mounts[0].Mountpoint = new("/edited")
+			return nil
+		}))
 	}
 }
 

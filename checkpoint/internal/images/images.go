@@ -6,7 +6,9 @@ package images
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -62,6 +64,23 @@ func Open(dir string) (s *Set, err error) {
 	}
 	s.files, err = read[fdinfo.FileEntry](dir, "files.img", "FILES")
 	return s, err
+}
+
+// OpenUnedited is Open for a restore that may be tried again. The files and the mounts are as they were at its first call.
+func OpenUnedited(dir string) (*Set, error) {
+	names, _ := fs.Glob(os.DirFS(dir), "mountpoints-*.img") // The pattern is valid.
+	for _, name := range append(names, "files.img") {
+		image := filepath.Join(dir, name)
+		unedited := image + ".unedited"
+		err := os.Link(image, unedited)
+		if errors.Is(err, fs.ErrExist) {
+			err = errors.Join(remove(dir, name), os.Link(unedited, image))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return Open(dir)
 }
 
 func idsImage(pid uint32) string { return fmt.Sprintf("ids-%d.img", pid) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/regfile"
@@ -66,11 +67,12 @@ func acceptAnyContent(f *regfile.RegFileEntry) { f.Size = nil }
 
 // checkVolumeFile makes CRIU's check before any container of the pod has started.
 func checkVolumeFile(f *regfile.RegFileEntry, volume, rel string) error {
-	name, err := securejoin.SecureJoin(volume, rel)
+	// The last part is a symlink if it was opened with O_PATH and O_NOFOLLOW.
+	dir, err := securejoin.SecureJoin(volume, filepath.Dir(rel))
 	if err != nil {
 		return fmt.Errorf("cannot be reached: %w", err)
 	}
-	info, err := os.Lstat(name)
+	info, err := os.Lstat(filepath.Join(dir, filepath.Base(rel)))
 	if err != nil {
 		return errors.New("is gone")
 	}

@@ -17,10 +17,16 @@ import (
 )
 
 // Verify gives the container its symlinks back, and refuses it if one of its stopped processes holds a file on a volume
-// that was not saved under that name, or that it may not open. owners has the saved owners, if the checkpoint has any.
+// that was not saved under that name, or that it may not open. owners is nil if the checkpoint has no record of them.
 func (g *Guard) Verify(firstPID int, pids []int, owners map[string]uint32) error {
-	v := &verifier{Guard: g, owners: owners, volumes: volumes{}, kinds: map[savedName]uint32{}, allowed: map[grant]bool{}, sockets: map[uint64]bool{}}
+	v := &verifier{Guard: g, volumes: volumes{}, kinds: map[savedName]uint32{}, allowed: map[grant]bool{}, sockets: map[uint64]bool{}}
 	defer v.volumes.close()
+	if owners != nil {
+		v.owners = map[string]uint32{}
+		for name, owner := range owners {
+			v.owners[mounts.CurrentVersion(name)] = owner
+		}
+	}
 	if err := g.turnSymlinksOn(firstPID, v.volumes); err != nil {
 		return err
 	}
@@ -196,7 +202,12 @@ func (v *verifier) savedAs(target string, kind uint32) (savedName, error) {
 		candidates = append(candidates, savedName{name, true}, savedName{strings.TrimSuffix(name, ".cr_link"), true})
 	}
 	for _, candidate := range candidates {
+		// kubelet may have replaced the files of a Secret or a ConfigMap since CRIU opened them.
+		mount, _ := v.table.Locate(candidate.name)
 		savedKind, isSaved := v.kinds[savedName{mounts.CurrentVersion(candidate.name), candidate.isDeleted}]
+		if !isSaved && mounts.IsProjected(mount) {
+			savedKind, isSaved = v.kinds[savedName{name: mounts.CurrentVersion(candidate.name)}]
+		}
 		if isSaved && savedKind != 0 && savedKind != kind {
 			return candidate, refuse(target, errOtherKind)
 		}
@@ -216,14 +227,14 @@ type heldFile struct {
 }
 
 // checkAccess accepts a file that its holder may open. A process may also have inherited a file from a more privileged
-// one, or have dropped privileges since. So another of the container's users will do, unless the file's owner has changed.
+// one, or have dropped privileges since. So another of the container's users will do, if the file has the owner that it had.
 func (v *verifier) checkAccess(holder Credentials, file heldFile, access uint32) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(file.fd, &stat); err != nil {
 		return err
 	}
 	users := []Credentials{holder}
-	if owner, isKnown := v.owners[file.name]; !isKnown || owner == stat.Uid {
+	if owner, isKnown := v.owners[mounts.CurrentVersion(file.name)]; v.owners == nil || isKnown && owner == stat.Uid {
 		users = slices.Concat(users, v.users)
 	}
 	err := v.actor.asAnyOf(users, func(user Credentials) error {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/mnt"
@@ -86,6 +87,11 @@ func (g *Guard) turnSymlinksOn(pid int, opened volumes) error {
 		if err != nil {
 			return err
 		}
+		descriptors, err := proc.Open("thread-self/fd")
+		if err != nil {
+			return err
+		}
+		defer descriptors.Close()
 		root, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
@@ -94,7 +100,7 @@ func (g *Guard) turnSymlinksOn(pid int, opened volumes) error {
 		for point, isOff := range g.points {
 			info, err := opened.add(root, point, infos)
 			if err == nil && isOff {
-				err = followSymlinks(opened[uint64(info.ID)].top, info)
+				err = followSymlinks(descriptors, opened[uint64(info.ID)].top, info)
 			}
 			if err != nil {
 				return err
@@ -124,7 +130,8 @@ func (all volumes) add(root int, point string, infos []*mountinfo.Info) (*mounti
 // keptFlags are those that a remount would clear. It keeps the flags for access times by itself.
 var keptFlags = map[string]uintptr{"ro": unix.MS_RDONLY, "nosuid": unix.MS_NOSUID, "nodev": unix.MS_NODEV, "noexec": unix.MS_NOEXEC}
 
-func followSymlinks(top int, info *mountinfo.Info) error {
+// followSymlinks names the mount by its link among descriptors. Root may not enter the volume itself if an NFS server squashes it.
+func followSymlinks(descriptors *os.File, top int, info *mountinfo.Info) error {
 	options := strings.Split(info.Options, ",")
 	if !slices.Contains(options, "nosymfollow") {
 		return fmt.Errorf("CRIU mounted %q without nosymfollow; run `cri-shim doctor`", info.Mountpoint)
@@ -133,9 +140,9 @@ func followSymlinks(top int, info *mountinfo.Info) error {
 	for _, option := range options {
 		flags |= keptFlags[option]
 	}
-	err := unix.Fchdir(top)
+	err := descriptors.Chdir()
 	if err == nil {
-		err = unix.Mount("", ".", "", flags, "")
+		err = unix.Mount("", strconv.Itoa(top), "", flags, "")
 	}
 	if err != nil {
 		return fmt.Errorf("allow symlinks on %q: %w", info.Mountpoint, err)

@@ -22,8 +22,8 @@ type List struct {
 	Datagrams   []DatagramPeer  `json:"datagrams,omitempty"`
 	Threads     []Thread        `json:"threads,omitempty"`
 	FileIDs     []FileID        `json:"fileIDs,omitempty"`
-	// Owners are those of the files that were held outside the root file system, by name.
-	Owners map[string]uint32 `json:"owners,omitempty"`
+	// Owners are those of the files that were held outside the root file system, by name. It is nil in the checkpoints of earlier releases.
+	Owners map[string]uint32 `json:"owners,omitzero"`
 	// RawClockLead is that of the source's node.
 	RawClockLead *time.Duration `json:"rawClockLeadNanoseconds,omitempty"`
 }
@@ -123,9 +123,6 @@ func (c *Clone) borrow(d Descriptor, use func(fd int) error) error {
 func (c *Clone) Apply(list List) error {
 	if err := c.setSocketOptions(list.Sockets); err != nil {
 		return fmt.Errorf("put back socket options: %w", err)
-	}
-	if err := c.linkSockets(list.SocketNames); err != nil {
-		return fmt.Errorf("put back the names of Unix sockets: %w", err)
 	}
 	if err := c.scheduleThreads(list.Threads); err != nil {
 		return fmt.Errorf("put back how threads are scheduled: %w", err)

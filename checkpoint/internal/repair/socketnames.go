@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cri-shim/cri-shim/checkpoint/internal/holdings"
+	"github.com/cri-shim/cri-shim/checkpoint/internal/reopen"
 )
 
 // maxSocketNameBytes is the longest path that a socket can be bound to.
@@ -85,10 +85,11 @@ func findNames(ctx context.Context, root holdings.Root, file *holdings.SocketFil
 	return names
 }
 
-func (c *Clone) linkSockets(sockets []SocketName) error {
+// LinkSockets gives the files of sockets their other names.
+func (c *Clone) LinkSockets(sockets []SocketName, guard *reopen.Guard) error {
 	for _, socket := range sockets {
 		for _, link := range socket.Links {
-			if err := c.linkSocket(socket.Path, link); err != nil {
+			if err := c.linkSocket(socket.Path, link, guard); err != nil {
 				return fmt.Errorf("link %q to %q: %w", link, socket.Path, err)
 			}
 		}
@@ -96,7 +97,7 @@ func (c *Clone) linkSockets(sockets []SocketName) error {
 	return nil
 }
 
-func (c *Clone) linkSocket(bound, link string) error {
+func (c *Clone) linkSocket(bound, link string, guard *reopen.Guard) error {
 	file, err := c.root.Open(bound, unix.O_PATH|unix.O_NOFOLLOW)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // CRIU binds no accepted connection, and its listener was closed.
@@ -105,29 +106,10 @@ func (c *Clone) linkSocket(bound, link string) error {
 		return err
 	}
 	defer unix.Close(file)
-	if !isSocket(file, "") {
+	var stat unix.Stat_t
+	if unix.Fstat(file, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
 		return errors.New("that is no socket")
 	}
-	dir, err := c.root.Open(path.Dir(link), unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(dir)
-	// The link was checked against the mounts by its text.
-	resolved, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", dir))
-	base := path.Base(link)
-	if err != nil || path.Join(resolved, base) != link {
-		return cmp.Or(err, errors.New("its path is not direct"))
-	}
-	// An init container or an interrupted restore may have left a socket there.
-	if isSocket(dir, base) {
-		_ = unix.Unlinkat(dir, base, 0) // If it stays, Linkat says so.
-	}
-	return unix.Linkat(file, "", dir, base, unix.AT_EMPTY_PATH)
-}
-
-func isSocket(fd int, name string) bool {
-	var stat unix.Stat_t
-	err := unix.Fstatat(fd, name, &stat, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
-	return err == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK
+	// The link was checked against the mounts by its text, and the guard follows no symlink.
+	return guard.Link(fmt.Sprintf("/proc/%d/root", c.root), path.Join(".", bound), path.Join(".", link))
 }

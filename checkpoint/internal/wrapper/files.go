@@ -120,24 +120,9 @@ func (r *restore) unpackRootfs(ctx context.Context) error {
 // makeLinks makes the hard links by which CRIU finds the deleted files that still have a name.
 func (r *restore) makeLinks(context.Context) error {
 	for _, link := range r.containerPlan.Links {
-		if err := makeLink(cmp.Or(link.Dir, r.spec.Root.Path), link); err != nil {
+		if err := r.guard.Link(cmp.Or(link.Dir, r.spec.Root.Path), link.Old, link.New); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func makeLink(dir string, link plan.Link) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	// An interrupted try may have made it, in a volume that another container had unpacked.
-	oldInfo, _ := root.Lstat(link.Old)
-	newInfo, _ := root.Lstat(link.New)
-	if os.SameFile(oldInfo, newInfo) {
-		return nil
-	}
-	return root.Link(link.Old, link.New)
 }

@@ -10,7 +10,7 @@ import (
 
 // guardPaths checks the paths that CRIU will use, and keeps it from following a symlink that a container makes later.
 func (r *restore) guardPaths(context.Context) error {
-	set, err := images.Open(r.plans.ImagesDir(r.call.ID))
+	set, err := images.OpenUnedited(r.plans.ImagesDir(r.call.ID))
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,9 @@ func (r *restore) repairProcesses(context.Context) error {
 	if err := clone.Apply(r.containerPlan.Repairs); err != nil {
 		return podstate.WithCause(podstate.ByUnknown, err)
 	}
+	if err := clone.LinkSockets(r.containerPlan.Repairs.SocketNames, r.guard); err != nil {
+		return fmt.Errorf("put back the names of Unix sockets: %w", err)
+	}
 	if err := clone.RetakeLocks(r.containerPlan.Locks); err != nil {
 		return podstate.WithCause(podstate.ByUnknown, fmt.Errorf("put back file locks: %w", err))
 	}
