@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"github.com/cri-shim/cri-shim/checkpoint"
+	"github.com/cri-shim/cri-shim/checkpoint/wrapper"
 	"github.com/cri-shim/cri-shim/runtime"
 	"github.com/cri-shim/cri-shim/runtime/hostnet"
 )
@@ -25,5 +25,5 @@ func wrap(call *runtime.Call) error {
 	if call.Variant == hostnet.Variant.Name {
 		return hostnet.Wrap(call)
 	}
-	return checkpoint.Wrap(context.Background(), call)
+	return wrapper.Run(context.Background(), call)
 }
