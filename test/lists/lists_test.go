@@ -110,7 +110,7 @@ func readLists(t *testing.T, lists ...string) (names []string) {
 // findTests returns the file of each test and benchmark that a package in test/ has with the build tags.
 func findTests(t *testing.T, dir string, tags ...string) map[string]*ast.File {
 	withTags := build.Default
-	withTags.BuildTags = append(tags, dir)
+	withTags.BuildTags = append([]string{dir}, tags...)
 	pkg, err := withTags.ImportDir(filepath.Join("..", dir), 0)
 	require.NoError(t, err)
 	tests := map[string]*ast.File{}
