@@ -52,8 +52,8 @@ const economicalConfig = `version = 3
   stats_collect_period = "30s"
 `
 
-// Economize, called before Start, keeps containerd from syncing its database and from sampling every
-// container each second. It is not for a node that is measured, or whose power is cut.
+// Economize keeps containerd from syncing its database and from sampling every container each second.
+// Call it before Start, and not on a node that is measured or whose power is cut.
 func Economize() error { return writeFile(ConfigDir+"/conf.d/economical.toml", economicalConfig) }
 
 // Gateway is the node's address on the pods' network.
