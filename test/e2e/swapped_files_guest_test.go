@@ -13,5 +13,5 @@ func TestGuestNonRootUserGetsNoOtherOwnersFile(t *testing.T) {
 
 	clone := source.clone().prepare(dir).start("sibling")
 	clone.eval("sibling", swapInMarker)
-	clone.requireStartRefused("app", readDescriptor, "/work/dir/file", "may not open")
+	clone.requireStartRefused(readDescriptor, "/work/dir/file", "may not open")
 }

@@ -41,12 +41,12 @@ func putMarkers(t *testing.T, volume string) {
 	))
 }
 
-// requireStartRefused shows what the clone can read if it does start.
-func (p *pod) requireStartRefused(container, read string, words ...string) {
+// requireStartRefused starts the container "app". It shows what the clone can read if that succeeds.
+func (p *pod) requireStartRefused(read string, words ...string) {
 	p.t.Helper()
-	err := p.tryStart(container)
+	err := p.tryStart("app")
 	if err == nil {
-		value, err := p.tryEval(container, read)
+		value, err := p.tryEval("app", read)
 		p.t.Fatalf("the container was restored, and %s is %q (%v)", read, value, err)
 	}
 	for _, word := range words {
@@ -100,7 +100,7 @@ func TestRestoreRefusesAPathThatASiblingSwapped(t *testing.T) {
 			source.run().eval("app", c.hold)
 			clone := source.clone().prepare(source.checkpoint()).start("sibling")
 			clone.eval("sibling", c.swap)
-			clone.requireStartRefused("app", c.read, "/work/dir", c.words)
+			clone.requireStartRefused(c.read, "/work/dir", c.words)
 		})
 	}
 }
@@ -135,7 +135,7 @@ func TestRestoreBindsNoDeletedSocketThroughProc(t *testing.T) {
 	source.eval("app", `
 name = f'/proc/self/fd/{os.open("/tmp", os.O_PATH)}/socket'
 held = socket.create_server(name, family=socket.AF_UNIX); os.unlink(name)`)
-	source.clone().prepare(source.checkpoint()).requireStartRefused("app", "held", "/socket", "leads into /proc")
+	source.clone().prepare(source.checkpoint()).requireStartRefused("held", "/socket", "leads into /proc")
 }
 
 func TestRestoreTakesOverNoDirectoryThatHasADeletedOnesName(t *testing.T) {
@@ -144,7 +144,7 @@ func TestRestoreTakesOverNoDirectoryThatHasADeletedOnesName(t *testing.T) {
 	putMarkers(t, source.volume("empty-dir", "work"))
 	source.run().eval("app", "os.mkdir('/work/dir'); held = os.open('/work/dir', 0); os.rmdir('/work/dir'); os.rename('/work/closed', '/work/dir')")
 	clone := source.clone().prepare(source.checkpoint())
-	clone.requireStartRefused("app", "open('/work/dir/file').read()", "/work/dir", "may not write")
+	clone.requireStartRefused("open('/work/dir/file').read()", "/work/dir", "may not write")
 }
 
 func TestRestoreBindsNoSocketThroughASwappedDirectory(t *testing.T) {
@@ -154,7 +154,7 @@ func TestRestoreBindsNoSocketThroughASwappedDirectory(t *testing.T) {
 	source.run().eval("app", "os.mkdir('/work/dir'); held = socket.create_server('/work/dir/socket', family=socket.AF_UNIX)")
 	clone := source.clone().prepare(source.checkpoint()).start("sibling")
 	clone.eval("sibling", "os.rename('/work/dir', '/work/old'); os.symlink('closed', '/work/dir')")
-	clone.requireStartRefused("app", "held", "symlink")
+	clone.requireStartRefused("held", "symlink")
 	require.NoFileExists(t, clone.volume("empty-dir", "work")+"/closed/socket")
 }
 
@@ -165,7 +165,7 @@ func TestRestoreLinksNoSocketIntoAClosedDirectory(t *testing.T) {
 	source.run().eval("app", "os.mkdir('/work/dir'); held = socket.create_server('/work/socket', family=socket.AF_UNIX); os.link('/work/socket', '/work/dir/link')")
 	clone := source.clone().prepare(source.checkpoint()).start("sibling")
 	clone.eval("sibling", swapInClosedDir)
-	clone.requireStartRefused("app", "held", "/work/dir/link", "may not use")
+	clone.requireStartRefused("held", "/work/dir/link", "may not use")
 	require.NoFileExists(t, clone.volume("empty-dir", "work")+"/dir/link")
 }
 
@@ -273,7 +273,7 @@ func TestProcessThatDroppedPrivilegesKeepsItsFileAndGetsNoOther(t *testing.T) {
 
 	clone := source.clone().prepare(dir).start("sibling")
 	clone.eval("sibling", swapInMarker)
-	clone.requireStartRefused("app", readDescriptor, "/work/dir/file", "may not open")
+	clone.requireStartRefused(readDescriptor, "/work/dir/file", "may not open")
 }
 
 // The checkpoint has no owner for a descriptor that is only in a socket's queue.
@@ -287,7 +287,7 @@ func TestProcessThatDroppedPrivilegesGetsNoFileOfAnUnknownOwner(t *testing.T) {
 	source.eval("app", holdInFlight)
 	clone := source.clone().prepare(source.checkpoint()).start("sibling")
 	clone.eval("sibling", swapInMarker)
-	clone.requireStartRefused("app", readInFlight, "/work/dir/file", "may not open")
+	clone.requireStartRefused(readInFlight, "/work/dir/file", "may not open")
 }
 
 func TestSocketThatWasBoundThroughASymlinkOnAVolumeIsRestored(t *testing.T) {
