@@ -130,8 +130,11 @@ demo: isolate
 	@$(BUILD) -o bin/ ./test/cmd/demo-cluster
 	@bin/isolate bin/demo-cluster
 
+# A few packages mostly wait, so more of them run at once than there are cores.
+UNIT_TEST := $(TEST) -p $(shell echo $$((2 * $$(nproc) + 1)))
+
 check:
-	$(TEST) ./...
+	$(UNIT_TEST) ./...
 
 # Each of the first four keeps all cores busy. The others have one node each, and mostly wait.
 test: isolate tools-of-test
@@ -139,7 +142,7 @@ test: isolate tools-of-test
 	@$(MAKE) --jobs 3 --output-sync=target --old-file isolate test-release test-upgrade
 
 test-unit: packages
-	CGO_ENABLED=1 $(TEST) -race -tags root ./...
+	CGO_ENABLED=1 $(UNIT_TEST) -race -tags root ./...
 
 test-release: isolate
 	@$(TOOLS) $(RELEASES:%=release@%)
