@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cri-shim/cri-shim/cmd/cri-shim/internal/daemon"
+	"github.com/cri-shim/cri-shim/host/daemon"
 	"github.com/cri-shim/cri-shim/host/settings"
 )
 
