@@ -120,7 +120,7 @@ func (r *restore) unpackRootfs(ctx context.Context) error {
 // makeLinks makes the hard links by which CRIU finds the deleted files that still have a name.
 func (r *restore) makeLinks(context.Context) error {
 	for _, link := range r.containerPlan.Links {
-		if err := r.guard.Link(cmp.Or(link.Dir, r.spec.Root.Path), link.Old, link.New); err != nil {
+		if err := r.guard.Link(cmp.Or(link.Dir, r.spec.Root.Path), link.Old, link.New, 0); err != nil {
 			return err
 		}
 	}

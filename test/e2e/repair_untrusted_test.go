@@ -43,8 +43,8 @@ for s, fd in zip(made, (50, 51, 52)): os.dup2(s.fileno(), fd)`)
 	for _, edit := range []struct{ repairs, words string }{
 		{repairs: datagram(50), words: "no Unix datagram socket"},
 		{repairs: `{"socketNames": [{"path": "/tmp/own", "links": ["/shared/node"]}]}`, words: "volume that is not saved"},
-		{repairs: `{"socketNames": [{"path": "/tmp/own", "links": ["/tmp/detour/node"]}]}`, words: "not direct"},
-		{repairs: `{"socketNames": [{"path": "/etc/issue", "links": ["/tmp/link"]}]}`, words: "no socket"},
+		{repairs: `{"socketNames": [{"path": "/tmp/own", "links": ["/tmp/detour/node"]}]}`, words: "through a symlink"},
+		{repairs: `{"socketNames": [{"path": "/etc/issue", "links": ["/tmp/link"]}]}`, words: "another kind of file"},
 		{repairs: `{"sockets": [{"process": 1, "fd": 52, "options": {"SO_DEBUG": "AQAAAA=="}}]}`, words: "SO_DEBUG: permission denied"},
 		{repairs: `{"threads": [{"process": 1, "id": 1, "ioPriority": 8192}]}`, words: "lacks CAP_SYS_NICE"},
 		{repairs: `{"fileIDs": [` + strings.Repeat("{},", 10_000) + `{}]}`, words: "over 10000"},

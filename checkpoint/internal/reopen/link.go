@@ -6,12 +6,14 @@ import (
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cri-shim/cri-shim/internal/podstate"
 )
 
 // Link makes a hard link, given a directory on the node and two paths below it. It follows no symlink, and one of
 // the container's users must be able to reach the file, and to write to the link's directory.
-// If that user may remove it, an old socket gives way: an init container or an interrupted restore may have left one.
-func (g *Guard) Link(dir, oldName, newName string) error {
+// A kind other than zero is what the file must be. If that user may remove it, an old socket gives way: an init container or an interrupted restore may have left one.
+func (g *Guard) Link(dir, oldName, newName string, kind uint32) error {
 	top, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("open %s: %w", dir, err)
@@ -20,6 +22,9 @@ func (g *Guard) Link(dir, oldName, newName string) error {
 	err = withActor(func(a actor) error {
 		return a.asAnyOf(g.users, func(user Credentials) error {
 			return inspect(top, oldName, func(file int, stat *unix.Stat_t) error {
+				if kind != 0 && stat.Mode&unix.S_IFMT != kind {
+					return refuse(oldName, errOtherKind)
+				}
 				return inspect(top, path.Dir(newName), func(parent int, _ *unix.Stat_t) error {
 					return a.link(user, file, stat, parent, path.Base(newName))
 				})
@@ -31,6 +36,8 @@ func (g *Guard) Link(dir, oldName, newName string) error {
 		return refuse(oldName, fmt.Errorf("or its link %q is now in a directory that the container may not use", newName))
 	case errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR):
 		return refuse(oldName, fmt.Errorf("or its link %q %w", newName, errSymlink))
+	case err != nil && podstate.CauseOf(err) != podstate.ByPod:
+		return podstate.WithCause(podstate.ByUnknown, err)
 	}
 	return err
 }

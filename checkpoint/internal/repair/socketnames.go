@@ -85,31 +85,18 @@ func findNames(ctx context.Context, root holdings.Root, file *holdings.SocketFil
 	return names
 }
 
-// LinkSockets gives the files of sockets their other names.
+// LinkSockets gives the files of sockets their other names. The links were checked against the mounts by their text, and the guard follows no symlink.
 func (c *Clone) LinkSockets(sockets []SocketName, guard *reopen.Guard) error {
+	root := fmt.Sprintf("/proc/%d/root", c.root)
 	for _, socket := range sockets {
 		for _, link := range socket.Links {
-			if err := c.linkSocket(socket.Path, link, guard); err != nil {
+			err := guard.Link(root, path.Join(".", socket.Path), path.Join(".", link), unix.S_IFSOCK)
+			// CRIU binds no accepted connection, so there is no file if its listener was closed.
+			isUnbound := errors.Is(err, fs.ErrNotExist) && c.root.Inode(socket.Path) == holdings.Inode{}
+			if err != nil && !isUnbound {
 				return fmt.Errorf("link %q to %q: %w", link, socket.Path, err)
 			}
 		}
 	}
 	return nil
-}
-
-func (c *Clone) linkSocket(bound, link string, guard *reopen.Guard) error {
-	file, err := c.root.Open(bound, unix.O_PATH|unix.O_NOFOLLOW)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // CRIU binds no accepted connection, and its listener was closed.
-	}
-	if err != nil {
-		return err
-	}
-	defer unix.Close(file)
-	var stat unix.Stat_t
-	if unix.Fstat(file, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
-		return errors.New("that is no socket")
-	}
-	// The link was checked against the mounts by its text, and the guard follows no symlink.
-	return guard.Link(fmt.Sprintf("/proc/%d/root", c.root), path.Join(".", bound), path.Join(".", link))
 }
