@@ -284,7 +284,7 @@ test-vm-units: packages package
 test-vm-cluster: packages build example-go example-node
 	$(GUEST_BUILD) -tags cluster,vm -o bin/cluster.test ./test/cluster
 	$(call in_guest,$(GUEST) kubernetes image-tomcat image-node,cluster.test examples) \
-		test/vm/boot.sh '/payload/bin/cluster.test $(GUEST_FLAGS) -test.run "$(call picked,guest-cluster)"' -smp 2 -m 6G
+		test/vm/boot.sh '/payload/bin/cluster.test $(GUEST_FLAGS) -test.run "$(if $(filter .,$(RUN)),$(call listed,guest-cluster),^TestGuest.*($(RUN)))"' -smp 2 -m 6G
 
 # Each target fetches its own tools. These two fetch ahead, so that no build competes with a test.
 tools-of-test: packages
