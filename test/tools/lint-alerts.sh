@@ -23,7 +23,7 @@ defined_series() {
 			print is_histogram ? name "_bucket\n" name "_sum\n" name "_count" : name
 		}'
 	# The daemon's gauges get their prefix from these functions.
-	grep -rhoE --include '*.go' 'register(Gauge|Flag)\("[a-z0-9_]+' cmd | sed 's/.*"/cri_shim_/'
+	grep -rhoE --include '*.go' 'register(Gauge|Flag)\("[a-z0-9_]+' host | sed 's/.*"/cri_shim_/'
 }
 
 "$tools/promtool" check rules --lint-fatal $alerts
