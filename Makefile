@@ -80,7 +80,7 @@ e2e = CRI_SHIM_CONTAINERD=$1 CRI_SHIM_RUNC=$2 $(if $(findstring /,$3),$(ON_NODE)
 # $(call in_guest,TOOLS,FILES) starts a command that boots the guest, with those tools and files of bin/.
 in_guest = $(TOOLS) guest-packages guest $1 && GUEST_TOOLS='$1' GUEST_FILES='$2'
 
-.PHONY: build build-race lint generate install package image demo check test test-unit test-release test-e2e test-race test-old-containerd
+.PHONY: build build-race lint generate install package image demo check test test-unit test-release test-e2e test-race test-race-short test-old-containerd
 .PHONY: test-old-runc test-conda test-upgrade test-upgrade-release test-upgrade-containerd test-upgrade-chart test-opentelemetry soak
 .PHONY: bench bench-node bench-agent bench-guest test-install test-cluster test-cluster-short test-helm test-migration
 .PHONY: test-migration-short test-services test-services-random conformance conformance-shim critest test-vm guest-tests test-vm-short
@@ -155,6 +155,10 @@ test-e2e: isolate $(if $(RACE),build-race)
 
 test-race:
 	@$(MAKE) test-e2e RACE=1
+
+test-race-short: isolate build-race
+	@$(TOOLS) $(E2E) containerd-2.4
+	CRI_SHIM_BINARY='$(CURDIR)/bin/race/cri-shim' $(call e2e,2.4,1.5,$(call listed,race))
 
 test-old-containerd: isolate
 	@$(TOOLS) $(E2E) containerd-2.2

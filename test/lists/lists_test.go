@@ -30,7 +30,7 @@ type suite struct {
 }
 
 var suites = []suite{
-	{dir: "e2e", lists: []string{"old-containerd", "old-runc"}},
+	{dir: "e2e", lists: []string{"old-containerd", "old-runc", "race"}},
 	{dir: "e2e", tag: "conda", lists: []string{"conda"}},
 	{dir: "e2e", tag: "opentelemetry", lists: []string{"opentelemetry"}},
 	{dir: "e2e", tag: "services", lists: []string{"services-random"}},
