@@ -21,10 +21,11 @@ func summarizeSharing(c *v1alpha1.Checkpoint, all copies) {
 	condition := metav1.Condition{Type: v1alpha1.ConditionShared, Status: metav1.ConditionFalse, ObservedGeneration: c.Generation}
 	entries := slices.Collect(maps.Values(all))
 	isPushing := slices.ContainsFunc(entries, func(entry v1alpha1.Copy) bool { return entry.Pending != nil })
-	// The registry's may have been retired, if a node is making another and none has kept it.
+	// The registry's may have been retired, if a node has made another and none has kept it.
 	isInUse := slices.ContainsFunc(entries, func(entry v1alpha1.Copy) bool { return entry.ID == c.Status.RegistryID })
+	hasOther := isPushing || slices.ContainsFunc(entries, func(entry v1alpha1.Copy) bool { return entry.ID != "" })
 	switch {
-	case c.Status.RegistryID != "" && (isInUse || !isPushing):
+	case c.Status.RegistryID != "" && (isInUse || !hasOther):
 		condition.Status, condition.Reason, condition.Message = metav1.ConditionTrue, v1alpha1.ReasonInRegistry, "other nodes can fetch it"
 	case c.ReadyReason() == v1alpha1.ReasonCapturing:
 		condition.Reason, condition.Message = v1alpha1.ReasonCapturing, "it is pushed once it has been captured"
@@ -32,7 +33,7 @@ func summarizeSharing(c *v1alpha1.Checkpoint, all copies) {
 		condition.Reason, condition.Message = v1alpha1.ReasonPushing, "it is on its way to the registry"
 	default:
 		condition.Reason = v1alpha1.ReasonNotPushed
-		condition.Message = "no node has pushed it yet; that needs the setting checkpoint-repository, and cri-shim's log on the node has any error"
+		condition.Message = "no node has pushed its copy yet; that needs the setting checkpoint-repository, and cri-shim's log on the node has any error"
 	}
 	meta.SetStatusCondition(&c.Status.Conditions, condition)
 }
