@@ -3,7 +3,6 @@ package capture
 import (
 	"context"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -20,9 +19,6 @@ import (
 	"github.com/cri-shim/cri-shim/internal/sidecar"
 	"github.com/cri-shim/cri-shim/runtime"
 )
-
-// maxSocketSearch bounds the names that are looked at in a volume. A listing has no more either.
-const maxSocketSearch = 200_000
 
 // sidecarsOf describes the containers that start cold to the observer of the network, given those that run or are about to.
 func sidecarsOf(pod *runtime.Pod, containers []*runtime.Container) (sidecars nethold.Sidecars) {
@@ -51,13 +47,13 @@ func (src *source) hasEndedFirst(other *runtime.Container) bool {
 	return ended != 0 && !slices.ContainsFunc(src.containers, func(c *container) bool { return c.info.Status.GetStartedAt() < ended })
 }
 
-// addSidecar notes the saved emptyDirs that it can write to. Every container has /dev/shm, and few use that to talk.
+// addSidecar notes the saved volumes that it can write to, which include /dev/shm.
 func (src *source) addSidecar(info *runtime.Container) {
 	src.sidecars = append(src.sidecars, info)
 	for _, mount := range info.Spec.Mounts {
 		scratch, ok := mounts.OwnerOf(src.pod, info).Scratch(mount)
 		i := slices.IndexFunc(src.volumes, func(v *volume) bool { return v.dir == scratch.Dir })
-		if ok && i >= 0 && scratch.Kind == mounts.EmptyDir && !slices.Contains(mount.Options, "ro") {
+		if ok && i >= 0 && !slices.Contains(mount.Options, "ro") {
 			src.volumes[i].saved.Sidecar = info.Name()
 		}
 	}
@@ -84,15 +80,7 @@ func (c *capture) noteSidecars(traffic nethold.Traffic) {
 				"a process runs as user %d, as a container that starts cold does, so their connections cannot be told apart; give that container a runAsUser of its own", user)})
 		}
 	}
-	for _, volume := range c.source.volumes {
-		if volume.saved.Sidecar == "" {
-			continue
-		}
-		if socket := findSocket(volume.dir); socket != "" {
-			c.seen.add("", finding.Finding{Kind: finding.Volume, Name: volume.saved.Name, Cause: fmt.Sprintf(
-				"it may have talked to container %q, which starts cold, through the socket %.100q in volume %q", volume.saved.Sidecar, socket, volume.saved.Name)})
-		}
-	}
+	c.noteChannels(exempt.HasOthers)
 }
 
 func (c *container) runsAsAny(users []uint32) (user uint32, _ bool) {
@@ -108,26 +96,6 @@ func (c *container) runsAsAny(users []uint32) (user uint32, _ bool) {
 		}
 	}
 	return 0, false
-}
-
-// findSocket returns the name of one in a volume, or "".
-func findSocket(dir string) (socket string) {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return ""
-	}
-	defer root.Close()
-	seen := 0
-	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error { // It fails nowhere.
-		if err == nil && entry.Type() == fs.ModeSocket {
-			socket = name
-		}
-		if seen++; socket != "" || seen > maxSocketSearch {
-			return fs.SkipAll
-		}
-		return nil
-	})
-	return socket
 }
 
 // listSharedVolume is a volume's init files, for one that a sidecar can write to. Only what the saved processes are writing is known

@@ -34,6 +34,9 @@ const (
 	Obstacle Kind = "obstacle"
 )
 
+// AbstractSockets is the name of a Connection to a sidecar through any Unix socket that has no file.
+const AbstractSockets = "abstract"
+
 // maxNameBytes is above the 253 of a host's name.
 const maxNameBytes = 300
 

@@ -104,6 +104,34 @@ func TestContainerThatStartsColdCountsAsOutside(t *testing.T) {
 	clone.expect("agent", "'mine' in globals()", "False")
 }
 
+func TestTalkWithASidecarOffTheNetworkIsAFinding(t *testing.T) {
+	allowWarmStarts(t)
+	for name, c := range map[string]struct{ agent, app, entry string }{
+		"a closed file in shared memory": {"open('/dev/shm/lease', 'w').write('1')", "lease = open('/dev/shm/lease').read()", "volume:/dev/shm"},
+		"a file that both write":         {"open('/dev/shm/ring', 'w').write('1')", "ring = open('/dev/shm/ring', 'r+')", "volume:/dev/shm"},
+		"a closed abstract socket": {
+			"server = socket.socket(socket.AF_UNIX); server.bind(chr(0) + 'agent'); server.listen()",
+			"s = socket.socket(socket.AF_UNIX); s.connect(chr(0) + 'agent'); s.close()", "connection:abstract",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			template := newPod(t, "app", "agent")
+			next := func(mayDiffer string) *pod {
+				return automaticPod(template, "").annotate("start-cold", "agent", "may-differ", mayDiffer).run()
+			}
+			talk := func(p *pod) *pod {
+				p.eval("agent", c.agent)
+				p.eval("app", c.app+"; mine = 1; "+listenOn9000)
+				return p
+			}
+			_, paste := talk(next("")).awaitFindings()
+			require.Equal(t, []string{c.entry}, paste)
+			talk(next(c.entry)).awaitCaptured()
+			next(c.entry).expect("app", "mine", "1")
+		})
+	}
+}
+
 func TestCloneNeverReportsAsItsSource(t *testing.T) {
 	allowWarmStarts(t)
 	p := automaticPod(newPod(t, "app"), "").annotate("may-differ", "OTEL_RESOURCE_ATTRIBUTES,OTEL_RESOURCE_ATTRIBUTES_POD_UID")

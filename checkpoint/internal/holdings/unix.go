@@ -172,6 +172,18 @@ func (r Root) ForeignPeer(own map[uint64]bool) (name string, isFound bool, _ err
 	return "", false, err
 }
 
+// AbstractNames returns those of all sockets in a process's network namespace, in order. Each starts with a zero byte.
+func AbstractNames(pid int) (names []string, _ error) {
+	sockets, err := listUnixSockets(pid)
+	for _, socket := range sockets {
+		if socket.Name != "" && socket.Name[0] == 0 {
+			names = append(names, socket.Name)
+		}
+	}
+	slices.Sort(names)
+	return names, err
+}
+
 // listUnixSockets returns those in a process's network namespace, by inode number.
 func listUnixSockets(pid int) (map[uint64]*UnixSocket, error) {
 	request, err := binary.Append(nil, binary.NativeEndian, unixRequest{Family: unix.AF_UNIX, States: math.MaxUint32, Show: showName | showPeer | showUnaccepted | showQueues})

@@ -28,7 +28,7 @@ var (
 	typedKind = regexp.MustCompile(`(?i)\b(volume|connection|hostname|address|random|post[-_]?start)(?:e?s)?\s*:\s*`)
 	// typedPeer matches a host with a scheme, or in the brackets of IPv6.
 	typedPeer = regexp.MustCompile(`\b(connection:)(?:\w+://)?(?:\[([0-9A-Fa-f:.]+)\])?:?`)
-	validPeer = regexp.MustCompile(`^connection:(.+:)?[1-9]\d{0,4}$`)
+	validPeer = regexp.MustCompile(`^connection:((.+:)?[1-9]\d{0,4}|` + finding.AbstractSockets + `)$`)
 )
 
 // splitMayDiffer also takes a list in the style of JSON or YAML.
