@@ -109,11 +109,19 @@ func (p *Program) examineLaterCalls(in *initializers, moduleOf func(pkg string) 
 	in.eachWithHostnameVariable(func(pkg string) {
 		p.add(finding.Hostname, moduleOf(pkg), fmt.Sprintf("package %s has code that reads the variable HOSTNAME", finding.CleanName(pkg)))
 	})
+	if in.file.hasHostnameTag() {
+		p.add(finding.Hostname, moduleOf("main"), "a struct has a tag that names the variable HOSTNAME")
+	}
 	isExplained := map[string]bool{}
 	for _, f := range p.Findings {
 		isExplained[f.Name] = isExplained[f.Name] || f.Kind == finding.Random
 	}
 	p.CanDraw = in.canDraw(func(pkg string) bool { return isExplained[moduleOf(pkg)] })
+	in.eachWithVaryingSource(func(pkg string) {
+		if row, _ := known.Find(known.Go, finding.Random, pkg); row.Verdict != known.Harmless {
+			p.add(finding.Random, moduleOf(pkg), fmt.Sprintf("package %s seeds a source of math/rand/v2 from the clock or a generator", finding.CleanName(pkg)))
+		}
+	})
 	if flag := in.firstUseFlag(); flag != 0 {
 		p.DrawnFlag = flag - in.file.base()
 	}

@@ -26,13 +26,16 @@ func build(t *testing.T) []byte {
 func TestRead(t *testing.T) {
 	content := build(t)
 
-	t.Run("initializers", func(t *testing.T) {
+	t.Run("takers", func(t *testing.T) {
 		var takers []string
 		for _, f := range Read(t.Context(), bytes.NewReader(content), "program").Findings {
 			require.Equal(t, "example.com/program", f.Name)
 			takers = append(takers, string(f.Kind)+" "+filepath.Base(strings.Fields(f.Cause)[1]))
 		}
-		require.Equal(t, []string{"hostname name", "random clock", "random clock2", "random draws", "random indirect", "random reads", "random weak", "random weak2"}, takers)
+		require.Equal(t, []string{
+			"hostname struct", "hostname name", "random clock", "random clock2", "random clock2", "random draws", "random indirect",
+			"random laterchacha", "random laterclock", "random laterdraw", "random reads", "random weak", "random weak2",
+		}, takers)
 	})
 
 	t.Run("another kind of file", func(t *testing.T) {

@@ -3,6 +3,7 @@ package goprogram
 import (
 	"debug/elf"
 	"iter"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -103,3 +104,17 @@ func (in *initializers) eachWithHostnameVariable(visit func(pkg string)) {
 		}
 	}
 }
+
+// hasHostnameTag reports whether a field has a tag like env:"HOSTNAME", by which a library fills it from the variable.
+func (f *file) hasHostnameTag() bool {
+	const tag = `:"HOSTNAME`
+	for address := range f.find(elf.PF_R, []byte(tag)) {
+		// In JSON the colon follows a quote, and in a tag the end of a key.
+		if text := f.read(address-1, uint64(len(tag))+2); hostnameTag.Match(text) {
+			return true
+		}
+	}
+	return false
+}
+
+var hostnameTag = regexp.MustCompile(`^\w:"HOSTNAME[",]`)

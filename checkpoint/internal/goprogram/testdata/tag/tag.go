@@ -1,0 +1,5 @@
+package tag
+
+type Settings struct {
+	Instance string `env:"HOSTNAME,required"`
+}
