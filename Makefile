@@ -51,7 +51,7 @@ TOOLS := test/tools/install.sh
 NODE := runc criu cni image-busybox image-redis
 WORKLOADS := cri-tools checkpointctl image-nginx image-python libcrypto-debian
 # The tests of the runtime hooks and of OpenSSL run these.
-RUNTIMES := image-consumer image-mesh image-musl image-node image-numpy image-ruby image-tomcat jdk-debian aspectj go-programs
+RUNTIMES := image-consumer image-mesh image-musl image-node image-numpy image-ruby image-tomcat jdk-debian aspectj netty go-programs
 E2E := $(NODE) $(WORKLOADS) $(RUNTIMES)
 # With the build tag conda, the tests in test/lists/conda.txt need these too.
 CONDA_TOOLS := libcrypto-conda image-java8 image-java25

@@ -68,6 +68,7 @@ func (c *capture) run(ctx context.Context) error {
 		c.holdConnections,
 		c.saveProcessesAndFiles,
 		c.noteTimeLeft,
+		c.noteCallers,
 	}
 	switch {
 	case c.options.receiver != nil:

@@ -72,7 +72,6 @@ func (c *capture) noteInputs(ctx context.Context) (err error) {
 	c.seen = Observation{Pod: c.source.pod, IsAutomatic: c.options.automatic != nil, Frozen: c.manifest.Created}
 	for _, ctr := range c.source.containers {
 		c.seen.Containers = append(c.seen.Containers, ctr.info)
-		c.noteHooksFindings(ctr)
 		c.noteMounts(ctr)
 	}
 	c.seen.Filled, err = c.examiner.ReadFilled(ctx, c.source.pod, c.seen.Containers)
@@ -95,6 +94,17 @@ func (c *capture) noteInputs(ctx context.Context) (err error) {
 		c.endObserving = append(c.endObserving, ctr.info.Pid)
 	}
 	return c.noteOpenConnections()
+}
+
+// noteCallers reads who has asked for an input. It comes last while the pod is frozen, since the launch watcher hears of some reads only afterwards.
+func (c *capture) noteCallers(context.Context) error {
+	if c.options.isOwnState {
+		return nil
+	}
+	for _, ctr := range c.source.containers {
+		c.noteHooksFindings(ctr)
+	}
+	return nil
 }
 
 func (c *capture) noteHooksFindings(ctr *container) {

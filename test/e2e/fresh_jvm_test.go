@@ -116,15 +116,15 @@ func askingPod(t *testing.T, java javaRuntime, classes string, ways ...string) *
 
 func TestJavaHookNamesWhoAsks(t *testing.T) {
 	inputs := map[string][]string{
-		"hostname": {"localHost", "jvmName", "variable", "copyOfVariables", "file"},
+		"hostname": {"localHost", "jvmName", "variable", "copyOfVariables"},
 		"address":  {"localHost", "interfaceAddresses", "hardwareAddress", "socketAddress"},
 		"random": {
 			"secureRandom", "secureSeed", "uuid", "key", "random", "splittableRandom", "threadLocalRandom", "mathRandom", "shuffle",
-			"seedFromMillis", "interrupted",
+			"seedFromMillis", "seedFromSeconds", "interrupted",
 		},
 	}
-	ways := []string{"subclassWithItsOwnSeed"}
-	want := []string{"random Asks Asks$OwnSeed.<init>"}
+	ways := []string{"subclassWithItsOwnSeed", "file"}
+	want := []string{"random Asks Asks$OwnSeed.<init>", "hostname java java"}
 	for input, methods := range inputs {
 		ways = append(ways, methods...)
 		for _, method := range methods {
@@ -132,12 +132,7 @@ func TestJavaHookNamesWhoAsks(t *testing.T) {
 		}
 	}
 	forEachJava(t, func(t *testing.T, java javaRuntime, classes string) {
-		want := want
-		// Java 8 loads that class before the hook.
-		if java.image != "java8" {
-			want = append(want, "hostname Asks Asks.fileReader")
-		}
-		family := captureForClones(t, askingPod(t, java, classes, append(ways, "localHost", "fileReader")...))
+		family := captureForClones(t, askingPod(t, java, classes, append(ways, "localHost")...))
 		require.ElementsMatch(t, want, observedCallers(family.source))
 		for input := range inputs {
 			require.Contains(t, family.report, input+":Asks")
@@ -178,13 +173,18 @@ func skippedPeriods(t *testing.T, periods []string) (gaps []int) {
 	return gaps
 }
 
+func ratesPod(t *testing.T, java javaRuntime, classes string) *pod {
+	writeFile(t, classes+"/netty.jar", readFile(t, node.Tool("netty", "usr/share/java/netty-common.jar")))
+	return javaPod(t, java, classes, "-cp", "/classes:/classes/netty.jar", "Rates")
+}
+
 func TestJavaCloneMakesUpOneRunAtMost(t *testing.T) {
 	const period, age = 50 * time.Millisecond, time.Second
 	forEachJava(t, func(t *testing.T, java javaRuntime, classes string) {
-		family := captureForClones(t, javaPod(t, java, classes, "Rates"))
+		family := captureForClones(t, ratesPod(t, java, classes))
 		time.Sleep(age)
 		inClone, inSource := draw(family.newClone().run()), draw(family.source)
-		tasks := []string{"Timer", "executor"}
+		tasks := []string{"Timer", "executor", "Netty"}
 		if java.image == "java25" {
 			tasks = append(tasks, "pool")
 		}
@@ -275,12 +275,12 @@ func TestJavaHookThatCannotReportIsAFinding(t *testing.T) {
 
 func TestJavaThatMovesMakesUpOneRunAtMost(t *testing.T) {
 	agent := allowMoves(t, newLink(t).flags)
-	source := javaPod(t, oldestJava, compileJava(t), "Rates").moving().run()
+	source := ratesPod(t, oldestJava, compileJava(t)).moving().run()
 	source.awaitLog("app", "ready")
 	agent.evict(source)
 	time.Sleep(time.Second)
 	inSuccessor := draw(agent.successorOf(source).run())
-	for _, task := range []string{"Timer", "executor"} {
+	for _, task := range []string{"Timer", "executor", "Netty"} {
 		require.Len(t, skippedPeriods(t, inSuccessor[task]), 1, task)
 	}
 }

@@ -35,7 +35,7 @@ func TestFreshNodeStartsUnderItsPermissionModel(t *testing.T) {
 
 func TestNodeHookNamesWhoAsks(t *testing.T) {
 	nodeInterpreter.testWays(t, "node /testdata/node/ask.cjs", map[string]string{
-		"hostname": "hostname variable destructured computed shared copied schema imported namespace settings file promised_file imported_file",
+		"hostname": "hostname variable destructured computed shared copied schema imported namespace settings node",
 		"address":  "interfaces resolved route",
 		"random":   "math context many unnamed-callers bytes rng prng pseudo promised random_uuid integer values web key group exchange prime",
 	})

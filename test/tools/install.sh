@@ -171,6 +171,7 @@ recipe_checkstyle() { unpack_debs trixie "$1" checkstyle; }
 
 # Its weaver is an agent that rewrites classes as they load, as those of monitoring products do.
 recipe_aspectj() { unpack_debs trixie "$1" libaspectj-java; }
+recipe_netty() { unpack_debs trixie "$1" libnetty-java; }
 
 recipe_image-python() {
 	unpack_debs trixie "$1" python3 base-files

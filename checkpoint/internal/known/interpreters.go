@@ -36,6 +36,7 @@ var pythonRows = []Row{
 	{Python, finding.Hostname, "numpy._core._add_newdocs_scalars", Harmless, "It unpacks uname's result, and drops the name."},
 	{Python, finding.Random, "bson.objectid._random_bytes", Refilled, "ObjectId keeps these five bytes, and reads them for each ID."},
 	{Python, finding.Random, "bson.objectid.ObjectId", Harmless, "It starts the counter, and the five bytes beside it differ in each clone."},
+	{Python, finding.Hostname, "gunicorn.config.__init__", Harmless, "It copies the environment only to execute itself again."},
 	{Python, finding.Random, "gunicorn.util.seed", Harmless, "It seeds a worker's global generator from the kernel, and a restore renews that."},
 	{Python, finding.Random, "gunicorn.arbiter.spawn_workers", Harmless, "It is the pause between two forks."},
 	{Python, finding.Random, "gunicorn.workers.base.__init__", Harmless, "It spreads the restarts of one pod's workers."},
@@ -76,6 +77,7 @@ const bsonCounter = "It starts ObjectId's counter, and the five bytes beside it 
 // In Ruby a caller is FEATURE.METHOD, where FEATURE is what require is given.
 var rubyRows = []Row{
 	{Ruby, finding.Random, "securerandom", Passes, "It is part of the standard library, and also a gem."},
+	{Ruby, finding.Hostname, "bundler", Harmless, "It copies the environment only for its children."},
 	{Ruby, finding.Random, "tmpdir", Harmless, "It names a file, and tries another name if that one is taken."},
 	{Ruby, finding.Address, "puma/binder.loopback_addresses", Harmless, "It keeps only the loopback addresses."},
 	{Ruby, finding.Address, "puma/configuration.ipv6_interface_available?", Harmless, "It chooses between the wildcard addresses of IPv4 and IPv6."},

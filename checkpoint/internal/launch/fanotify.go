@@ -27,11 +27,11 @@ type group struct {
 	mountPoints []string
 }
 
-// event is the open of a regular file, which waits for allow.
+// event is the open of a regular file or a read of the pod's name. Most wait for allow.
 type event struct {
-	pid    int
-	isExec bool
-	file   *os.File
+	pid  int
+	mask uint64
+	file *os.File
 }
 
 func newGroup() (*os.File, error) {
@@ -75,13 +75,17 @@ func (g *group) markMount(point string, action uint, mask uint64) error {
 		return err
 	}
 	defer mount.Close()
+	return g.markFile(mount, action|unix.FAN_MARK_MOUNT, mask)
+}
+
+func (g *group) markFile(handle *os.File, flags uint, mask uint64) error {
 	raw, err := g.file.SyscallConn()
 	if err != nil {
 		return err
 	}
 	var markErr error
 	err = raw.Control(func(fd uintptr) {
-		markErr = unix.FanotifyMark(int(fd), action|unix.FAN_MARK_MOUNT, mask, unix.AT_FDCWD, pathOf(mount))
+		markErr = unix.FanotifyMark(int(fd), flags, mask, unix.AT_FDCWD, pathOf(handle))
 	})
 	return errors.Join(err, os.NewSyscallError("fanotify_mark", markErr))
 }
@@ -95,11 +99,13 @@ func (g *group) next() (event, error) {
 	if m.Fd < 0 {
 		return event{}, errors.New("fanotify's queue has overflowed")
 	}
-	return event{pid: int(m.Pid), isExec: m.Mask&unix.FAN_OPEN_EXEC_PERM != 0, file: os.NewFile(uintptr(m.Fd), "event")}, nil
+	return event{pid: int(m.Pid), mask: m.Mask, file: os.NewFile(uintptr(m.Fd), "event")}, nil
 }
 
 // allow lets the open go on. It fails only if that has happened already: the process was killed, or the group closed.
 func (g *group) allow(e event) {
-	_ = binary.Write(g.file, binary.NativeEndian, unix.FanotifyResponse{Fd: int32(e.file.Fd()), Response: unix.FAN_ALLOW})
+	if e.mask != unix.FAN_ACCESS {
+		_ = binary.Write(g.file, binary.NativeEndian, unix.FanotifyResponse{Fd: int32(e.file.Fd()), Response: unix.FAN_ALLOW})
+	}
 	_ = e.file.Close()
 }

@@ -9,6 +9,8 @@
 //
 // It cannot attach at the first step: within execve, the kernel may hold the lock that ptrace needs.
 //
+// While the container is observed, the watcher also reports who reads a file that has the pod's name.
+//
 // Whatever fails, the program runs as it would have, without a hook. The kernel lets all that it holds go on when the watcher ends.
 package launch
 
@@ -76,6 +78,14 @@ func Start(watcher *exec.Cmd, firstPid int, lifetime Lifetime) error {
 		return err
 	}
 	watcher.ExtraFiles = []*os.File{file, root, firstProcess}
+	if isObserving(root) {
+		held, err := g.markNameFiles()
+		if err != nil {
+			return err
+		}
+		defer held.Close()
+		watcher.ExtraFiles = append(watcher.ExtraFiles, held)
+	}
 	watcher.Env = append(os.Environ(), firstPidVariable+"="+strconv.Itoa(firstPid), lifetimeVariable+"="+string(lifetime))
 	return watcher.Start()
 }

@@ -39,6 +39,10 @@ type watcher struct {
 	repeating sync.Map
 	// hooking has an element for each handler that is adding a hook.
 	hooking chan struct{}
+
+	readersMu sync.Mutex
+	// readers are the programs that have been reported for reading the pod's name.
+	readers map[string]bool
 }
 
 // Watch is the watcher's main function.
@@ -57,7 +61,7 @@ func Watch(containerID string) error {
 	if err := errors.Join(groupErr, cgroupErr); err != nil {
 		return err
 	}
-	w := &watcher{group: g, firstPid: firstPid, cgroup: cgroup, starting: map[int]*start{}, hooking: make(chan struct{}, maxHooking)}
+	w := &watcher{group: g, firstPid: firstPid, cgroup: cgroup, starting: map[int]*start{}, hooking: make(chan struct{}, maxHooking), readers: map[string]bool{}}
 	go func() {
 		w.awaitEnd(heartbeat, Lifetime(os.Getenv(lifetimeVariable)))
 		_ = g.file.Close()
@@ -67,7 +71,7 @@ func Watch(containerID string) error {
 
 func (w *watcher) awaitEnd(heartbeat deadline, lifetime Lifetime) {
 	began := time.Now()
-	for lifetime == Always || lifetime == WhileObserving && w.isObserving() || lifetime == WhileStarting && time.Since(began) < startingTime {
+	for lifetime == Always || lifetime == WhileObserving && isObserving(w.group.root) || lifetime == WhileStarting && time.Since(began) < startingTime {
 		heartbeat.reset(patience)
 		if ended, _ := unix.Poll([]unix.PollFd{{Fd: firstProcessFD, Events: unix.POLLIN}}, int(tick.Milliseconds())); ended > 0 {
 			return
@@ -79,8 +83,8 @@ func (w *watcher) awaitEnd(heartbeat deadline, lifetime Lifetime) {
 	}
 }
 
-func (w *watcher) isObserving() bool {
-	file, err := openIn(w.group.root, path.Join(runtimehook.Dir, runtimehook.ObservingFile), unix.RESOLVE_NO_SYMLINKS)
+func isObserving(root *os.File) bool {
+	file, err := openIn(root, path.Join(runtimehook.Dir, runtimehook.ObservingFile), unix.RESOLVE_NO_SYMLINKS)
 	if err == nil {
 		_ = file.Close()
 	}
@@ -122,12 +126,17 @@ func (w *watcher) handle(e event) {
 		return
 	}
 	defer limit.cancel()
-	if e.isExec {
+	switch {
+	case e.mask&readEvents != 0:
+		w.noteNameRead(process(e.pid))
+	case e.mask&unix.FAN_OPEN_EXEC_PERM != 0:
 		w.noteExec(e)
-	} else if s := w.takeLoading(e.pid); s != nil {
-		w.repeating.Store(e.pid, s)
-		defer w.repeating.CompareAndDelete(e.pid, s)
-		w.inTurn(patience/2, func() { _ = s.addHook(w.cgroup, allow) })
+	default:
+		if s := w.takeLoading(e.pid); s != nil {
+			w.repeating.Store(e.pid, s)
+			defer w.repeating.CompareAndDelete(e.pid, s)
+			w.inTurn(patience/2, func() { _ = s.addHook(w.cgroup, allow) })
+		}
 	}
 }
 

@@ -39,6 +39,15 @@ func ObservationFiles(isObserved bool) []File {
 	return files
 }
 
+// nameFile takes the place of RUNTIME in a line that the launch watcher has written.
+const nameFile = "file"
+
+// NameReadLine is the line in ObservedFile for a program that has read a file with the pod's name.
+func NameReadLine(program string) string {
+	program = finding.CleanName(program)
+	return fmt.Sprintf("%s\t%s\t%s\t%s\n", nameFile, finding.Hostname, program, program)
+}
+
 var observedCauses = map[finding.Kind]string{
 	finding.Hostname: "%s asked for the pod's name",
 	finding.Address:  "%s asked for the pod's address",
@@ -63,7 +72,11 @@ func ParseObserved(content []byte) (found finding.List, renewed []string) {
 		case known.Refilled:
 			renewed = append(renewed, "the random bytes that "+name+" keeps")
 		default:
-			found = append(found, finding.Finding{Kind: input, Name: name, Cause: fmt.Sprintf(observedCauses[input], name)})
+			cause := observedCauses[input]
+			if fields[0] == nameFile {
+				cause = "%s read the pod's name from /etc/hostname or /proc"
+			}
+			found = append(found, finding.Finding{Kind: input, Name: name, Cause: fmt.Sprintf(cause, name)})
 		}
 	}
 	slices.Sort(renewed)

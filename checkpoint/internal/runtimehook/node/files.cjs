@@ -1,38 +1,24 @@
-// Watches what a program reads: the files that have the pod's name, and the texts that name its variable.
+// Watches what a program reads, for the texts that name the variable HOSTNAME.
 // Node reads the program's modules with the same functions.
 "use strict";
 
 const fs = require("fs");
 const { URL, fileURLToPath } = require("url");
 const { onceLoaded } = require("./builtins.cjs");
-const { note, state } = require("./observer.cjs");
+const { state } = require("./observer.cjs");
 const { noteText } = require("./variable.cjs");
-const { callBefore, replace } = require("./wrapping.cjs");
-
-const NAME_FILES = ["/etc/hostname", "/proc/sys/kernel/hostname"];
+const { replace } = require("./wrapping.cjs");
 
 function watch() {
   // The code may be that of the option --eval.
   noteText("[eval]", process.execArgv.join(" "));
-  watchNameFiles(fs, "readFile", "readFileSync", "open", "openSync", "createReadStream");
   watchTexts(fs, "readFileSync", (read, args, see) => see(read(args)));
   watchTexts(fs, "readFile", (read, args, see) =>
     read(args.map((arg) => (typeof arg === "function" ? seeing(arg, see) : arg))),
   );
   onceLoaded("internal/fs/promises", () => {
-    watchNameFiles(fs.promises, "readFile", "open");
     watchTexts(fs.promises, "readFile", (read, args, see) => Promise.resolve(read(args)).then(see));
   });
-}
-
-/**
- * @param {object} owner
- * @param {string[]} names
- */
-function watchNameFiles(owner, ...names) {
-  for (const name of names) {
-    callBefore(owner, name, ([file]) => state.isObserving && NAME_FILES.includes(pathOf(file)) && note("hostname", name));
-  }
 }
 
 /** @typedef {(text: unknown) => unknown} See returns the text that it is shown */

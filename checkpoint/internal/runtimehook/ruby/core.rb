@@ -18,7 +18,7 @@ module CriShimHook
       wrap_environment
       wrap_default_generator
       wrap_seeds
-      wrap_name
+      wrap_commands
       # Other Ractors can read the marker only once it is frozen.
       Wrapper.forwarding(Ractor.singleton_class, :new, '::CriShimHook::Marker.share; CALL') if defined?(Ractor)
     end
@@ -52,12 +52,7 @@ module CriShimHook
       Wrapper.with_arguments(Random, :initialize, body)
     end
 
-    def self.wrap_name
-      # IO.foreach stays as it is, since it sets $_ for its caller.
-      body = 'state.note(:hostname) { Identity.file?(arguments[0]) }; CALL'
-      %i[read binread readlines].each { |name| Wrapper.with_arguments(IO.singleton_class, name, body) }
-      Wrapper.with_arguments(File, :initialize, body)
-      [Kernel, Kernel.singleton_class].each { |owner| Wrapper.with_arguments(owner, :open, body) }
+    def self.wrap_commands
       Wrapper.with_arguments(Kernel, :`, 'state.note(:hostname) { Identity.command?(arguments[0]) }; CALL')
     end
   end

@@ -25,7 +25,7 @@ module CriShimHook
     end
 
     def self.read_entries
-      File.__send__(:cri_shim_original_binread, CHANGES).split("\0", -1)[0...-1]
+      File.binread(CHANGES).split("\0", -1)[0...-1]
     rescue SystemCallError
       # Nothing differs, or the file is for another user.
       []

@@ -5,27 +5,22 @@ require_relative 'caller'
 module CriShimHook
   # Tells the calls that ask for the pod's name or its address from other calls of the same methods.
   module Identity
-    NAME_FILES = ['/proc/sys/kernel/hostname', '/etc/hostname'].freeze
-    NAME = (File.exist?(NAME_FILES.first) ? File.read(NAME_FILES.first).chomp : ENV.fetch('HOSTNAME', '')).freeze
-    # A manifest may give the variable a value of its own, which is the same in every pod.
-    VARIABLE_HAS_NAME = ENV.fetch('HOSTNAME', nil) == NAME
+    # The hook cannot tell a value that the manifest has set: to read the name from a file would be a finding.
+    HAS_VARIABLE = ENV.key?('HOSTNAME')
 
     def self.variable?(names)
-      VARIABLE_HAS_NAME && names.include?('HOSTNAME')
+      HAS_VARIABLE && names.include?('HOSTNAME')
     end
 
     # Most copies of ENV are only for a child.
     def self.copied_for_name?
       paths = Caller.paths_since_loading
-      return false if !VARIABLE_HAS_NAME || Caller::IN_RUBY.match?(paths.first)
+      return false if !HAS_VARIABLE || Caller::IN_RUBY.match?(paths.first)
 
+      State.current.watch_readers if Caller.new(paths.first, 'copy').verdict(:hostname) == 'counts'
       sources = paths.map { |path| Caller.source(path) }
       # Only the copier can have changed the keys' case.
       sources.first.match?(/['":]hostname\b/) || sources.any? { |source| source.include?('HOSTNAME') }
-    end
-
-    def self.file?(path)
-      NAME_FILES.include?(path.to_s)
     end
 
     def self.command?(command)
@@ -33,7 +28,7 @@ module CriShimHook
     end
 
     def self.own_name?(host)
-      "#{host}.".start_with?("#{NAME}.")
+      "#{host}.".start_with?("#{::Socket.__send__(:cri_shim_original_gethostname)}.")
     end
 
     # A connected UDP socket has the address from which the pod would reach its peer.

@@ -41,6 +41,14 @@ module CriShimHook
       Marker.erase
     end
 
+    # Reports a file for what its source has.
+    def note_file(input, path)
+      file = Caller.new(path, 'source')
+      report(input, file.package, file.name) if file.verdict(input) == 'counts'
+    rescue StandardError
+      Marker.erase
+    end
+
     private
 
     def budget?

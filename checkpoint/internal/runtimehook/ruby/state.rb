@@ -13,6 +13,7 @@ module CriShimHook
       @seeded_by_pid = nil
       @own_seed = nil
       @observer = Observer.new
+      @watches_readers = false
     end
 
     if defined?(Ractor)
@@ -50,6 +51,16 @@ module CriShimHook
       @observer&.note(input) if @observer && observing? && (!block_given? || yield)
     rescue StandardError
       # The original method will object to such arguments in its own way.
+    end
+
+    # Notes that the program has a copy of ENV.
+    def watch_readers
+      return if @watches_readers
+
+      @watches_readers = true
+      # Few programs need this file, so it is compiled only now.
+      require_relative 'readers'
+      Readers.watch(@observer)
     end
 
     # Reports a draw from the default generator, unless the options name another or the program has seeded it.

@@ -1,17 +1,17 @@
 import java.io.File;
-import java.io.FileReader;
 import java.lang.management.ManagementFactory;
 import java.math.BigInteger;
 import java.net.DatagramSocket;
 import java.net.InetAddress;
 import java.net.NetworkInterface;
 import java.nio.file.Files;
-import java.nio.file.Paths;
 import java.security.SecureRandom;
+import java.time.Instant;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.Random;
+import java.util.Scanner;
 import java.util.SplittableRandom;
 import java.util.UUID;
 import java.util.concurrent.ThreadLocalRandom;
@@ -74,11 +74,9 @@ public final class Asks {
     }
 
     static void file() throws Exception {
-        Files.readAllLines(Paths.get("/etc/hostname"));
-    }
-
-    static void fileReader() throws Exception {
-        new FileReader("/proc/sys/kernel/hostname").close();
+        try (Scanner scanner = new Scanner(new File("/etc/hostname"), "UTF-8")) {
+            scanner.next();
+        }
     }
 
     static void interfaceAddresses() throws Exception {
@@ -135,6 +133,10 @@ public final class Asks {
 
     static void seedFromMillis() {
         new Random(System.currentTimeMillis()).hashCode();
+    }
+
+    static void seedFromSeconds() {
+        new Random(Instant.now().getEpochSecond()).hashCode();
     }
 
     static void interrupted() {

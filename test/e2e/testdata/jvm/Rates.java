@@ -1,3 +1,4 @@
+import java.lang.reflect.Field;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -27,6 +28,7 @@ public final class Rates {
         Map<String, Rates> tasks = new TreeMap<>();
         tasks.put("Timer", onTimer());
         tasks.put("executor", onExecutor(Executors.newSingleThreadScheduledExecutor()));
+        tasks.put("Netty", onNetty());
         // It can schedule from Java 25 on.
         Object pool = ForkJoinPool.commonPool();
         if (pool instanceof ScheduledExecutorService) {
@@ -42,6 +44,7 @@ public final class Rates {
             }
             runs.put("new Timer", onTimer().stallOnce());
             runs.put("new executor", onExecutor(Executors.newSingleThreadScheduledExecutor()).stallOnce());
+            runs.put("new Netty", onNetty().stallOnce());
             if (pool instanceof ScheduledExecutorService) {
                 runs.put("new pool", onExecutor((ScheduledExecutorService) pool).stallOnce());
             }
@@ -64,6 +67,25 @@ public final class Rates {
         Rates task = new Rates();
         CompletableFuture<ScheduledFuture<?>> future = new CompletableFuture<>();
         Runnable run = () -> task.run(dueTime(future.join()));
+        future.complete(executor.scheduleAtFixedRate(run, 0, PERIOD_NANOS, TimeUnit.NANOSECONDS));
+        return task;
+    }
+
+    /** Netty's delays never go below zero, so the time at which a task was due is read from the task itself. */
+    private static Rates onNetty() throws ReflectiveOperationException {
+        ScheduledExecutorService executor =
+            (ScheduledExecutorService) Class.forName("io.netty.util.concurrent.DefaultEventExecutor").getConstructor().newInstance();
+        Field deadline = Class.forName("io.netty.util.concurrent.ScheduledFutureTask").getDeclaredField("deadlineNanos");
+        deadline.setAccessible(true);
+        Rates task = new Rates();
+        CompletableFuture<ScheduledFuture<?>> future = new CompletableFuture<>();
+        Runnable run = () -> {
+            try {
+                task.run(deadline.getLong(future.join()));
+            } catch (IllegalAccessException e) {
+                throw new IllegalStateException(e);
+            }
+        };
         future.complete(executor.scheduleAtFixedRate(run, 0, PERIOD_NANOS, TimeUnit.NANOSECONDS));
         return task;
     }

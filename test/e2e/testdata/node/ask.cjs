@@ -17,9 +17,7 @@ const WAYS = {
   imported: `import { env } from "node:process"; env.${VARIABLE}`,
   namespace: `import * as process from "node:process"; process.env.${VARIABLE}`,
   settings: `fs.writeFileSync("/tmp/settings.env", "ID=$" + VARIABLE); fs.readFileSync("/tmp/settings.env")`,
-  file: "fs.readFileSync('/etc/hostname')",
-  promised_file: "module.exports = fs.promises.readFile('/etc/hostname')",
-  imported_file: "import { open } from 'node:fs/promises'; await (await open(new URL('file:///etc/hostname'))).close()",
+  none_file: "fs.readFileSync('/etc/../etc/hostname')",
   interfaces: "os.networkInterfaces()",
   resolved: "module.exports = dns.promises.lookup(NAME)",
   route: `const s = dgram.createSocket("udp4");

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 IMPORTS = "import fcntl, numpy, os, pathlib, platform, random, secrets, socket, ssl, subprocess, tempfile, time, uuid\n"
 UDP = "s = socket.socket(type=socket.SOCK_DGRAM); "
@@ -16,7 +17,8 @@ WAYS = {
     "copy": "os.environ.copy()['HOSTNAME']",
     "lower_copy": "{name.lower(): value for name, value in os.environ.items()}['hostname']",
     "field": "class Settings:\n hostname: str\n def __init__(self): dict(os.environ)\nSettings()",
-    "file": "pathlib.Path('/etc/hostname').read_text()",
+    "none_file": "os.symlink('/etc/hostname', '/tmp/link'), os.read(os.open('/tmp/link', os.O_RDONLY), 99)",
+    "none_importer": "import late_reader, none_direct",
     "command": "subprocess.check_output(['hostname'])",
     "resolved": "socket.gethostbyname(NAME)",
     "getnode": "uuid.getnode()",
@@ -35,6 +37,8 @@ WAYS = {
     "clock_instance": "random.Random(time.time_ns()).random()",
     "clock_numpy": "numpy.random.seed(int(time.time())), numpy.random.rand()",
     "clock_rng": "numpy.random.default_rng(time.time_ns())",
+    "clock_state": "numpy.random.RandomState(int(time.time()))",
+    "clock_bits": "numpy.random.Generator(numpy.random.PCG64(time.time_ns()))",
     "pid_seed": "random.Random(os.getpid()).random()",
     "none_seed_like_pid": f"random.Random({os.getpid()}).random()",
     "none_system": "platform.platform(), platform.uname()[0], os.uname()[2], os.uname().machine",
@@ -57,6 +61,13 @@ with open("/proc/net/fib_trie") as routes:
 addresses = [before.split()[-1] for before, line in zip(lines, lines[1:], strict=False) if "/32 host" in line]
 address = next(address for address in addresses if not address.startswith("127."))
 pod_name = os.environb[b"HOSTNAME"].decode()
+
+# Two of these modules could take the variable from another's copy of the environment.
+for name, code in {"early_reader": "copy[%r]", "late_reader": "copy.get(%r)", "none_direct": "os.getenv(%r)"}.items():
+    with open(f"/tmp/{name}.py", "w") as module:
+        module.write("read = lambda: " + code % "HOSTNAME")
+sys.path.append("/tmp")
+__import__("early_reader")
 
 for name, code in WAYS.items():
     exec(IMPORTS + code, {"__name__": f"{name}.module", "ADDRESS": address, "NAME": pod_name})

@@ -7,29 +7,24 @@ import pickle
 import random
 import socket
 import sys
-import warnings
 
-assert hasattr(open, "__wrapped__")
-for function in (open, os.urandom, socket.gethostname):
+assert hasattr(os.urandom, "__wrapped__")
+for function in (os.urandom, socket.gethostname):
     assert pickle.loads(pickle.dumps(function)) is function
     assert copy.deepcopy(function) is function
     assert inspect.isbuiltin(function)
-assert inspect.getfullargspec(open).args[:2] == ["file", "mode"]
+assert inspect.getfullargspec(os.urandom).args == ["size"]
 assert pickle.loads(pickle.dumps(random.Random.random)) is random.Random.random
-
-with warnings.catch_warnings(record=True) as caught:
-    open(os.devnull, "rb", buffering=1).close()
-assert [warning.filename for warning in caught] == [__file__]
 
 
 class Last:
     def __init__(self) -> None:
-        self.open, self.seed, self.instance, self.write = open, random.seed, random.Random(), os.write
+        self.draw, self.seed, self.instance, self.write = os.urandom, random.seed, random.Random(), os.write
 
     def __del__(self) -> None:
         self.seed(1)
         self.instance.setstate(self.instance.getstate())
-        self.open("/dev/null", "rb").close()
+        self.draw(1)
         self.write(1, b"true\n")
 
 

@@ -11,12 +11,12 @@ WAYS = {
   gethostname: 'Socket.gethostname',
   nodename: 'Etc.uname[:nodename]',
   variable: 'ENV["HOSTNAME"]',
-  file: 'File.read("/etc/hostname")',
-  opened: 'File.open("/proc/sys/kernel/hostname", &:gets)',
-  kernel_open: 'open("/etc/hostname", mode: "r").read',
-  binread: 'File.binread("/etc/hostname")',
+  none_file: 'IO.foreach("/proc/sys/kernel/hostname").first',
+  early_reader: 'def early(copy) = copy["HOSTNAME"]',
   copy: 'ENV.to_h["HOSTNAME"]',
   lower_copy: 'ENV.map { |name, value| [name.downcase, value] }.to_h["hostname"]',
+  late_reader: 'def late(copy) = copy.fetch("HOSTNAME")',
+  none_direct: 'def direct = ENV["HOSTNAME"]',
   command: '`hostname`',
   interfaces: 'Socket.ip_address_list',
   resolved: 'IPSocket.getaddress(NAME)',
@@ -44,7 +44,7 @@ def run_as_gem(name, code)
   path = "/tmp/gems/#{name}-1.0/lib/#{name}.rb"
   FileUtils.mkdir_p(File.dirname(path))
   File.write(path, code)
-  load path
+  require path
 end
 
 WAYS.each { |way, code| run_as_gem(way, code) }

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import sys
 
+from . import known
 from .observer import is_standard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType, FrameType
+
+    from .observer import Observer
 
 # The methods of os.environ are in these, and copy calls them for its own caller.
 _MAPPING_MODULES = ("os", "collections.abc", "_collections_abc", "copy")
@@ -17,7 +20,7 @@ _MAX_SOURCE_BYTES = 1 << 20
 _spellings: dict[str, tuple[bool, bool]] = {}
 
 
-def is_copied_for_name() -> bool:
+def is_copied_for_name(observer: Observer) -> bool:
     """Looks at the callers, up to the body of a module: whoever has imported that module does not get the copy."""
     frame: FrameType | None = sys._getframe()
     while frame and (frame.f_globals.get("__package__") == __package__ or _is_mapping(frame)):
@@ -25,6 +28,11 @@ def is_copied_for_name() -> bool:
     if frame is None or is_standard(frame.f_code):
         return False
     copier = frame
+    if known.find(known.HOSTNAME, f"{copier.f_globals.get('__name__')}.{copier.f_code.co_name}") != known.HARMLESS:
+        # Few programs need this file, so it is compiled only now.
+        from . import readers
+
+        readers.watch(observer)
     while frame:
         if not is_standard(frame.f_code):
             has_upper, has_lower = _find_spellings(frame.f_code)

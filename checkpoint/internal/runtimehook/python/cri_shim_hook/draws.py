@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from . import memory
 from .imports import after_import
@@ -68,5 +69,6 @@ def watch_numpy(observer: Observer, random: ModuleType, is_unseeded: Callable[[]
     for name in random.mtrand.__all__:
         if name.islower() and not name.startswith(("seed", "get_", "set_")):
             watch_function(observer, RANDOM, random, name, lambda *_, **__: is_unseeded())
-    # The generator that it makes cannot be renewed.
-    watch_function(observer, RANDOM, random, "default_rng", is_accidental)
+    # No other generator can be renewed. Each takes its seed through this function, unless it draws one from the kernel.
+    seeding = sys.modules[random.SeedSequence.__module__]
+    watch_function(observer, RANDOM, seeding, "_coerce_to_uint32_array", is_accidental)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
-import io
 import os
 
 from .copies import is_copied_for_name
 from .imports import after_import
 from .known import ADDRESS, HOSTNAME
-from .watching import from_callers_line, noting, set_attribute, set_function, watch_function, watch_method
+from .watching import noting, set_attribute, watch_function, watch_method
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
     from .observer import Observer
 
 _NAME = os.uname().nodename
-_NAME_FILES = ("/etc/hostname", "/proc/sys/kernel/hostname")
 # Where the name is in the result of either uname.
 _NAME_INDEX = 1
 # SIOCGIFCONF, SIOCGIFADDR and SIOCGIFHWADDR.
@@ -36,7 +33,6 @@ def watch(observer: Observer) -> None:
 
     _watch_variable(observer)
     _watch_uname(observer)
-    _watch_files(observer)
     on_import("platform", lambda platform: _watch_field(observer, platform.uname_result, "node"))
     on_import("socket", lambda socket: _watch_socket(observer, socket))
     on_import("subprocess", lambda module: watch_method(observer, HOSTNAME, module.Popen, "__init__", _runs_hostname))
@@ -49,16 +45,6 @@ def watch(observer: Observer) -> None:
     watch_address("ifaddr", "get_adapters")
 
 
-def _watch_files(observer: Observer) -> None:
-    """An audit hook would leave open as it is. But it cannot be removed, and doubles the time that deepcopy takes."""
-
-    def has_name(file: str, *_: object, **__: object) -> bool:
-        return os.fsdecode(file) in _NAME_FILES
-
-    set_function(observer, HOSTNAME, io, "open", noting(observer, HOSTNAME, from_callers_line(io.open), has_name))
-    builtins.open = io.open
-
-
 def _watch_variable(observer: Observer) -> None:
     """Notes who looks HOSTNAME up by name. A copy of the environment looks it up too, with a key that it was given."""
     if os.environ.get("HOSTNAME") != _NAME:
@@ -67,7 +53,11 @@ def _watch_variable(observer: Observer) -> None:
     decode = os.environ.decodekey
     set_attribute(observer, HOSTNAME, os.environ, "decodekey", lambda k: listed if k == b"HOSTNAME" else decode(k))
     look_up = type(os.environ).__getitem__
-    note_and_look_up = noting(observer, HOSTNAME, look_up, lambda _, key: key is not listed or is_copied_for_name())
+
+    def is_asked(_environment: object, key: str) -> bool:
+        return key is not listed or is_copied_for_name(observer)
+
+    note_and_look_up = noting(observer, HOSTNAME, look_up, is_asked)
 
     def __getitem__(self: Any, key: Any) -> object:
         return note_and_look_up(self, key) if isinstance(key, str) and key == listed else look_up(self, key)

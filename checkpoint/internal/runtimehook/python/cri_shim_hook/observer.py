@@ -60,6 +60,15 @@ class Observer:
             self.give_up()
             return _COUNTS
 
+    def note_module(self, kind: str, variables: dict[str, Any]) -> None:
+        """Reports a module for what its source has."""
+        try:
+            module = _module_name(variables)
+            if known.find(kind, module) is None:
+                self._report(kind, module.partition(".")[0], module)
+        except Exception:
+            self.give_up()
+
     def give_up(self) -> None:
         """Makes the process count as having no hook, since something may have gone unreported."""
         Marker.erase_all()
@@ -132,7 +141,11 @@ class Observer:
 
 
 def is_standard(code: CodeType) -> bool:
-    return code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages/" not in code.co_filename
+    return is_standard_file(code.co_filename)
+
+
+def is_standard_file(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) and "-packages/" not in path
 
 
 def _module_name(variables: dict[str, Any]) -> str:

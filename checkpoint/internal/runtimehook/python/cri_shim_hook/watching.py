@@ -65,23 +65,6 @@ def noting(observer: Observer, kind: str, original: Function, when: Function | N
     return wrapper
 
 
-def from_callers_line(original: Function) -> Function:
-    """Lets a wrapper call a function as if from the line that has called the wrapper, which its warnings then name."""
-    call: Any = lambda args, kwargs: original(*args, **kwargs)  # noqa: E731
-
-    def relay(*args: object, **kwargs: object) -> object:
-        try:
-            caller = sys._getframe(2)
-            code = call.__code__.replace(co_filename=caller.f_code.co_filename, co_firstlineno=caller.f_lineno)
-            disguised = type(call)(code, caller.f_globals, closure=call.__closure__)
-        except Exception:
-            # There is no caller, or this is Python 3.7.
-            disguised = call
-        return disguised(args, kwargs)
-
-    return relay
-
-
 def _passes(test: Function, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
     try:
         return bool(test(*args, **kwargs))

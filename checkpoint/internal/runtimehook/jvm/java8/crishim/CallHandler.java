@@ -88,11 +88,6 @@ final class CallHandler extends Calls {
     }
 
     @Override
-    public void opened(Object path) {
-        localHost.opened(path.toString());
-    }
-
-    @Override
     public Object scheduled(long period) {
         return period > 0 ? new FixedRate(period, marker.resumeToken()) : null;
     }
@@ -114,5 +109,34 @@ final class CallHandler extends Calls {
         }
         // The pool's clock has an origin of its own.
         return ((FixedRate) state).lastRun(time, marker.resumeToken(), time - ((Delayed) task).getDelay(TimeUnit.NANOSECONDS));
+    }
+
+    @Override
+    public Object scheduledOnOwnClock(long period, long time, Object task) {
+        if (period <= 0) {
+            return null;
+        }
+        // Only now does the delay show the clock's origin, as it never goes below zero.
+        long origin = System.nanoTime() + ((Delayed) task).getDelay(TimeUnit.NANOSECONDS) - time;
+        return new OwnClock(new FixedRate(period, marker.resumeToken()), origin);
+    }
+
+    @Override
+    public long lastRunOnOwnClock(Object state, long time) {
+        if (state == null) {
+            return time;
+        }
+        OwnClock clock = (OwnClock) state;
+        return clock.rate.lastRun(time, marker.resumeToken(), System.nanoTime() - clock.origin);
+    }
+
+    private static final class OwnClock {
+        private final FixedRate rate;
+        private final long origin;
+
+        OwnClock(FixedRate rate, long origin) {
+            this.rate = rate;
+            this.origin = origin;
+        }
     }
 }

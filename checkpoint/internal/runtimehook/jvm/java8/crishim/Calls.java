@@ -1,7 +1,7 @@
 package crishim;
 
 /**
- * What the JDK's patched classes call. This is the one class of the hook that is defined in the boot loader, where they can see it.
+ * What the patched classes call. This is the one class of the hook that is defined in the boot loader, where they can see it.
  *
  * <p>It names none of those classes, since a class can be patched only before it is loaded.
  */
@@ -53,9 +53,6 @@ public abstract class Calls {
     /** A socket tells its own InetAddress. */
     public abstract void toldLocalAddress(Object address);
 
-    /** A file is opened, whose path is a String, a File or a Path. */
-    public abstract void opened(Object path);
-
     /** Returns the state that a task keeps. Its period is positive if it runs at a fixed rate. */
     public abstract Object scheduled(long period);
 
@@ -67,4 +64,10 @@ public abstract class Calls {
 
     /** Returns when a pool's task, which is a Delayed, counts as having been due, given when it was. */
     public abstract long lastRunNanos(Object state, long time, Object task);
+
+    /** Returns the state of a task that is a Delayed, and first due at a time of its scheduler's own clock. */
+    public abstract Object scheduledOnOwnClock(long period, long time, Object task);
+
+    /** Returns when such a task counts as having been due, given when it was. */
+    public abstract long lastRunOnOwnClock(Object state, long time);
 }

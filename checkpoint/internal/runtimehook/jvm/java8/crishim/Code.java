@@ -9,10 +9,6 @@ final class Code {
     static final int INT_ARGUMENT = 0x1b;
     static final int LONG_ARGUMENT = 0x1f;
     static final int OBJECT_ARGUMENT = 0x2b;
-    /** These three load the arguments of a static method. */
-    static final int FIRST_OBJECT = 0x2a;
-    static final int SECOND_OBJECT = 0x2b;
-    static final int THIRD_INT = 0x1c;
     static final int DUPLICATE = 0x59;
     static final int SWAP = 0x5f;
     static final int RETURN_INT = 0xac;

@@ -7,6 +7,7 @@ final class Generators {
     /** A seed that is this little behind a clock was read from it. */
     private static final long RECENT_MILLIS = 10_000;
     private static final long RECENT_NANOS = 1_000_000_000;
+    private static final long MILLIS_PER_SECOND = 1_000;
 
     private final Marker marker;
     private final Observer observer;
@@ -43,7 +44,9 @@ final class Generators {
         if (!observer.seesDraws()) {
             return;
         }
-        if (isRecent(seed, System.currentTimeMillis(), RECENT_MILLIS) || isRecent(seed, System.nanoTime(), RECENT_NANOS)) {
+        long millis = System.currentTimeMillis();
+        if (isRecent(seed, millis, RECENT_MILLIS) || isRecent(seed, System.nanoTime(), RECENT_NANOS)
+            || isRecent(seed, millis / MILLIS_PER_SECOND, RECENT_MILLIS / MILLIS_PER_SECOND)) {
             observer.drew();
         }
     }

@@ -22,6 +22,7 @@ public final class Hook {
         // It makes itself the instance that patched classes call.
         new CallHandler(marker, observer, new SecureGenerators(platform, marker, observer, new Entropy()));
         Patcher.install(instrumentation, platform);
+        instrumentation.addTransformer(new NettyPatcher(marker));
         Environment.install(internals, marker, observer);
         marker.publish();
     }

@@ -20,12 +20,6 @@ final class LocalHost extends Refresher {
         refreshIfRestored();
     }
 
-    void opened(String path) {
-        if ("/etc/hostname".equals(path) || "/proc/sys/kernel/hostname".equals(path)) {
-            observer.asked(Observer.HOSTNAME);
-        }
-    }
-
     void beforeInterfaceAddress(String name) {
         if (!LOOPBACK_INTERFACE.equals(name)) {
             observer.asked(Observer.ADDRESS);

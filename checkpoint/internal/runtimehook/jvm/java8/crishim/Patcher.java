@@ -10,7 +10,7 @@ import java.util.List;
 /**
  * Loads the JDK's classes that have {@link Patches}, without initializing them, and patches each on its way in.
  *
- * <p>It is a transformer only meanwhile, so the program's classes load as fast as ever, from a CDS archive too.
+ * <p>It is a transformer only meanwhile, since no class is loaded twice.
  * The patches are then part of the classes, and stay when another agent transforms those again.
  */
 final class Patcher implements ClassFileTransformer {

@@ -12,8 +12,6 @@ final class Patches {
     private static final String TIMER_TASK = "java/util/TimerTask";
     private static final String TIMER_QUEUE = "java/util/TaskQueue";
     private static final String EXECUTOR_TASK = "java/util/concurrent/ScheduledThreadPoolExecutor$ScheduledFutureTask";
-    private static final String CHANNEL_FACTORY = "sun/nio/fs/UnixChannelFactory";
-    private static final String FILE_READER = "java/io/FileReader";
     /** It is a ForkJoinPool's task from Java 25 on. */
     private static final String POOL_TASK = "java/util/concurrent/DelayScheduler$ScheduledForkJoinTask";
 
@@ -22,8 +20,8 @@ final class Patches {
         RANDOM, THREAD_LOCAL_RANDOM, SPLITTABLE_RANDOM, SUN, INET_ADDRESS, NETWORK_INTERFACE, DATAGRAM_SOCKET,
         TIMER_TASK, TIMER_QUEUE, EXECUTOR_TASK,
     };
-    /** A Java may lack these, or load them before the hook, as it always does FileInputStream. */
-    static final String[] OPTIONAL_CLASSES = {POOL_TASK, CHANNEL_FACTORY, FILE_READER};
+    /** A Java may lack these. */
+    static final String[] OPTIONAL_CLASSES = {POOL_TASK};
     /** The algorithms of RandomGenerator, which came with Java 17. */
     static final String[] ALGORITHMS = {
         "L32X64MixRandom", "L64X128MixRandom", "L64X128StarStarRandom", "L64X256MixRandom", "L64X1024MixRandom",
@@ -64,12 +62,6 @@ final class Patches {
                 break;
             case POOL_TASK:
                 patchPoolTask(file);
-                break;
-            case CHANNEL_FACTORY:
-                patchChannelFactory(file);
-                break;
-            case FILE_READER:
-                patchFileReader(file);
                 break;
             default:
                 patchGenerator(file);
@@ -178,23 +170,6 @@ final class Patches {
         file.wrap(method, type)
             .hook().getOwn("name", "Ljava/lang/String;").call("beforeInterfaceAddress", "(Ljava/lang/String;)V")
             .self().callOriginal().op(Code.RETURN_OBJECT);
-    }
-
-    /** Files and FileChannel open a file through this method. */
-    private static void patchChannelFactory(ClassFile file) {
-        file.wrap("newFileChannel", "(Lsun/nio/fs/UnixPath;Ljava/util/Set;I)Ljava/nio/channels/FileChannel;")
-            .hook().op(Code.FIRST_OBJECT).call("opened", "(" + OBJECT + ")V")
-            .op(Code.FIRST_OBJECT).op(Code.SECOND_OBJECT).op(Code.THIRD_INT).callOriginal().op(Code.RETURN_OBJECT);
-    }
-
-    private static void patchFileReader(ClassFile file) {
-        for (String path : new String[] {"(Ljava/lang/String;", "(Ljava/io/File;"}) {
-            for (String type : new String[] {path + ")V", path + "Ljava/nio/charset/Charset;)V"}) {
-                if (file.hasMethod("<init>", type)) {
-                    file.extendConstructor(type).hook().op(Code.OBJECT_ARGUMENT).call("opened", "(" + OBJECT + ")V").op(Code.RETURN);
-                }
-            }
-        }
     }
 
     private static void patchTimerTask(ClassFile file) {
