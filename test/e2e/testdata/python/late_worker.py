@@ -12,14 +12,12 @@ from typing import Any
 
 # A supervisor looks at its workers every second.
 DELAY_SECONDS = 2
-# No hook watches this way to the name.
-READ_NAME = pathlib.Path("/proc/sys/kernel/../kernel/hostname").read_text
-SOURCE = READ_NAME()
+IS_CLONE = pathlib.Path("/dev/cri-shim.json").exists
 delayed_until: list[float] = []
 
 
 def delay_in_clone() -> None:
-    if READ_NAME() != SOURCE:
+    if IS_CLONE():
         delayed_until.append(time.monotonic() + DELAY_SECONDS)
         time.sleep(max(0, delayed_until[0] - time.monotonic()))
 

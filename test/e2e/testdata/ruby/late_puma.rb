@@ -1,11 +1,8 @@
 # frozen_string_literal: true
 
 # Settings for Puma. It goes by the wall clock, which here is an hour behind until the restore.
-# No hook watches this way to the name.
-read_name = -> { File.read('/proc/sys/kernel/../kernel/hostname') }
-source = read_name.call
 Time.singleton_class.prepend(Module.new do
-  define_method(:now) { |**options| super(**options) - (read_name.call == source ? 3600 : 0) }
+  define_method(:now) { |**options| super(**options) - (File.exist?('/dev/cri-shim.json') ? 0 : 3600) }
 end)
 
 workers 2
