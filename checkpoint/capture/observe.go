@@ -104,8 +104,28 @@ func endHooksObserving(pid int) {
 	_ = dev.Remove(path.Join(path.Base(runtimehook.Dir), runtimehook.ObservingFile))
 }
 
-// readHookFile reads a regular file in the hooks' directory, up to a byte over the limit.
+// hasLostWatcher reports whether a container had a launch watcher, and that has ended.
+func hasLostWatcher(root holdings.Root) bool {
+	file, err := openHookFile(root, runtimehook.WatchedFile)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil
+}
+
+// readHookFile reads up to a byte over the limit.
 func readHookFile(root holdings.Root, name string) ([]byte, error) {
+	file, err := openHookFile(root, name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, runtimehook.MaxObservedBytes+1))
+}
+
+// openHookFile opens a regular file in the hooks' directory.
+func openHookFile(root holdings.Root, name string) (*os.File, error) {
 	// O_PATH opens no device or FIFO that the container has put in its place.
 	handle, err := root.Open(path.Join(runtimehook.Dir, name), unix.O_PATH)
 	if err != nil {
@@ -119,10 +139,5 @@ func readHookFile(root holdings.Root, name string) ([]byte, error) {
 	if stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Dev != root.Inode("/dev").Device {
 		return nil, fs.ErrInvalid
 	}
-	file, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", handle))
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, runtimehook.MaxObservedBytes+1))
+	return os.Open(fmt.Sprintf("/proc/self/fd/%d", handle))
 }

@@ -23,9 +23,9 @@ func summarizeSharing(c *v1alpha1.Checkpoint, all copies) {
 	isPushing := slices.ContainsFunc(entries, func(entry v1alpha1.Copy) bool { return entry.Pending != nil })
 	// The registry's may have been retired, if a node has made another and none has kept it.
 	isInUse := slices.ContainsFunc(entries, func(entry v1alpha1.Copy) bool { return entry.ID == c.Status.RegistryID })
-	hasOther := isPushing || slices.ContainsFunc(entries, func(entry v1alpha1.Copy) bool { return entry.ID != "" })
+	isReplaced := isPushing || slices.ContainsFunc(entries, func(entry v1alpha1.Copy) bool { return entry.ID != "" && !predatesSharing(c, entry) })
 	switch {
-	case c.Status.RegistryID != "" && (isInUse || !hasOther):
+	case c.Status.RegistryID != "" && (isInUse || !isReplaced):
 		condition.Status, condition.Reason, condition.Message = metav1.ConditionTrue, v1alpha1.ReasonInRegistry, "other nodes can fetch it"
 	case c.ReadyReason() == v1alpha1.ReasonCapturing:
 		condition.Reason, condition.Message = v1alpha1.ReasonCapturing, "it is pushed once it has been captured"
@@ -36,6 +36,12 @@ func summarizeSharing(c *v1alpha1.Checkpoint, all copies) {
 		condition.Message = "no node has pushed its copy yet; that needs the setting checkpoint-repository, and cri-shim's log on the node has any error"
 	}
 	meta.SetStatusCondition(&c.Status.Conditions, condition)
+}
+
+// predatesSharing reports whether a node had its copy before another's reached the registry, as when a rollout began on both.
+func predatesSharing(c *v1alpha1.Checkpoint, entry v1alpha1.Copy) bool {
+	shared := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionShared)
+	return shared != nil && shared.Status == metav1.ConditionTrue && entry.Created != nil && !entry.Created.After(shared.LastTransitionTime.Time)
 }
 
 // firstPending returns the copy that has been on its way the longest, or nil.

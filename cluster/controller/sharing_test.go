@@ -28,6 +28,7 @@ func TestAnAutomaticCheckpointOnItsWayToTheRegistry(t *testing.T) {
 	require.Equal(t, "Available Pushing", reasons(v1alpha1.Copy{ID: "1", Pending: pending}))
 	require.Equal(t, "Available NotPushed", reasons(v1alpha1.Copy{ID: "1"}))
 	require.Equal(t, "Available InRegistry", reasons(v1alpha1.Copy{ID: "1", InRegistry: true}))
+	require.Equal(t, "Available InRegistry", reasons(v1alpha1.Copy{ID: "0", Created: new(metav1.NewTime(time.Now().Add(-time.Minute)))}), "another node's will do")
 	require.Equal(t, "Available Pushing", reasons(v1alpha1.Copy{ID: "2", Pending: pending}))
 	require.Equal(t, "Available NotPushed", reasons(v1alpha1.Copy{ID: "2"}), "the push of its replacement has failed")
 }

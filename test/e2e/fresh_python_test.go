@@ -68,7 +68,7 @@ func TestFreshPythonAfterAnInterpreterHasEnded(t *testing.T) {
 func TestPythonHookNamesWhoAsks(t *testing.T) {
 	pythonInterpreter.testWays(t, "python3 /testdata/python/ask.py", map[string]string{
 		"hostname": "gethostname getfqdn nodename uname_index uname_unpacked platform_node variable copy lower_copy field command " +
-			"python3.13 ask early_reader late_reader",
+			"python3.13 ask early_reader late_reader formatter",
 		"address": "resolved getnode route ioctl",
 		"random": "urandom token uuid4 global_random choice instance openssl numpy_global default_rng many unnamed-callers " +
 			"clock_seed clock_instance clock_numpy clock_rng clock_state clock_bits pid_seed",

@@ -36,7 +36,7 @@ func TestFreshRubyWhicheverMethodComesFirst(t *testing.T) {
 
 func TestRubyHookNamesWhoAsks(t *testing.T) {
 	rubyInterpreter.testWays(t, "ruby /testdata/ruby/ask.rb", map[string]string{
-		"hostname": "gethostname nodename variable copy lower_copy early_reader late_reader ask ruby3.3 command",
+		"hostname": "gethostname nodename variable copy lower_copy early_reader late_reader ask proc command",
 		"address":  "interfaces resolved route",
 		"random":   "rand shuffle instance secure openssl clock_seed clock_instance pid_seed ractor many unnamed-callers",
 	})

@@ -240,3 +240,20 @@ func TestLaunchGoesOnWithoutItsWatcher(t *testing.T) {
 		})
 	}
 }
+
+// Its runtime has its hook by then, but nobody would hear of a read of /etc/hostname.
+func TestPodThatHasLostItsWatcherIsNotCaptured(t *testing.T) {
+	p, watcher := watchedPod(t, "tcp:9000")
+	p.eval("app", "0")
+	require.NoError(t, syscall.Kill(watcher, syscall.SIGKILL))
+	p.awaitNoWatcher()
+	message, _ := p.becomeReady().awaitFindings()
+	require.Contains(t, message, "the process that observed its start has ended early")
+}
+
+func TestLaunchWatcherSeesEachReadOfTheName(t *testing.T) {
+	p, _ := watchedPod(t, "tcp:9000")
+	p.eval("app", "os.read(os.open('/etc/../etc/hostname', os.O_RDONLY), 99); os.system('cat /proc/sys/kernel/hostname >/dev/null')")
+	_, paste := p.becomeReady().awaitFindings()
+	require.Equal(t, []string{"hostname:proc", "hostname:python3.13"}, paste)
+}

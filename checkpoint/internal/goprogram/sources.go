@@ -62,6 +62,7 @@ func (in *initializers) seedsVaryingSource(fn function) bool {
 			if isFresh {
 				return true
 			}
+		case pkg == "syscall": // As for the process's ID, which is a usual second seed.
 		case !isRuntime(callee):
 			isFresh = callee == "time.Now" || isMathRand(pkg) && !isSeeding(callee)
 		}

@@ -25,7 +25,7 @@ var useRows = []struct {
 	{regexp.MustCompile(`/work/(Catalina|Tomcat)/[^/]+/[^/]+/org(/apache(/jsp(/.*)?)?)?$`), Cache, "Tomcat compiles a JSP when it is first asked for"},
 	{regexp.MustCompile(`/tomcat(-docbase)?\.\d+\.\d+(/work(/[^/]+){0,3})?$`), Transient, "Spring Boot gives each embedded Tomcat directories with a random name"},
 	{regexp.MustCompile(`/__pycache__(/[^/]+\.pyc)?$`), Cache, "Python compares each with its source"},
-	{regexp.MustCompile(`(/logs|^/var/log/[^/]+)/(catalina|localhost|manager|host-manager)\.(out|[\d-]+\.log)$`), Log, "Tomcat's own"},
+	{regexp.MustCompile(`(/logs?|^/var/log/[^/]+)/(catalina|localhost|manager|host-manager)\.(out|[\d-]+\.log)$`), Log, "Tomcat's own"},
 	{regexp.MustCompile(`(/logs?|^/var/log/[^/]+)/([^/]*[._-])?(access|error|gc)[._-]log([._-][\d._-]+)?(\.txt|\.gz)?$`), Log, "a web server's or the JVM's. Any other name there could be that of a journal."},
 	{regexp.MustCompile(`/logs?$`), Log, "the directory of those"},
 }

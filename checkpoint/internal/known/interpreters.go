@@ -78,6 +78,8 @@ const bsonCounter = "It starts ObjectId's counter, and the five bytes beside it 
 var rubyRows = []Row{
 	{Ruby, finding.Random, "securerandom", Passes, "It is part of the standard library, and also a gem."},
 	{Ruby, finding.Hostname, "bundler", Harmless, "It copies the environment only for its children."},
+	{Ruby, finding.Hostname, "uri/rfc2396_parser", Harmless, "HOSTNAME is the name of one of its patterns."},
+	{Ruby, finding.Hostname, "rubygems/vendor/uri", Harmless, "It is a copy of uri."},
 	{Ruby, finding.Random, "tmpdir", Harmless, "It names a file, and tries another name if that one is taken."},
 	{Ruby, finding.Address, "puma/binder.loopback_addresses", Harmless, "It keeps only the loopback addresses."},
 	{Ruby, finding.Address, "puma/configuration.ipv6_interface_available?", Harmless, "It chooses between the wildcard addresses of IPv4 and IPv6."},

@@ -84,7 +84,12 @@ func Start(watcher *exec.Cmd, firstPid int, lifetime Lifetime) error {
 			return err
 		}
 		defer held.Close()
-		watcher.ExtraFiles = append(watcher.ExtraFiles, held)
+		lock, err := lockWatchedFile(root)
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
+		watcher.ExtraFiles = append(watcher.ExtraFiles, held, lock)
 	}
 	watcher.Env = append(os.Environ(), firstPidVariable+"="+strconv.Itoa(firstPid), lifetimeVariable+"="+string(lifetime))
 	return watcher.Start()

@@ -21,9 +21,9 @@ const (
 	// readEvents are reported for no other file. procfs has no permission events, so a read there is not held up.
 	readEvents = unix.FAN_ACCESS_PERM | unix.FAN_ACCESS
 
-	// unnamedReader stands for a process that has ended before it was looked at, and for those beyond maxReaders.
-	unnamedReader = "unnamed-callers"
-	maxReaders    = 100
+	// otherReaders stands for the programs beyond maxReaders.
+	otherReaders = "unnamed-callers"
+	maxReaders   = 100
 )
 
 // markNameFiles returns a handle that must stay open: procfs forgets a file that nobody holds, and its mark with it.
@@ -62,22 +62,23 @@ func (g *group) markHostnameFile() error {
 }
 
 // noteNameRead reports the process's program, as a hook would a package. If that fails, the container no longer counts as observed.
-func (w *watcher) noteNameRead(p process) {
+func (w *watcher) noteNameRead(e event) {
+	p := process(e.pid)
 	// A process that ends between the two looks must not pass for another's child.
 	isOwn := p.descendsFrom(process(w.firstPid))
 	program, err := os.Readlink(p.path("exe"))
-	reader := path.Base(program)
-	switch {
-	case err != nil:
-		reader = unnamedReader
-	case !isOwn:
+	if err == nil && !isOwn {
 		return
+	}
+	reader := path.Base(program)
+	if err != nil || e.mask == unix.FAN_ACCESS {
+		reader = runtimehook.SysctlReader
 	}
 
 	w.readersMu.Lock()
 	defer w.readersMu.Unlock()
 	if len(w.readers) >= maxReaders {
-		reader = unnamedReader
+		reader = otherReaders
 	}
 	if w.readers[reader] || !isObserving(w.group.root) {
 		return
@@ -110,4 +111,22 @@ func appendTo(dir *os.File, name, text string) error {
 	}
 	_, err = file.WriteString(text)
 	return errors.Join(err, file.Close())
+}
+
+// lockWatchedFile returns the file whose lock shows a capture that the watcher is still there.
+func lockWatchedFile(root *os.File) (*os.File, error) {
+	// Nothing has run in the container yet, so this is the directory that the wrapper has made.
+	dir, err := openIn(root, runtimehook.Dir, unix.RESOLVE_NO_SYMLINKS)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	file, err := os.OpenFile(path.Join(pathOf(dir), runtimehook.WatchedFile), os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o400)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, errors.Join(os.NewSyscallError("flock", err), file.Close())
+	}
+	return file, nil
 }

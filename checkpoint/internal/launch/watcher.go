@@ -112,6 +112,10 @@ func (w *watcher) serve() error {
 				<-slots
 			})
 		default:
+			// A read of the name causes no other event, and must not go unseen.
+			if e.mask&readEvents != 0 {
+				w.noteNameRead(e)
+			}
 			w.group.allow(e)
 		}
 	}
@@ -128,7 +132,7 @@ func (w *watcher) handle(e event) {
 	defer limit.cancel()
 	switch {
 	case e.mask&readEvents != 0:
-		w.noteNameRead(process(e.pid))
+		w.noteNameRead(e)
 	case e.mask&unix.FAN_OPEN_EXEC_PERM != 0:
 		w.noteExec(e)
 	default:

@@ -17,6 +17,8 @@ const (
 	ObservedFile = "observed"
 	// ObservingFile is empty. Once it is gone, or the process has been restored, a hook observes no more.
 	ObservingFile = "observing"
+	// WatchedFile is locked by the launch watcher, if one was started, for as long as that lives.
+	WatchedFile = "watched"
 	// KnownFile has a line RUNTIME, INPUT, VERDICT, CALLER for each row of that table.
 	KnownFile = "known"
 
@@ -41,6 +43,9 @@ func ObservationFiles(isObserved bool) []File {
 
 // nameFile takes the place of RUNTIME in a line that the launch watcher has written.
 const nameFile = "file"
+
+// SysctlReader stands for whoever reads the name in /proc, since that process may have ended before it is looked at.
+const SysctlReader = "proc"
 
 // NameReadLine is the line in ObservedFile for a program that has read a file with the pod's name.
 func NameReadLine(program string) string {
@@ -72,13 +77,19 @@ func ParseObserved(content []byte) (found finding.List, renewed []string) {
 		case known.Refilled:
 			renewed = append(renewed, "the random bytes that "+name+" keeps")
 		default:
-			cause := observedCauses[input]
-			if fields[0] == nameFile {
-				cause = "%s read the pod's name from /etc/hostname or /proc"
-			}
-			found = append(found, finding.Finding{Kind: input, Name: name, Cause: fmt.Sprintf(cause, name)})
+			found = append(found, finding.Finding{Kind: input, Name: name, Cause: causeOf(fields[0], input, name)})
 		}
 	}
 	slices.Sort(renewed)
 	return found.Sorted(), slices.Compact(renewed)
+}
+
+func causeOf(runtime string, input finding.Kind, name string) string {
+	switch {
+	case runtime != nameFile:
+		return fmt.Sprintf(observedCauses[input], name)
+	case name == SysctlReader:
+		return "a process read /proc/sys/kernel/hostname"
+	}
+	return name + " read /etc/hostname"
 }

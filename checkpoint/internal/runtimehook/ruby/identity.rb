@@ -15,9 +15,9 @@ module CriShimHook
     # Most copies of ENV are only for a child.
     def self.copied_for_name?
       paths = Caller.paths_since_loading
-      return false if !HAS_VARIABLE || Caller::IN_RUBY.match?(paths.first)
+      return false unless HAS_VARIABLE && Caller.new(paths.first, 'copy').verdict(:hostname) == 'counts'
 
-      State.current.watch_readers if Caller.new(paths.first, 'copy').verdict(:hostname) == 'counts'
+      State.current.watch_readers
       sources = paths.map { |path| Caller.source(path) }
       # Only the copier can have changed the keys' case.
       sources.first.match?(/['":]hostname\b/) || sources.any? { |source| source.include?('HOSTNAME') }

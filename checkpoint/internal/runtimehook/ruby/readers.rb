@@ -8,7 +8,7 @@ module CriShimHook
   module Readers
     # These are seen when they run.
     DIRECT_READ = /\bENV(\[|\.fetch[( ])['"]HOSTNAME/.freeze
-    HIDDEN_READ = /['":.]HOSTNAME\b/.freeze
+    HIDDEN_READ = /['":.{<$]HOSTNAME\b/.freeze
 
     # Looks at the files that are loaded, and at each later one.
     def self.watch(observer)

@@ -18,7 +18,7 @@ WAYS = {
     "lower_copy": "{name.lower(): value for name, value in os.environ.items()}['hostname']",
     "field": "class Settings:\n hostname: str\n def __init__(self): dict(os.environ)\nSettings()",
     "none_file": "os.symlink('/etc/hostname', '/tmp/link'), os.read(os.open('/tmp/link', os.O_RDONLY), 99)",
-    "none_importer": "import late_reader, none_direct",
+    "none_importer": "import late_reader, formatter, none_direct, none_longer",
     "command": "subprocess.check_output(['hostname'])",
     "resolved": "socket.gethostbyname(NAME)",
     "getnode": "uuid.getnode()",
@@ -62,8 +62,15 @@ addresses = [before.split()[-1] for before, line in zip(lines, lines[1:], strict
 address = next(address for address in addresses if not address.startswith("127."))
 pod_name = os.environb[b"HOSTNAME"].decode()
 
-# Two of these modules could take the variable from another's copy of the environment.
-for name, code in {"early_reader": "copy[%r]", "late_reader": "copy.get(%r)", "none_direct": "os.getenv(%r)"}.items():
+# Three of these modules could take the variable from another's copy of the environment.
+READERS = {
+    "early_reader": "copy['%s']",
+    "late_reader": "copy.get('%s')",
+    "formatter": "'id-{%s}'.format(**copy)",
+    "none_direct": "os.getenv('%s')",
+    "none_longer": "self.%s_ENCODING",
+}
+for name, code in READERS.items():
     with open(f"/tmp/{name}.py", "w") as module:
         module.write("read = lambda: " + code % "HOSTNAME")
 sys.path.append("/tmp")

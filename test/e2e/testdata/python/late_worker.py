@@ -52,7 +52,7 @@ if __name__ in ("__main__", "__mp_main__"):
     def pong_in_clone(process: Any) -> None:
         process.child_conn.recv()
         pathlib.Path("/tmp/awaited").write_text(str(os.getpid()))
-        while READ_NAME() == SOURCE:
+        while not IS_CLONE():
             time.sleep(0.1)
         delay_in_clone()
         process.child_conn.send(b"pong")

@@ -41,7 +41,7 @@ WAYS = {
 }.freeze
 
 def run_as_gem(name, code)
-  path = "/tmp/gems/#{name}-1.0/lib/#{name}.rb"
+  path = "/tmp/bundle/ruby/3.3.0/gems/#{name}-1.0/lib/#{name}.rb"
   FileUtils.mkdir_p(File.dirname(path))
   File.write(path, code)
   require path

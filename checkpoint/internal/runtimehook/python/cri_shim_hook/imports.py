@@ -42,7 +42,7 @@ class _Finder:
             return None
         self._searching.add(name)
         try:
-            spec = ask_finders(name, path, target)
+            spec = _ask_finders(name, path, target)
         finally:
             self._searching.remove(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):
@@ -50,7 +50,7 @@ class _Finder:
         return spec
 
 
-def ask_finders(name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
+def _ask_finders(name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
     for finder in sys.meta_path:
         if hasattr(finder, "find_spec"):
             spec = finder.find_spec(name, path, target)

@@ -5,24 +5,25 @@ Nothing sees a lookup in such a copy. So once there is one, each module counts w
 
 from __future__ import annotations
 
+import re
 import sys
+from importlib.machinery import PathFinder
 
-from .imports import ask_finders
 from .known import HOSTNAME
 from .observer import is_standard_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from importlib.machinery import ModuleSpec
     from types import ModuleType
 
     from .observer import Observer
 
 _MAX_SOURCE_BYTES = 1 << 20
 # These are seen when they run.
-_DIRECT_READS = (b"os.environ[", b"os.environ.get(", b"os.getenv(")
-_STRINGS = (b'"HOSTNAME"', b"'HOSTNAME'")
+_DIRECT_READ = re.compile(rb"""\bos\.(environ\[|environ\.get\(|getenv\()\s*["']HOSTNAME""")
+# It is a key, an attribute, or a field of a format or a template.
+_HIDDEN_READ = re.compile(rb"""(["'.{$]|%\()HOSTNAME\b""")
 
 
 def watch(observer: Observer) -> None:
@@ -47,30 +48,21 @@ def _examine(observer: Observer, variables: dict[str, object]) -> None:
             source = file.read(_MAX_SOURCE_BYTES)
     except OSError:
         return
-    if b"HOSTNAME" in source and _has_hidden_read(source):
+    if b"HOSTNAME" in source and _HIDDEN_READ.search(_DIRECT_READ.sub(b"", source)):
         observer.note_module(HOSTNAME, variables)
 
 
-def _has_hidden_read(source: bytes) -> bool:
-    direct = sum(source.count(read + string) for read in _DIRECT_READS for string in _STRINGS)
-    return b".HOSTNAME" in source or sum(source.count(string) for string in _STRINGS) > direct
-
-
 class _Finder:
-    """Finds each module by asking the other finders."""
+    """Looks at each module that is about to be imported, and leaves it to the other finders."""
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        self._searching: set[str] = set()
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name in self._searching or not self._observer.observes(HOSTNAME):
-            return None
-        self._searching.add(name)
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
         try:
-            spec = ask_finders(name, path, target)
-        finally:
-            self._searching.remove(name)
+            spec = PathFinder.find_spec(name, path) if self._observer.observes(HOSTNAME) else None
+        except Exception:
+            # The import itself will report that, unless another finder has the module.
+            return
         if spec is not None:
             _examine(self._observer, {"__name__": name, "__file__": spec.origin})
-        return spec
