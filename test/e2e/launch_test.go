@@ -253,7 +253,7 @@ func TestPodThatHasLostItsWatcherIsNotCaptured(t *testing.T) {
 
 func TestLaunchWatcherSeesEachReadOfTheName(t *testing.T) {
 	p, _ := watchedPod(t, "tcp:9000")
-	p.eval("app", "os.read(os.open('/etc/../etc/hostname', os.O_RDONLY), 99); os.system('cat /proc/sys/kernel/hostname >/dev/null')")
+	p.eval("app", "os.read(os.open('/etc/../etc/hostname', os.O_RDONLY), 99); __import__('subprocess').check_output(['cat', '/proc/sys/kernel/hostname'])")
 	_, paste := p.becomeReady().awaitFindings()
 	require.Equal(t, []string{"hostname:proc", "hostname:python3.13"}, paste)
 }
