@@ -245,7 +245,8 @@ func (c *capture) searchImages(ctx context.Context, ctr *container, set *images.
 		mount, unsaved := ctr.unsavedVolume(file.GetName())
 		if unsaved && !mounts.IsWrittenPerPod(mount) && !slices.Contains(mount.Options, "ro") {
 			c.seen.add(ctr.name(), finding.Finding{Kind: finding.Obstacle, Cause: fmt.Sprintf(
-				"%.200q is open on a writable volume that is not saved, which clones could corrupt; open it in cri-shim/after-restore, or keep it in an emptyDir", file.GetName())})
+				"%.200q is open on a writable volume that is not saved, which clones could corrupt; "+
+					"open it in cri-shim/after-restore, keep it in an emptyDir, or name the container in cri-shim/start-cold", file.GetName())})
 		}
 	}
 	return err

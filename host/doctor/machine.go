@@ -54,7 +54,7 @@ func checkCapabilities(context.Context) finding {
 	}
 	held, err := cap.Current()
 	if err != nil || !slices.Contains(held, "CAP_SYS_RESOURCE") {
-		return found(warn, "without CAP_SYS_RESOURCE, CRIU can save only processes that run as root; run cri-shim with every capability")
+		return found(warn, "without CAP_SYS_RESOURCE, CRIU can save only processes that run as root; give that capability to the node's systemd and to cri-shim.service, or run the container as root")
 	}
 	return found(pass, "CAP_SYS_RESOURCE is held")
 }

@@ -39,6 +39,13 @@ func TestReportKeepsItsLineWhateverThePodHasDone(t *testing.T) {
 	}
 }
 
+func TestReportSaysWhatItsLineDoesNotCover(t *testing.T) {
+	found := List{{Kind: Variable, Name: "POD", Cause: "it differs"}}
+	require.NotContains(t, found.Report(nil), "No annotation")
+	found = append(found, Finding{Kind: Obstacle, Cause: "it is in the way"})
+	require.Regexp(t, `\(1\) it is in the way\. \(2\) .* No annotation declares \(1\)`, found.Report(nil))
+}
+
 func TestOwnValuesCountOnlyAsWholeWords(t *testing.T) {
 	own := OwnValues{"", "10.0.0.1", "web-1"}
 	for text, want := range map[string]bool{"10.0.0.1": true, "http://10.0.0.1:80": true, "10.0.0.12 web-1.shop": true, "10.0.0.12": false, "110.0.0.1": false, "web-10": false, "": false} {

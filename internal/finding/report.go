@@ -42,7 +42,12 @@ var risks = []struct {
 func (l List) Report(declared []string) string {
 	var ending string
 	if entries := l.Entries(); len(entries) > 0 {
-		ending = " To declare that none of that harms this program, set the annotation " + Line(declared, entries...)
+		ending = " To declare that none of that harms this program, set the annotation "
+		if l.Has(Obstacle) {
+			// Obstacles come first in a report.
+			ending = " No annotation declares (1), so change that first. To declare that the rest does not harm this program, set the annotation "
+		}
+		ending += Line(declared, entries...)
 	}
 	// Causes give way, since the line names each of them too.
 	for limit := len(l); ; limit /= 2 {

@@ -138,6 +138,6 @@ func TestCloneNeverReportsAsItsSource(t *testing.T) {
 	uid := p.config.GetMetadata().GetUid()
 	p.setEnv("app", "OTEL_RESOURCE_ATTRIBUTES_POD_UID", uid, "OTEL_RESOURCE_ATTRIBUTES", "k8s.namespace.name=default,k8s.pod.uid="+uid).run().eval("app", listenOn9000)
 	message, paste := p.awaitFindings()
-	require.Contains(t, message, `OpenTelemetry has read "OTEL_RESOURCE_ATTRIBUTES"`)
+	require.Contains(t, message, `OpenTelemetry's variable "OTEL_RESOURCE_ATTRIBUTES"`)
 	require.Empty(t, paste)
 }

@@ -67,7 +67,7 @@ var diagnoses = []diagnosis{
 	{
 		pattern: regexp.MustCompile(`Can't get rlimit`),
 		code:    codes.FailedPrecondition,
-		advice:  "CRIU needs CAP_SYS_RESOURCE for a process that is not root's; run cri-shim with every capability",
+		advice:  "CRIU needs CAP_SYS_RESOURCE for a process that is not root's; give that capability to the node's systemd and to cri-shim.service, or run the container as root",
 		cause:   podstate.ByNode,
 	},
 	{

@@ -38,6 +38,6 @@ func telemetryFindings(pod *runtime.Pod, container *cri.ContainerConfig, perPod 
 		return nil
 	}
 	return finding.List{{Kind: finding.Obstacle, Container: name, Cause: fmt.Sprintf(
-		"OpenTelemetry has read %.60q, which differs from pod to pod, so every clone would report as its source; "+
-			"set the SDK up without its operator, and leave the pod's attributes to the collector's k8sattributes processor", variables[len(variables)-1])}}
+		"OpenTelemetry's variable %.60q differs from pod to pod, and an SDK reads it only once, so every clone would report as its source; "+
+			"remove it, or set the SDK up without its operator, and leave the pod's attributes to the collector's k8sattributes processor", variables[len(variables)-1])}}
 }

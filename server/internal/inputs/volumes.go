@@ -58,7 +58,7 @@ func mountFindings(ctx context.Context, seen capture.Observation, described *age
 				continue
 			}
 		}
-		f.Cause = fmt.Sprintf("the volume at %.100q is not saved, and is not compared since %.100v", mount.Path, whyNot)
+		f.Cause = fmt.Sprintf("volume %.100q at %.100q is not saved, and is not compared since %.100v", f.Name, mount.Path, whyNot)
 		// The next pod's may be compared, as a secret that has just been rotated must be.
 		if !errors.Is(whyNot, errWritable) && !errors.Is(whyNot, errTooLarge) && !errors.Is(whyNot, errNotPlain) {
 			f.MayBeSecret = true

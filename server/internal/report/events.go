@@ -73,12 +73,13 @@ func (r *Reporter) containerEvent(pod *podstate.Pod, transition podstate.Event) 
 
 // remedy continues the message of a reason that says only what is the case.
 func (r *Reporter) remedy(pod *podstate.Pod, reason *podstate.Reason) string {
+	const capturesFirst = "; the first pod to be ready is captured for those that follow, or its Event CaptureFailed and its log say why not"
 	const noRegistry = "nodes share no checkpoints until the setting checkpoint-repository names a registry"
 	switch {
 	case reason.Is(podstate.Missing) && pod.Template != nil && !r.hasRegistry:
-		return "; the first pod to be ready is captured for those that follow on this node, as " + noRegistry
+		return capturesFirst + "; " + noRegistry
 	case reason.Is(podstate.Missing) && pod.Template != nil:
-		return "; the first pod to be ready is captured for those that follow"
+		return capturesFirst
 	case pod.Moves:
 		return "" // No later pod could do better.
 	case reason.Is(podstate.Missing) && !r.hasRegistry:
