@@ -19,6 +19,8 @@ spec:
       labels: {app: tomcat}
       annotations:
         cri-shim/warm-start: http:8080/ready
+        # Its pool connects as it starts, so it is captured only with this line, which its first Event offers:
+        # cri-shim/may-differ: connection:postgres:5432
     spec:
       containers:
         - name: app

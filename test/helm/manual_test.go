@@ -20,7 +20,10 @@ var manual = []struct {
 	{"quick-start.md", []string{`a +Ready .* true +true`, "Captured +pod/cart", "WarmStarted +pod/cart"}},
 	{"install.md", []string{"Phase: +Succeeded", "Installed +node/"}},
 	{"warm-starts.md", []string{`cart-\S+ +WarmStarted`, "deployment/cart +True"}},
-	{"safe-clones.md", []string{`cri-shim/may-differ: "POD_NAME"`, `deployment/search +\[POD_NAME\]`}},
+	{"safe-clones.md", []string{
+		`cri-shim/may-differ: "POD_NAME"`, `deployment/search +\[POD_NAME\]`,
+		`cri-shim/may-differ: "connection:6379"`, `deployment/orders +\[connection:6379\]`,
+	}},
 	{"registry.md", []string{"deployment/cart +True .*in the registry"}},
 	{"drains.md", []string{"\nhello\n"}},
 	{"named-checkpoints.md", []string{"\n3\n", "Saved shop/prices"}},

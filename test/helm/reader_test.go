@@ -21,7 +21,7 @@ const lostNodeSection = "Survive a lost node"
 
 var (
 	pagePart    = regexp.MustCompile("(?ms)^## ([^\\n]*)$|^```sh\\n(.*?)^```$")
-	publicImage = regexp.MustCompile(`(image"?:? +"?)(busybox|redis)\b`)
+	publicImage = regexp.MustCompile(`(image"?:? +"?|--image=)(busybox|redis)\b`)
 )
 
 // block is a piece of shell in a section of a page.
