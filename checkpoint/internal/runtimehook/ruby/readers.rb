@@ -24,7 +24,9 @@ module CriShimHook
       return if path.end_with?('.so') || path.start_with?(__dir__)
 
       source = Caller.source(path)
-      observer.note_file(:hostname, path) if source.include?('HOSTNAME') && source.gsub(DIRECT_READ, '').match?(HIDDEN_READ)
+      return unless source.include?('HOSTNAME') && source.gsub(DIRECT_READ, '').match?(HIDDEN_READ)
+
+      observer.note_file(:hostname, path)
     rescue SystemCallError
       # Ruby has read it, and it has changed since.
     end
