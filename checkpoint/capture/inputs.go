@@ -117,7 +117,7 @@ func (c *capture) noteHooksFindings(ctr *container) {
 	case c.seen.IsAutomatic && errors.Join(err, flagErr) != nil:
 		c.seen.add(ctr.name(), finding.Finding{Kind: finding.Obstacle, Cause: "its runtime hooks could not observe all of its start; leave " + runtimehook.Dir + " as it is"})
 	case c.seen.IsAutomatic && hasLostWatcher(ctr.held.Root):
-		c.seen.add(ctr.name(), finding.Finding{Kind: finding.Obstacle, Cause: "the process that observed its start has ended early, so a later pod is captured instead"})
+		c.seen.add(ctr.name(), finding.Finding{Kind: finding.Obstacle, Cause: "the process that observed its start has ended early; start another pod"})
 	case err != nil:
 		c.seen.add(ctr.name(), finding.Finding{Kind: finding.Obstacle, Cause: "its runtime hooks did not observe its start; start it with cri-shim/warm-start: manual"})
 	}

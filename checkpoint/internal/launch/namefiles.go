@@ -21,7 +21,7 @@ const (
 	// readEvents are reported for no other file. procfs has no permission events, so a read there is not held up.
 	readEvents = unix.FAN_ACCESS_PERM | unix.FAN_ACCESS
 
-	// otherReaders stands for the programs beyond maxReaders.
+	// otherReaders stands for one that was killed meanwhile, and for the programs beyond maxReaders.
 	otherReaders = "unnamed-callers"
 	maxReaders   = 100
 )
@@ -71,8 +71,11 @@ func (w *watcher) noteNameRead(e event) {
 		return
 	}
 	reader := path.Base(program)
-	if err != nil || e.mask == unix.FAN_ACCESS {
+	switch {
+	case e.mask == unix.FAN_ACCESS:
 		reader = runtimehook.SysctlReader
+	case err != nil:
+		reader = otherReaders
 	}
 
 	w.readersMu.Lock()

@@ -59,8 +59,12 @@ class _Finder:
         self._observer = observer
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
+        if not self._observer.observes(HOSTNAME):
+            return
+        # Those that follow Python's own have the packages that are installed as editable.
         try:
-            spec = PathFinder.find_spec(name, path) if self._observer.observes(HOSTNAME) else None
+            specs = (finder.find_spec(name, path) for finder in sys.meta_path[sys.meta_path.index(PathFinder) :])
+            spec = next(filter(None, specs), None)
         except Exception:
             # The import itself will report that, unless another finder has the module.
             return
