@@ -19,7 +19,7 @@ spec:
       labels: {app: tomcat}
       annotations:
         cri-shim/warm-start: http:8080/ready
-        # Its pool connects as it starts, so it is captured only with this line, which its first Event offers:
+        # Its pool connects as it starts, so it is captured only once you uncomment the next line, which its first Event offers.
         # cri-shim/may-differ: connection:postgres:5432
     spec:
       containers:

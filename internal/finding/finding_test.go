@@ -42,6 +42,7 @@ func TestReportKeepsItsLineWhateverThePodHasDone(t *testing.T) {
 func TestReportSaysWhatItsLineDoesNotCover(t *testing.T) {
 	found := List{{Kind: Variable, Name: "POD", Cause: "it differs"}}
 	require.NotContains(t, found.Report(nil), "No annotation")
+	require.Contains(t, append(List{{Kind: Work}}, found...).Report(nil), "No annotation declares work in hand")
 	found = append(found, Finding{Kind: Obstacle, Cause: "it is in the way"})
 	require.Regexp(t, `\(1\) it is in the way\. \(2\) .* No annotation declares \(1\)`, found.Report(nil))
 }

@@ -43,9 +43,12 @@ func (l List) Report(declared []string) string {
 	var ending string
 	if entries := l.Entries(); len(entries) > 0 {
 		ending = " To declare that none of that harms this program, set the annotation "
-		if l.Has(Obstacle) {
-			// Obstacles come first in a report.
-			ending = " No annotation declares (1), so change that first. To declare that the rest does not harm this program, set the annotation "
+		const forTheRest = ", so change that first. To declare that the rest does not harm this program, set the annotation "
+		switch {
+		case l.Has(Obstacle):
+			ending = " No annotation declares (1)" + forTheRest // Obstacles come first in a report.
+		case l.Has(Work):
+			ending = " No annotation declares work in hand" + forTheRest
 		}
 		ending += Line(declared, entries...)
 	}
