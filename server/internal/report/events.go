@@ -73,7 +73,7 @@ func (r *Reporter) containerEvent(pod *podstate.Pod, transition podstate.Event) 
 
 // remedy continues the message of a reason that says only what is the case.
 func (r *Reporter) remedy(pod *podstate.Pod, reason *podstate.Reason) string {
-	const capturesFirst = "; the first pod to be ready is captured for those that follow, or its Event CaptureFailed and its log say why not"
+	const capturesFirst = "; the first pod to be ready is captured for those that follow, or else its own Event and log say why not"
 	const noRegistry = "nodes share no checkpoints until the setting checkpoint-repository names a registry"
 	switch {
 	case reason.Is(podstate.Missing) && pod.Template != nil && !r.hasRegistry:
