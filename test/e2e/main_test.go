@@ -40,7 +40,7 @@ var (
 
 // longFiles have the tests that take longest, in falling order. They start first.
 var longFiles = []string{
-	"interrupt_steps_test.go", "move_test.go", "actions_test.go", "crash_test.go", "warm_capture_test.go", "swapped_files_test.go",
+	"interrupt_steps_test.go", "move_test.go", "lifecycle_hooks_test.go", "crash_test.go", "warm_capture_test.go", "swapped_files_test.go",
 	"identity_test.go", "fresh_tomcat_test.go", "fresh_jvm_test.go", "warm_retire_test.go", "early_start_test.go", "interrupt_test.go",
 	"pinning_test.go", "lazy_test.go", "wholepod_test.go", "untrusted_test.go", "roundtrip_test.go", "warm_test.go",
 	"warm_ready_test.go", "warm_report_test.go", "inputs_test.go", "launch_test.go", "work_test.go",

@@ -17,7 +17,8 @@ const WAYS = {
   imported: `import { env } from "node:process"; env.${VARIABLE}`,
   namespace: `import * as process from "node:process"; process.env.${VARIABLE}`,
   settings: `fs.writeFileSync("/tmp/settings.env", "ID=$" + VARIABLE); fs.readFileSync("/tmp/settings.env")`,
-  none_file: "fs.readFileSync('/etc/../etc/hostname')",
+  // The kernel reports this read, so no script is named for it.
+  by_kernel: "fs.readFileSync('/etc/../etc/hostname')",
   interfaces: "os.networkInterfaces()",
   resolved: "module.exports = dns.promises.lookup(NAME)",
   route: `const s = dgram.createSocket("udp4");

@@ -17,7 +17,8 @@ WAYS = {
     "copy": "os.environ.copy()['HOSTNAME']",
     "lower_copy": "{name.lower(): value for name, value in os.environ.items()}['hostname']",
     "field": "class Settings:\n hostname: str\n def __init__(self): dict(os.environ)\nSettings()",
-    "none_file": "os.symlink('/etc/hostname', '/tmp/link'), os.read(os.open('/tmp/link', os.O_RDONLY), 99)",
+    # The kernel reports this read, so no package is named for it.
+    "by_kernel": "os.symlink('/etc/hostname', '/tmp/link'), os.read(os.open('/tmp/link', os.O_RDONLY), 99)",
     "none_importer": "import late_reader, formatter, none_direct, none_longer",
     "command": "subprocess.check_output(['hostname'])",
     "resolved": "socket.gethostbyname(NAME)",

@@ -11,7 +11,8 @@ WAYS = {
   gethostname: 'Socket.gethostname',
   nodename: 'Etc.uname[:nodename]',
   variable: 'ENV["HOSTNAME"]',
-  none_file: 'IO.foreach("/proc/sys/kernel/hostname").first',
+  # The kernel reports this read, so no gem is named for it.
+  by_kernel: 'IO.foreach("/proc/sys/kernel/hostname").first',
   early_reader: 'def early(copy) = copy["HOSTNAME"]',
   copy: 'ENV.to_h["HOSTNAME"]',
   lower_copy: 'ENV.map { |name, value| [name.downcase, value] }.to_h["hostname"]',
